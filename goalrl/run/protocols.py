@@ -1,0 +1,92 @@
+"""All that the loop knows of agents, buffers and loggers. Everything crosses as NumPy."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+from goalrl.rows import Batch, Row, State
+
+Carry = Any
+Metrics = Mapping[str, Any]
+
+
+class Agent(Protocol):
+    """Acts and learns. A carry is whatever the agent wants handed back on its next call."""
+
+    def init_policy(self, batch_size: int) -> Carry: ...
+
+    def init_train(self, batch_size: int) -> Carry: ...
+
+    def init_report(self, batch_size: int) -> Carry: ...
+
+    def policy(self, carry: Carry, obs: Batch, mode: str = "train") -> tuple[Carry, Batch, Batch]:
+        """Act on `[envs, ...]` columns: gives the carry, the actions, and extras to store in the rows."""
+
+    def train(self, carry: Carry, batch: Batch) -> tuple[Carry, Batch, Metrics]:
+        """Learn from `[B, T, ...]` columns: gives the carry, outs (`priority`, `[B]`, if any) and metrics."""
+
+    def report(self, carry: Carry, batch: Batch) -> tuple[Carry, Metrics]:
+        """Describe a batch with scalars, vectors, images or video, and change nothing."""
+
+    def save(self) -> State: ...
+
+    def load(self, state: State) -> None: ...
+
+
+@runtime_checkable
+class Scheduled(Protocol):
+    """An agent whose behaviour depends on how far the run is."""
+
+    def set_step(self, step: int) -> None:
+        """Told before each round of acting, in the learner and in every worker."""
+
+
+@runtime_checkable
+class Distributable(Protocol):
+    """An agent whose copies in workers need less than `save()` gives."""
+
+    def assign(self, worker: int, workers: int, seed: int) -> None:
+        """Make this copy worker number `worker`, with random numbers of its own."""
+
+    def save_actor(self) -> State:
+        """What a copy needs in order to act as this agent does."""
+
+    def load_actor(self, state: State) -> None: ...
+
+
+class Replay(Protocol):
+    """Takes rows and gives batches."""
+
+    def add(self, row: Row, worker: int = 0, info: Mapping[str, Any] | None = None) -> None:
+        """Store the next row of one env, with the `info` of the step that arrived there.
+
+        A row with `is_first` closes that env's open episode as truncated.
+        """
+
+    def ready(self, batch_size: int) -> bool: ...
+
+    def sample(self, batch_size: int) -> Batch: ...
+
+    def update(self, stepids: np.ndarray, priorities: np.ndarray) -> None:
+        """Set the priorities `[B]` of the windows whose `stepid` column `[B, T]` is given."""
+
+    def save(self) -> State: ...
+
+    def load(self, state: State) -> None: ...
+
+
+@runtime_checkable
+class Measured(Protocol):
+    """A buffer that has figures to log."""
+
+    def metrics(self) -> Metrics:
+        """Figures about the samples drawn since the last call. Changes no later sample."""
+
+
+class Logger(Protocol):
+    """Receives metrics: scalars, vectors, `[H, W, C]` images and `[T, H, W, C]` video."""
+
+    def write(self, step: int, metrics: Metrics) -> None: ...
+
+    def close(self) -> None: ...
