@@ -1,0 +1,66 @@
+"""What networks, agents and buffers know of an env."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from goalrl.errors import UsageError
+from goalrl.spaces import from_gym
+from goalrl.spaces.exporting import space_from_json, space_to_json
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True, eq=False)
+class EnvSpec:
+    """An env's two spaces, converted by `from_gym`, and its time limit in steps if it has one."""
+
+    observation_space: Any
+    action_space: Any
+    max_episode_length: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "observation_space", from_gym(self.observation_space))
+        object.__setattr__(self, "action_space", from_gym(self.action_space))
+        object.__setattr__(self, "max_episode_length", checked_episode_length(self.max_episode_length))
+
+    def __eq__(self, other: object) -> bool:
+        # Stricter than gymnasium's, which overlooks the order of keys, on which flat layouts depend.
+        return isinstance(other, EnvSpec) and self.to_json() == other.to_json()
+
+    def __hash__(self) -> int:
+        return hash((self.observation_space.flat_dim, self.action_space.flat_dim, self.max_episode_length))
+
+    def to_json(self) -> dict[str, Any]:
+        """A dict of strict JSON values, for `json.dumps` or a saved state."""
+        return {
+            "version": FORMAT_VERSION,
+            "observation_space": space_to_json(self.observation_space),
+            "action_space": space_to_json(self.action_space),
+            "max_episode_length": self.max_episode_length,
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> "EnvSpec":
+        """Undo `to_json`."""
+        if data["version"] > FORMAT_VERSION:
+            raise UsageError(
+                f"This env spec has format version {data['version']}, but this goalrl reads only up to "
+                f"version {FORMAT_VERSION}. Upgrade goalrl."
+            )
+        return cls(
+            space_from_json(data["observation_space"]),
+            space_from_json(data["action_space"]),
+            data["max_episode_length"],
+        )
+
+
+def checked_episode_length(length: Any) -> int | None:
+    """A time limit as an int, or None for no limit, which scripts written for garage give as infinity."""
+    if length is None or length == np.inf:
+        return None
+    is_number = isinstance(length, int | float | np.integer | np.floating) and not isinstance(length, bool)
+    if not is_number or length < 1 or length % 1:
+        raise UsageError(f"max_episode_length must be a whole number from 1 up, or None, not {length!r}.")
+    return int(length)

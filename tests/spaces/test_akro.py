@@ -1,0 +1,58 @@
+import akro
+import numpy as np
+import pytest
+
+from goalrl.errors import UsageError
+from goalrl.spaces import Box, Dict, Discrete, Image, MultiBinary, Tuple, from_gym, to_akro
+from tests.spaces.examples import samples
+
+THEIRS = [
+    akro.Box(-1, 1, (2, 3)),
+    akro.Box(-1, 1, (2,), np.float64),
+    akro.Image((4, 4, 3)),
+    akro.Discrete(4),
+    akro.Tuple([akro.Discrete(2), akro.Box(0, 1, (2,))]),
+    akro.Dict([("z", akro.Box(0, 1, (2, 2))), ("a", akro.Dict(b=akro.Discrete(3)))]),
+]
+
+
+@pytest.mark.parametrize("theirs", THEIRS, ids=lambda space: type(space).__name__)
+def test_results_equal_akros(theirs):
+    ours = from_gym(theirs)
+    assert (type(ours).__name__, ours.dtype, ours.flat_dim) == (
+        type(theirs).__name__,
+        theirs.dtype,
+        theirs.flat_dim,
+    )
+    values = samples(ours, 3)
+    flat = theirs.flatten_n(values)
+    np.testing.assert_array_equal(ours.flatten_n(values), flat)
+    np.testing.assert_array_equal(ours.flatten(values[0]), theirs.flatten(values[0]))
+    np.testing.assert_equal(ours.unflatten(flat[0]), theirs.unflatten(flat[0]))
+    np.testing.assert_equal(ours.unflatten_n(flat), theirs.unflatten_n(flat))
+    assert to_akro(ours) == theirs
+
+
+def test_keys_equal_akros():
+    theirs = akro.Dict(a=akro.Box(0, 1, (2,)), b=akro.Discrete(3), c=akro.Box(0, 1, (1,)))
+    ours, keys = from_gym(theirs), ["b", "a"]
+    value = samples(ours, 1)[0]
+    flat = theirs.flatten_with_keys(value, keys)
+    assert ours.flat_dim_with_keys(keys) == theirs.flat_dim_with_keys(keys)
+    np.testing.assert_array_equal(ours.flatten_with_keys(value, keys), flat)
+    np.testing.assert_equal(ours.unflatten_with_keys(flat, keys), theirs.unflatten_with_keys(flat, keys))
+
+
+def test_round_trip_keeps_what_akro_would_lose():
+    ours = Dict([("z", Box(-1, 1, (2,), np.float64)), ("a", Tuple([Image((2, 2)), Discrete(2, start=1)]))])
+    theirs = to_akro(ours)
+    assert isinstance(theirs["a"][0], akro.Image)
+    assert theirs["z"].dtype == np.float64
+    assert from_gym(theirs) == ours
+    assert list(from_gym(theirs)) == ["z", "a"]
+    assert Dict(inner=theirs["z"]).flat_dim == 2
+
+
+def test_a_space_that_akro_lacks_is_refused():
+    with pytest.raises(UsageError, match="MultiBinary"):
+        to_akro(MultiBinary(3))
