@@ -1,0 +1,27 @@
+"""Envs: the adapter for any gymnasium env, wrappers that make goal envs, and tasks that need no simulator."""
+
+import gymnasium
+
+from goalrl.envs.bandit import BatchedBandit
+from goalrl.envs.dummies import DummyBoxEnv, DummyDictEnv, DummyDiscreteEnv, RandomEnv
+from goalrl.envs.grid_world import GridWorld
+from goalrl.envs.gym_env import GymEnv
+from goalrl.envs.wrappers import GoalWrapper, LatentGoalWrapper
+
+__all__ = [
+    "BatchedBandit",
+    "DummyBoxEnv",
+    "DummyDictEnv",
+    "DummyDiscreteEnv",
+    "GoalWrapper",
+    "GridWorld",
+    "GymEnv",
+    "LatentGoalWrapper",
+    "RandomEnv",
+]
+
+gymnasium.register("goalrl/Bandit-v0", "goalrl.envs.bandit:BatchedBandit")
+gymnasium.register("goalrl/BitFlip-v0", "goalrl.envs.bit_flip:BitFlip")
+gymnasium.register("goalrl/GridWorld-v0", "goalrl.envs.grid_world:GridWorld", max_episode_steps=200)
+gymnasium.register("goalrl/MirrorReach-v0", "goalrl.envs.point_reach:MirrorReach", max_episode_steps=12)
+gymnasium.register("goalrl/PointReach-v0", "goalrl.envs.point_reach:PointReach", max_episode_steps=20)

@@ -1,0 +1,153 @@
+"""From whatever a user calls an env to a gymnasium env, and looking through its wrappers."""
+
+import contextlib
+import difflib
+import importlib
+import importlib.util
+import inspect
+import io
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.wrappers import TimeLimit
+
+from goalrl.envs.task import Task
+from goalrl.errors import MissingExtraError, UsageError, require
+from goalrl.spec import checked_episode_length
+
+SUITES = ("gymnasium_robotics", "highway_env", "panda_gym")
+"""Packages that register their ids when they are imported."""
+ROBOTICS_FAMILIES = ("Fetch", "Hand", "PointMaze", "AntMaze", "AdroitHand", "FrankaKitchen")
+
+
+def make_env(
+    source: Any,
+    *,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_length: int | None = None,
+    render_mode: str | None = None,
+) -> gymnasium.Env:
+    """A gymnasium env from an id, an env, a `GymEnv`, or a function that makes either.
+
+    `env_kwargs` go to the id's constructor or to the function, as does `render_mode` where it is taken.
+    `max_episode_length` replaces an id's time limit. That of an env made elsewhere can only be shortened.
+    """
+    length = checked_episode_length(max_episode_length)
+    if not isinstance(env_kwargs, Mapping | None):
+        raise UsageError(f"env_kwargs must be a dict of the env's arguments, not {env_kwargs!r}.")
+    arguments = dict(env_kwargs or {})
+    rendering = {} if render_mode is None else {"render_mode": render_mode}
+    if isinstance(source, str):
+        return _make_from_id(source, {**arguments, **rendering}, length)
+    if callable(source):
+        source = _call_maker(source, arguments, rendering)
+    elif arguments:
+        raise UsageError("env_kwargs cannot reach an env that is already made. Give its id or a function.")
+    return _shorten(_as_gymnasium(source), length)
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """The env's wrappers from the outermost inwards, and last the env itself."""
+    env = env.to_gymnasium() if hasattr(env, "to_gymnasium") else env
+    yield env
+    while isinstance(env, gymnasium.Wrapper):
+        env = env.env
+        yield env
+
+
+def find_attribute(env: Any, name: str) -> Any:
+    """The attribute of the outermost layer that has it, or None."""
+    return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
+
+
+def episode_limit(env: Any) -> int | None:
+    """The most steps that an episode can take, or None if the env declares no limit."""
+    limits: list[Any] = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
+    limits += [layer.max_episode_length for layer in layers(env) if isinstance(layer, Task)]
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+def _make_from_id(env_id: str, arguments: dict[str, Any], length: int | None) -> gymnasium.Env:
+    # gymnasium's own checker is left out: it slows every step, and ours says more.
+    options: dict[str, Any] = {"disable_env_checker": True, **arguments}
+    if length is not None:
+        options["max_episode_steps"] = length
+    registered_id = _find_id(env_id)
+    try:
+        env = gymnasium.make(registered_id, **options)
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise MissingExtraError(f"{env_id} needs a package that is not installed: {error}") from error
+    except (TypeError, ValueError, KeyError, AssertionError) as error:
+        if not arguments or isinstance(error, UsageError):
+            raise
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        raise UsageError(f"{env_id} cannot be made with the env_kwargs {arguments}: {cause}") from error
+    if length is not None and isinstance(env.unwrapped, Task):
+        env.unwrapped.max_episode_length = length
+    return env
+
+
+def _find_id(env_id: str) -> str:
+    """The registered id that is meant, after importing whichever package registers it."""
+    module, _, env_id = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ModuleNotFoundError as error:
+            raise UsageError(f"The env id names the module {module!r}, but: {error}.") from error
+    for suite in SUITES:
+        if env_id not in gymnasium.registry and importlib.util.find_spec(suite):
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+                importlib.import_module(suite)
+    if env_id in gymnasium.registry:
+        return env_id
+    if env_id.startswith(ROBOTICS_FAMILIES):
+        require("gymnasium_robotics", "robotics")
+    raise UsageError(f"Unknown env id {env_id!r}. Did you mean {_nearest_id(env_id)!r}?")
+
+
+def _nearest_id(env_id: str) -> str:
+    """The newest version of the env with the nearest name."""
+    by_age = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+    newest = {spec.name.lower(): spec.id for spec in by_age}
+    name = env_id.lower().rpartition("/")[2].rsplit("-v", 1)[0]
+    return newest[difflib.get_close_matches(name, newest, n=1, cutoff=0)[0]]
+
+
+def _call_maker(maker: Callable, arguments: dict[str, Any], rendering: dict[str, Any]) -> Any:
+    signature = inspect.signature(maker)
+    if "render_mode" in signature.parameters:
+        arguments = {**arguments, **rendering}
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise UsageError(
+            f"The function that makes the env cannot be called with the env_kwargs {arguments}: {error}."
+        ) from None
+    return maker(**arguments)
+
+
+def _as_gymnasium(source: Any) -> gymnasium.Env:
+    env = next(layers(source))
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise UsageError(
+            "One env is needed here, not a vector env. Give its id or a function that makes one."
+        )
+    if not isinstance(env, gymnasium.Env):
+        raise UsageError(
+            f"Expected an env id, a gymnasium env or a function that makes one, but got {source!r:.80}."
+        )
+    return env
+
+
+def _shorten(env: gymnasium.Env, length: int | None) -> gymnasium.Env:
+    limit = episode_limit(env)
+    if length is None or length == limit:
+        return env
+    if limit is not None and length > limit:
+        raise UsageError(
+            f"max_episode_length is {length}, but the env was made with a limit of {limit} steps, which "
+            "cannot be lengthened. Give its id instead, or make it with the longer limit."
+        )
+    return TimeLimit(env, length)
