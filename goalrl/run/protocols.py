@@ -1,7 +1,7 @@
-"""All that the loop knows of agents, buffers and loggers. Everything crosses as NumPy."""
+"""All that the loop knows of agents, buffers, loggers and drivers. Everything crosses as NumPy."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -88,5 +88,38 @@ class Logger(Protocol):
     """Receives metrics: scalars, vectors, `[H, W, C]` images and `[T, H, W, C]` video."""
 
     def write(self, step: int, metrics: Metrics) -> None: ...
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Resumable(Protocol):
+    """A logger that needs to know where the run begins."""
+
+    def start(self, step: int) -> None:
+        """Told once, before any write. What an earlier run logged past `step` is about to happen again."""
+
+
+class Arrival(NamedTuple):
+    """A row, and what travels beside it from a driver to the loop."""
+
+    row: Row
+    env: int
+    info: Mapping[str, Any]
+    logs: dict[str, Any]
+    worker: int | None = None
+
+
+class Driver(Protocol):
+    """Turns envs and an agent into rows, a round at a time."""
+
+    def start(self, step: int, episodes: Mapping[int, int]) -> None:
+        """Begin new episodes. `episodes` is the loop's running count of those that each env has begun."""
+
+    def act(self, step: int, updates: int) -> list[Arrival]:
+        """The next rows, at most one for each env."""
+
+    def advance(self) -> None:
+        """Move the envs on. Does not touch the agent, which may be training meanwhile."""
 
     def close(self) -> None: ...

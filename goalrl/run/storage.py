@@ -1,0 +1,181 @@
+"""Nested state as a folder of `.npy` files and one JSON index. Reading it runs no code.
+
+`docs/checkpoints.md` describes the format.
+"""
+
+import json
+import math
+import os
+import shutil
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from goalrl.errors import UsageError
+from goalrl.rows import State
+
+FORMAT_VERSION = 1
+INDEX = "state.json"
+_CHUNK_BYTES = 2**20
+
+PathLike = str | os.PathLike[str]
+
+
+class DamagedError(UsageError):
+    """Stored state is incomplete, or is not what was written."""
+
+
+def write_state(folder: PathLike, state: State) -> None:
+    """Write `state` in place of whatever `folder` holds. After a failure or a kill, the old state stands."""
+    folder = Path(folder)
+    partial, replaced = _beside(folder, "partial"), _beside(folder, "replaced")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        tree = _Writer(partial).encode(state, "state")
+        write_json(partial / INDEX, {"version": FORMAT_VERSION, "crc32": _tree_checksum(tree), "state": tree})
+        _sync_folder(partial)
+        # A rename cannot replace a folder. Between the next two, `read_state` finds the old one set aside.
+        if folder.exists():
+            shutil.rmtree(replaced, ignore_errors=True)
+            folder.rename(replaced)
+        partial.rename(folder)
+        _sync_folder(folder.parent)
+        shutil.rmtree(replaced, ignore_errors=True)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def read_state(folder: PathLike, part: str | None = None) -> State:
+    """The state in `folder`, or only its entry `part`. Large arrays are memory-mapped, copy on write."""
+    folder = Path(folder)
+    if not folder.exists() and _beside(folder, "replaced").exists():
+        folder = _beside(folder, "replaced")
+    index = read_json(folder / INDEX)
+    if "state" not in index or index.get("crc32") != _tree_checksum(index["state"]):
+        raise DamagedError(f"{folder / INDEX} is damaged: its checksum does not match.")
+    if part is not None and part not in index["state"]:
+        raise UsageError(f"{folder} holds no {part}, so it is not a checkpoint of a run.")
+    return _decode(index["state"] if part is None else index["state"][part], folder)
+
+
+def write_json(path: Path, value: Mapping[str, Any]) -> None:
+    """Replace a file in one step."""
+    partial = _beside(path, "partial")
+    with partial.open("w", encoding="utf-8") as file:
+        json.dump(value, file, indent=1)
+        file.write("\n")
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object whose `version` this release can read."""
+    try:
+        value = json.loads(path.read_bytes())
+        is_newer = value["version"] > FORMAT_VERSION
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+        raise DamagedError(f"{path} is missing or damaged ({error}).") from None
+    if is_newer:
+        raise UsageError(
+            f"{path} has format version {value['version']}, and this goalrl reads up to version "
+            f"{FORMAT_VERSION}. Upgrade goalrl."
+        )
+    return value
+
+
+class _Writer:
+    """Writes a state's arrays to a folder. What JSON lacks becomes an object with a `$` key."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files = 0
+
+    def encode(self, value: Any, where: str) -> Any:
+        if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+            return self._write_array(value)
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"$float": repr(value)}
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, list | tuple):
+            items = [self.encode(item, f"{where}[{index}]") for index, item in enumerate(value)]
+            return items if isinstance(value, list) else {"$tuple": items}
+        if isinstance(value, Mapping):
+            entries = {key: self.encode(item, f"{where}[{key!r}]") for key, item in value.items()}
+            if all(isinstance(key, str) and not key.startswith("$") for key in entries):
+                return entries
+            return {"$items": [[self.encode(key, where), item] for key, item in entries.items()]}
+        raise UsageError(
+            f"{where} cannot be saved: it is of type {type(value).__name__}. "
+            "save() must give nested dicts of numeric arrays and JSON values."
+        )
+
+    def _write_array(self, value: np.ndarray | np.generic) -> dict[str, Any]:
+        # Files are numbered, since keys may hold anything.
+        path = self._folder / f"{self._files}.npy"
+        with path.open("wb") as file:
+            np.save(file, value, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        node = {"$array" if isinstance(value, np.ndarray) else "$scalar": self._files}
+        self._files += 1
+        return node | {"crc32": _file_checksum(path)}
+
+
+def _decode(node: Any, folder: Path) -> Any:
+    match node:
+        case list():
+            return [_decode(item, folder) for item in node]
+        case {"$array": number, "crc32": checksum}:
+            return _read_array(folder / f"{number:d}.npy", checksum)
+        case {"$scalar": number, "crc32": checksum}:
+            return _read_array(folder / f"{number:d}.npy", checksum)[()]
+        case {"$float": text}:
+            return float(text)
+        case {"$tuple": items}:
+            return tuple(_decode(items, folder))
+        case {"$items": pairs}:
+            return dict(_decode(pairs, folder))
+        case dict():
+            return {key: _decode(item, folder) for key, item in node.items()}
+    return node
+
+
+def _read_array(path: Path, checksum: int) -> np.ndarray:
+    if not path.is_file() or _file_checksum(path) != checksum:
+        raise DamagedError(f"{path} is missing, or its checksum does not match.")
+    is_large = path.stat().st_size > _CHUNK_BYTES
+    try:
+        return np.asarray(np.load(path, mmap_mode="c" if is_large else None, allow_pickle=False))
+    except ValueError as error:
+        raise DamagedError(f"{path} is not a plain array ({error}).") from None
+
+
+def _file_checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while chunk := file.read(_CHUNK_BYTES):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum
+
+
+def _tree_checksum(tree: Any) -> int:
+    return zlib.crc32(json.dumps(tree).encode())
+
+
+def _beside(path: Path, role: str) -> Path:
+    return path.with_name(f".{path.name}.{role}")
+
+
+def _sync_folder(folder: Path) -> None:
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
