@@ -1,0 +1,152 @@
+"""Exp3 (Auer et al., 2002) for adversarial bandits, with the loss-based estimator. It needs no framework."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from goalrl import spaces
+from goalrl.errors import UsageError
+from goalrl.networks.arguments import as_columns
+from goalrl.rows import ACTION, Batch, State
+from goalrl.seeding import make_generator
+from goalrl.settings import Settings, setting
+from goalrl.spec import EnvSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exp3Settings(Settings):
+    learning_rate: float = setting(0.01, "How sharply the estimates turn into probabilities")
+    lowest_reward: float = setting(0.0, "The least that a pull can pay", low=-math.inf)
+    highest_reward: float = setting(1.0, "The most that a pull can pay", low=-math.inf)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lowest_reward >= self.highest_reward:
+            raise UsageError(f"lowest_reward ({self.lowest_reward}) must be under highest_reward.")
+
+
+class Exp3:
+    """Pulls one arm (Discrete) or a batch (MultiDiscrete). It is its own policy, and ignores observations.
+
+    A batch's rewards are read from the next observation's key `rewards`.
+    """
+
+    settings_type = Exp3Settings
+    on_policy, window = True, 2
+
+    def __init__(self, env_spec: EnvSpec, **settings: Any) -> None:
+        self.env_spec, self.settings = env_spec, Exp3Settings.parse(settings, "Exp3")
+        self.space = space = env_spec.action_space
+        observed = getattr(env_spec.observation_space, "spaces", {})
+        if isinstance(space, spaces.Discrete):
+            arms = int(space.n)
+        elif isinstance(space, spaces.MultiDiscrete) and np.ptp(space.nvec) == 0 and "rewards" in observed:
+            arms = int(space.nvec.flat[0])
+        else:
+            raise UsageError(
+                f"Exp3 needs Discrete actions, or a batch of equal choices whose rewards are observed under "
+                f"'rewards', as in goalrl/Bandit-v0. The action space is {space}. Use DQN, SAC or PPO instead."
+            )
+        self.weights, self.times_taken = np.zeros(arms), np.zeros(arms)
+        self.generator = make_generator()
+
+    @property
+    def policy_network(self) -> "Exp3":
+        return self
+
+    def probabilities(self) -> np.ndarray:
+        # Without the times taken, an arm would gain by being pulled, and an early leader would lock in.
+        scores = self.settings.learning_rate * (self.weights - self.times_taken)
+        odds = np.exp(scores - scores.max())
+        return odds / odds.sum()
+
+    def get_action(
+        self, observation: Any, *, deterministic: bool = False
+    ) -> tuple[Any, dict[str, np.ndarray]]:
+        return self._pull(1, deterministic)[0], {"prob": self.probabilities()}
+
+    def get_actions(
+        self, observations: Any, *, deterministic: bool = False
+    ) -> tuple[Any, dict[str, np.ndarray]]:
+        count = len(next(iter(as_columns(self.env_spec.observation_space, observations).values())))
+        return self._pull(count, deterministic), {"prob": np.tile(self.probabilities(), (count, 1))}
+
+    def reset(self, do_resets: Any = None) -> None:
+        """There is no state within an episode."""
+
+    def _pull(self, count: int, deterministic: bool) -> np.ndarray:
+        chances, shape = self.probabilities(), (count, *self.space.shape)
+        arms = (
+            np.full(shape, chances.argmax())
+            if deterministic
+            else self.generator.choice(len(chances), shape, p=chances)
+        )
+        return (arms + self.space.start).astype(self.space.dtype)
+
+    def init_policy(self, batch_size: int) -> None:
+        return None
+
+    init_train = init_report = init_policy
+
+    def policy(self, carry: None, obs: Batch, mode: str = "train") -> tuple[None, Batch, Batch]:
+        action = self._pull(len(obs["is_first"]), deterministic=mode != "train")
+        return carry, {ACTION: action}, {"probability": self.probabilities()[action - self.space.start]}
+
+    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, dict[str, Any]]:
+        low, high = self.settings.lowest_reward, self.settings.highest_reward
+        taken = ~batch["is_last"][:, :-1]
+        rewards = batch["rewards" if self.space.shape else "reward"][:, 1:][taken]
+        outside = ~((rewards >= low) & (rewards <= high))
+        if outside.any():
+            raise UsageError(
+                f"Exp3 got the reward {rewards[outside][0]}, outside [{low}, {high}]. Set lowest_reward and highest_reward."
+            )
+        arms = batch[ACTION][:, :-1][taken] - self.space.start
+        np.add.at(
+            self.weights, arms, 1 - (1 - (rewards - low) / (high - low)) / batch["probability"][:, :-1][taken]
+        )
+        np.add.at(self.times_taken, arms, 1)
+        return carry, {}, {"top_probability": self.probabilities().max()}
+
+    def report(self, carry: None, batch: Batch) -> tuple[None, dict[str, Any]]:
+        return carry, {"probabilities": self.probabilities()}
+
+    def get_weights(self) -> dict[str, dict[str, np.ndarray]]:
+        return {"policy_weights": {"weights": self.weights.copy(), "times_taken": self.times_taken.copy()}}
+
+    def set_weights(self, policy_weights: Mapping[str, Any], value_function_weights: None = None) -> None:
+        shapes = {name: np.shape(array) for name, array in policy_weights.items()}
+        expected = dict.fromkeys(("weights", "times_taken"), self.weights.shape)
+        if shapes != expected or value_function_weights is not None:
+            raise UsageError(
+                f"Exp3 has no value function, and its policy's weights are {expected}, not {shapes}."
+            )
+        arrays = np.array([policy_weights[name] for name in expected], float)
+        if not np.isfinite(arrays).all():
+            raise UsageError("The weights given to Exp3 are not all finite numbers.")
+        self.weights, self.times_taken = arrays
+
+    def assign(self, worker: int, workers: int, seed: int) -> None:
+        self.generator = np.random.default_rng([seed, worker])
+
+    def save_actor(self) -> State:
+        return self.get_weights()["policy_weights"]
+
+    def load_actor(self, state: State) -> None:
+        self.set_weights(state)
+
+    def save(self) -> State:
+        return {
+            "algorithm": "Exp3",
+            "env_spec": self.env_spec.to_json(),
+            "settings": self.settings.as_dict(),
+            "weights": self.save_actor(),
+            "generator": self.generator.bit_generator.state,
+        }
+
+    def load(self, state: State) -> None:
+        self.load_actor(state["weights"])
+        self.generator.bit_generator.state = state["generator"]

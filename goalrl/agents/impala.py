@@ -1,0 +1,50 @@
+"""IMPALA (Espeholt et al., 2018): an actor-critic that corrects, by V-trace, for actors that lag behind it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from goalrl.agents.on_policy import Data, OnPolicyAgent, OnPolicySettings, per_row, shares
+from goalrl.maths import Tensor, returns
+from goalrl.rows import Batch
+from goalrl.settings import setting
+
+
+@dataclass(frozen=True, kw_only=True)
+class IMPALASettings(OnPolicySettings):
+    rho_limit: float = setting(1.0, "Limit on the importance ratio of each error")
+    trace_limit: float = setting(1.0, "Limit on the importance ratios along the trace")
+    rollouts: int = 2
+    entropy_weight: float = 0.003
+    learning_rate: float = 2e-3
+
+
+class IMPALA(OnPolicyAgent):
+    """Takes one step on each batch of rollouts. It uses Adam, where the paper has RMSProp."""
+
+    settings_type = IMPALASettings
+
+    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, dict[str, Any]]:
+        settings = self.settings
+        data, seen = self.prepare(batch)
+        log_ratio = (seen["log_prob"] - seen["behaviour_log_prob"])[:, :-1].clip(-20, 20)
+        target, advantage = returns.v_trace(
+            batch["reward"],
+            seen["value"],
+            batch["is_last"],
+            batch["is_terminal"],
+            np.exp(log_ratio),
+            settings.discount,
+            settings.rho_limit,
+            settings.trace_limit,
+        )
+        weight = shares(~batch["is_last"][:, :-1])
+        data |= {"advantage": per_row(advantage), "target": per_row(target), "weight": per_row(weight)}
+        metrics = self._update(data)
+        self.updates += 1
+        self.observe(batch)
+        return carry, {}, {**metrics, "lag": (weight * np.abs(log_ratio)).sum()}
+
+    def policy_loss(self, data: Data, log_prob: Tensor) -> Tensor:
+        return -log_prob * data["advantage"]

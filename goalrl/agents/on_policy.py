@@ -1,0 +1,162 @@
+"""What PPO and IMPALA share: a stochastic policy, a value function, and one loss over both."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from goalrl.agents.base import Agent, AgentSettings
+from goalrl.errors import UsageError
+from goalrl.maths import Tensor, distributions
+from goalrl.networks.custom import adopt_critic, adopt_policy
+from goalrl.rows import Batch
+from goalrl.settings import setting
+from goalrl.spec import EnvSpec
+
+Data = dict[str, Any]
+
+_POLICIES = {
+    (True, "mlp"): "CategoricalMLPPolicy",
+    (True, "gru"): "CategoricalGRUPolicy",
+    (True, "lstm"): "CategoricalLSTMPolicy",
+    (False, "mlp"): "GaussianMLPPolicy",
+    (False, "beta"): "BetaMLPPolicy",
+    (False, "gru"): "GaussianGRUPolicy",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicySettings(AgentSettings):
+    rollout_length: int = setting(32, "Consecutive steps of one env in each rollout", low=1)
+    rollouts: int = setting(16, "Rollouts in each batch", low=1)
+    policy_type: Literal["mlp", "beta", "gru", "lstm"] = setting("mlp", "The kind of the default policy")
+    share_trunk: bool = setting(
+        False, "The default value function shares the policy's trunk, as it does any recurrent one's"
+    )
+    value_weight: float = setting(0.5, "Weight on the value function's squared error")
+    entropy_weight: float = setting(0.0, "Weight on the policy's entropy")
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    hidden_nonlinearity: str = "tanh"
+    layer_normalization: bool = False
+    discount: float = 0.99
+    max_gradient_norm: float | None = 0.5
+
+
+class OnPolicyAgent(Agent):
+    """A subclass supplies `train` and `policy_loss`."""
+
+    on_policy = True
+
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        policy: Any = None,
+        value_function: Any = None,
+        *,
+        backend: str | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(env_spec, backend, settings, policy=policy, value_function=value_function)
+        families = (
+            [distributions.Categorical]
+            if self.actions.discrete
+            else [distributions.Gaussian, distributions.Beta, distributions.TanhGaussian]
+        )
+        policy = adopt_policy(
+            env_spec, self._default_policy() if policy is None else policy, self.name, families
+        )
+        if value_function is None:
+            shared = self.settings.share_trunk or (policy.state_size and hasattr(policy, "trunk"))
+            value_function = self.backend.ValueFunction(
+                env_spec, policy=policy if shared else None, **self.network_options()
+            )
+        self.policy_network, self.critic = (
+            policy,
+            adopt_critic(env_spec, value_function, self.backend_name, outputs=1),
+        )
+        trunk_owner = getattr(self.critic, "policy", None)
+        if trunk_owner is not policy and (trunk_owner is not None or self.critic.state_size):
+            raise UsageError(
+                f"{self.name}'s value function must have no memory, or share the trunk of the agent's own policy."
+            )
+        self.register(policy=policy, critic=self.critic)
+        self.optimizer = self.make_optimizer("all", self.variables_of("policy", "critic"))
+        self._update = self.compile(self.update)
+        self._assess = self.backend.runtime.compile(self.assess, self.devices[0])
+
+    def _default_policy(self) -> Any:
+        kind = self.settings.policy_type
+        if (self.actions.discrete, kind) not in _POLICIES:
+            fitting = [name for discrete, name in _POLICIES if discrete == self.actions.discrete]
+            raise UsageError(
+                f"policy_type={kind!r} does not fit {self.env_spec.action_space}. Use one of {fitting}."
+            )
+        return getattr(self.backend, _POLICIES[self.actions.discrete, kind])(
+            self.env_spec, **self.network_options()
+        )
+
+    @property
+    def window(self) -> int:
+        return self.settings.rollout_length + 1
+
+    def init_policy(self, batch_size: int) -> np.ndarray:
+        return np.zeros((batch_size, self.actor.memory_size), np.float32)
+
+    def policy(self, carry: np.ndarray, obs: Batch, mode: str = "train") -> tuple[np.ndarray, Batch, Batch]:
+        step = self.actor.step(obs, carry, self.generator if mode == "train" else None)
+        # The sample is kept as drawn: the action that the env gets is clipped, and has another density.
+        extras = {"policy/sample": step["action"], "policy/raw": step["raw"]}
+        if self.actor.state_size:
+            extras["policy/memory"] = carry
+        return self.actor.remember(step, step["action"]), self.actions.decode(step["action"]), extras
+
+    def prepare(self, batch: Batch) -> tuple[Data, Data]:
+        """Inputs and samples for all `[B, T]` rows, and what `assess` makes of them."""
+        memory = batch["policy/memory"][:, 0] if self.actor.state_size else None
+        data = {
+            "actor_inputs": self.actor.feed(batch, memory),
+            "critic_inputs": self.critic.feed(batch, memory),
+            "sample": batch["policy/sample"],
+        }
+        return data, self._assess(data, batch["policy/raw"])
+
+    def assess(self, data: Data, raw: Tensor) -> dict[str, Tensor]:
+        """Each row's `value`, and its action's log-probability now and when it was taken."""
+        return {
+            "value": self.critic.outputs(*data["critic_inputs"])[..., 0],
+            "log_prob": self.actor.distribution(self.actor.outputs(*data["actor_inputs"])).log_prob(
+                data["sample"]
+            ),
+            "behaviour_log_prob": self.actor.distribution(raw).log_prob(data["sample"]),
+        }
+
+    def policy_loss(self, data: Data, log_prob: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def update(self, data: Data) -> dict[str, Tensor]:
+        """`data` also holds an `advantage`, a value `target` and a `weight` that sums to 1, for each row."""
+        ops, settings = self.ops, self.settings
+
+        def loss() -> tuple[Tensor, dict[str, Tensor]]:
+            distribution = self.actor.distribution(self.actor.outputs(*data["actor_inputs"]))
+            error = self.critic.outputs(*data["critic_inputs"])[..., 0] - data["target"]
+            terms = {
+                "actor_loss": self.policy_loss(data, distribution.log_prob(data["sample"])),
+                "critic_loss": error * error,
+                "entropy": distribution.entropy(),
+            }
+            means = {name: ops.sum(data["weight"] * term) for name, term in terms.items()}
+            total = means["actor_loss"] + settings.value_weight * means["critic_loss"]
+            return total - settings.entropy_weight * means["entropy"], means
+
+        return self.optimizer.minimize(loss)[1]
+
+
+def per_row(steps: np.ndarray) -> np.ndarray:
+    """`[B, T]` from `[B, T - 1]`: the window's last row starts no step, and gets zero."""
+    return np.pad(steps, ((0, 0), (0, 1)))
+
+
+def shares(taken: np.ndarray) -> np.ndarray:
+    """Weights that average over the steps that were taken."""
+    return taken / max(taken.sum(), 1)

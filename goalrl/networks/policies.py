@@ -1,0 +1,141 @@
+"""The built-in policies. `goalrl.torch` and `goalrl.tf` join each with their layers."""
+
+from typing import Any, ClassVar
+
+from goalrl import spaces
+from goalrl.errors import UsageError
+from goalrl.maths import Tensor, distributions
+from goalrl.networks import blocks
+from goalrl.networks.custom import adopt_critic
+from goalrl.networks.options import CNNOptions, RecurrentOptions
+from goalrl.networks.policy import Policy
+from goalrl.spec import EnvSpec
+
+
+class LayeredPolicy(Policy):
+    """A trunk, which a value function may share, and a last layer."""
+
+    cell_type: ClassVar[str | None] = None
+
+    def __init__(self, env_spec: EnvSpec, **options: Any) -> None:
+        super().__init__(env_spec, **options)
+        self.check_observations()
+        self.trunk: Any = (
+            blocks.RecurrentTrunk(self, self.cell_type) if self.cell_type else blocks.feedforward_trunk(self)
+        )
+        if self.family is distributions.Gaussian:
+            # On-policy methods do better with a deviation that does not depend on the observation.
+            mean = blocks.head(self, "head", self.trunk.size, self.actions.size)
+            log_std = self.add_layer("log_std", self.backend.layers.Append(self.actions.size))
+            self.top = blocks.Chain(self.output_dim, mean, log_std)
+        else:
+            self.top = blocks.Chain(
+                self.output_dim, blocks.head(self, "head", self.trunk.size, self.output_dim)
+            )
+
+    def check_observations(self) -> None:
+        """The encoder takes any space."""
+
+    def compute(self, *tensors: Tensor) -> Any:
+        if not self.state_size:
+            return self.top(self.trunk(*tensors))
+        features, state = self.trunk(*tensors)
+        return self.top(features), state
+
+
+class ContinuousMLPPolicy(LayeredPolicy):
+    """Deterministic: tanh of the outputs, scaled to the bounds."""
+
+    family, instead = distributions.Tanh, "CategoricalMLPPolicy or DiscreteQFArgmaxPolicy"
+
+
+class GaussianMLPPolicy(LayeredPolicy):
+    """A Gaussian with a learned deviation for each axis. Actions are clipped to the bounds."""
+
+    family, instead = distributions.Gaussian, "CategoricalMLPPolicy"
+
+
+class TanhGaussianMLPPolicy(LayeredPolicy):
+    """A Gaussian squashed into the bounds, whose deviation depends on the observation."""
+
+    family, instead = distributions.TanhGaussian, "CategoricalMLPPolicy"
+
+
+class BetaMLPPolicy(LayeredPolicy):
+    """A Beta distribution stretched over the bounds."""
+
+    family, instead = distributions.Beta, "CategoricalMLPPolicy"
+
+
+class CategoricalMLPPolicy(LayeredPolicy):
+    """A softmax over each group of choices."""
+
+    family, instead = distributions.Categorical, "GaussianMLPPolicy or ContinuousMLPPolicy"
+
+
+class CategoricalCNNPolicy(LayeredPolicy):
+    """Convolutions of your choice over one image, then a softmax."""
+
+    family, instead, options_type = distributions.Categorical, "GaussianMLPPolicy", CNNOptions
+
+    def __init__(self, env_spec: EnvSpec | None = None, *, env: Any = None, **options: Any) -> None:
+        if (env_spec is None) == (env is None):
+            raise UsageError(f"{type(self).__name__} takes either env_spec or env.")
+        super().__init__(env_spec or EnvSpec(env.observation_space, env.action_space), **options)
+
+    def check_observations(self) -> None:
+        is_dict = isinstance(self.env_spec.observation_space, spaces.Dict)
+        # Scripts written for garage match on this sentence.
+        refusal = "CNN policies do not support with akro.Dict observation spaces. " if is_dict else ""
+        self.require_image(f"{refusal}Use CategoricalMLPPolicy instead.")
+
+
+class ContinuousGRUPolicy(LayeredPolicy):
+    """`ContinuousMLPPolicy` with a GRU before its last layer."""
+
+    family, instead = distributions.Tanh, "CategoricalGRUPolicy"
+    cell_type, options_type = "GRUCell", RecurrentOptions
+
+
+class GaussianGRUPolicy(LayeredPolicy):
+    """`GaussianMLPPolicy` with a GRU before its last layer."""
+
+    family, instead = distributions.Gaussian, "CategoricalGRUPolicy"
+    cell_type, options_type = "GRUCell", RecurrentOptions
+
+
+class CategoricalGRUPolicy(LayeredPolicy):
+    """`CategoricalMLPPolicy` with a GRU before its last layer."""
+
+    family, instead = distributions.Categorical, "GaussianGRUPolicy"
+    cell_type, options_type = "GRUCell", RecurrentOptions
+
+
+class CategoricalLSTMPolicy(LayeredPolicy):
+    """`CategoricalMLPPolicy` with an LSTM before its last layer."""
+
+    family, instead = distributions.Categorical, "GaussianGRUPolicy"
+    cell_type, options_type = "LSTMCell", RecurrentOptions
+
+
+class DiscreteQFArgmaxPolicy(Policy):
+    """Takes the action that `qf` values most. Its weights are `qf`'s."""
+
+    family, instead = distributions.Argmax, "ContinuousMLPPolicy"
+
+    def __init__(self, env_spec: EnvSpec, qf: Any) -> None:
+        super().__init__(env_spec)
+        self.qf = adopt_critic(env_spec, qf, self.backend_name, outputs=self.actions.size)
+        self.inputs = self.qf.inputs
+
+    def compute(self, *tensors: Tensor) -> Tensor:
+        return self.qf(*tensors)
+
+    def named_variables(self) -> dict[str, Tensor]:
+        return self.qf.named_variables()
+
+    def arguments(self) -> dict[str, Any]:
+        return {"qf": self.qf}
+
+    def sibling(self) -> Any:
+        return type(self)(self.env_spec, self.qf.sibling())

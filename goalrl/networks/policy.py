@@ -1,0 +1,158 @@
+"""How a policy acts, whatever its layers."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from goalrl import rows
+from goalrl.errors import UsageError
+from goalrl.maths import Tensor, distributions
+from goalrl.networks.actions import ContinuousActions, describe_actions
+from goalrl.networks.arguments import as_columns
+from goalrl.networks.network import Network
+from goalrl.rows import ACTION, Batch, State
+from goalrl.spec import EnvSpec
+
+
+class Policy(Network):
+    """A network whose raw outputs are the parameters of a distribution over actions."""
+
+    family: type[distributions.Distribution]
+    instead: ClassVar[str] = "another policy"
+    """What to use with the other kind of action."""
+
+    def __init__(self, env_spec: EnvSpec, **options: Any) -> None:
+        super().__init__(env_spec, **options)
+        self.actions = describe_actions(
+            env_spec.action_space, type(self).__name__, self.family.discrete, self.instead
+        )
+        self._memory: np.ndarray | None = None
+
+    @property
+    def output_dim(self) -> int:
+        return self.family.outputs_per_action * self.actions.size
+
+    def get_action(
+        self, observation: Any, *, deterministic: bool = False
+    ) -> tuple[Any, dict[str, np.ndarray]]:
+        """An action that lies in the action space, and the distribution's parameters."""
+        actions, info = self._choose(
+            as_columns(self.env_spec.observation_space, [observation]), deterministic
+        )
+        action = rows.from_columns(
+            self.env_spec.action_space, {key: one[0] for key, one in actions.items()}, ACTION
+        )
+        return action, {key: value[0] for key, value in info.items()}
+
+    def get_actions(
+        self, observations: Any, *, deterministic: bool = False
+    ) -> tuple[Any, dict[str, np.ndarray]]:
+        """`get_action` for a list, an object array of dicts, a dict of arrays or a flat array."""
+        columns = as_columns(self.env_spec.observation_space, observations)
+        leading = self.inputs.leading_shape(columns)
+        if len(leading) == 1:
+            actions, info = self._choose(columns, deterministic)
+        else:
+            steps = [self._choose(_at(columns, t), deterministic) for t in range(leading[1])]
+            actions, info = (_over_time(part) for part in zip(*steps, strict=True))
+        return rows.from_columns(self.env_spec.action_space, actions, ACTION), info
+
+    def reset(self, do_resets: Any = None) -> None:
+        """Clear a recurrent policy's state: all of it, or that of the envs where `do_resets` is true."""
+        if do_resets is None or self._memory is None or len(do_resets) != len(self._memory):
+            self._memory = None
+        else:
+            self._memory[np.asarray(do_resets, bool)] = 0
+
+    def log_likelihood(self, observations: Any, actions: Any) -> np.ndarray:
+        """The log-density of each action in the env's own units. A recurrent policy starts from cleared state."""
+        return self._measure(self._log_prob, observations, actions) - self._log_scale()
+
+    def entropy(self, observations: Any, actions: Any = None) -> np.ndarray:
+        """In the env's own units. `actions` are needed for sequences, if the policy reads the previous one."""
+        return self._measure(self._entropy, observations, actions) + self._log_scale()
+
+    def distribution(self, raw: Tensor) -> Any:
+        return self.family(self.backend.ops, raw, self.actions.sizes)
+
+    def step(self, columns: Batch, memory: np.ndarray, generator: np.random.Generator | None) -> Batch:
+        """One step on `[n, ...]` columns: the encoded `action`, the `raw` outputs, the `state` and parameters.
+
+        Without a generator the action is the mode.
+        """
+        if self.state_size:
+            columns = {key: column[:, None] for key, column in columns.items()}
+        result = self.run(self._step, *self.feed(columns, memory))
+        drawn = (
+            result["mode"] if generator is None else self.family.draw(result, self.actions.sizes, generator)
+        )
+        return {**result, "action": drawn}
+
+    def remember(self, step: Batch, action: np.ndarray) -> np.ndarray:
+        """The memory for the step after `step`, given the encoded action that was taken in the end."""
+        parts = [step["state"]] if self.state_size else [action[:, :0]]
+        return np.concatenate([*parts, action.clip(-1, 1)] if self.reads_previous_action else parts, axis=-1)
+
+    def _step(self, *tensors: Tensor) -> dict[str, Tensor]:
+        result = {}
+        if self.state_size:
+            sequence, result["state"] = self(*tensors)
+            raw = sequence[:, 0]
+        else:
+            raw = self(*tensors)
+        distribution = self.distribution(raw)
+        return {**result, "raw": raw, "mode": distribution.mode(), **distribution.parameters()}
+
+    def _choose(self, columns: Batch, deterministic: bool) -> tuple[Batch, Batch]:
+        (count,) = self.inputs.leading_shape(columns)
+        memory = self._memory
+        if memory is None or len(memory) != count:
+            memory = np.zeros((count, self.memory_size), np.float32)
+        step = self.step(columns, memory, None if deterministic else self.generator)
+        if self.state_size:
+            self._memory = self.remember(step, step["action"])
+        info = {key: value for key, value in step.items() if key not in ("action", "raw", "state", "mode")}
+        if self.family is distributions.Gaussian and isinstance(self.actions, ContinuousActions):
+            center, radius = self.actions.center, self.actions.radius
+            info = {"mean": center + radius * info["mean"], "log_std": info["log_std"] + np.log(radius)}
+        return self.actions.decode(step["action"]), info
+
+    def _measure(self, method: Any, observations: Any, actions: Any) -> np.ndarray:
+        columns = as_columns(self.env_spec.observation_space, observations)
+        leading = self.inputs.leading_shape(columns)
+        if actions is not None:
+            columns |= as_columns(self.env_spec.action_space, actions, ACTION)
+        elif self.reads_previous_action and len(leading) > 1:
+            raise UsageError(
+                f"{type(self).__name__} reads the previous action, so sequences need their actions."
+            )
+        if self.state_size and len(leading) == 1:
+            columns = {key: column[:, None] for key, column in columns.items()}
+        encoded = np.zeros(0, np.float32) if actions is None else self.actions.encode(columns)
+        return self.run(method, encoded, *self.feed(columns)).reshape(leading)
+
+    def _log_prob(self, action: Tensor, *tensors: Tensor) -> Tensor:
+        return self.distribution(self.outputs(*tensors)).log_prob(action)
+
+    def _entropy(self, action: Tensor, *tensors: Tensor) -> Tensor:
+        return self.distribution(self.outputs(*tensors)).entropy()
+
+    def _log_scale(self) -> float:
+        return (
+            float(np.log(self.actions.radius).sum()) if isinstance(self.actions, ContinuousActions) else 0.0
+        )
+
+    def pickled_state(self) -> State:
+        return {**super().pickled_state(), "memory": self._memory}
+
+    def load_pickled_state(self, state: State) -> None:
+        super().load_pickled_state(state)
+        self._memory = state["memory"]
+
+
+def _at(columns: Batch, t: int) -> Batch:
+    return {key: column[:, t] for key, column in columns.items()}
+
+
+def _over_time(steps: tuple[Batch, ...]) -> Batch:
+    return {key: np.stack([step[key] for step in steps], axis=1) for key in steps[0]}

@@ -1,0 +1,147 @@
+"""The built-in Q-functions and the value function."""
+
+from typing import Any
+
+import numpy as np
+
+from goalrl.errors import UsageError
+from goalrl.maths import Tensor, choices
+from goalrl.networks import blocks
+from goalrl.networks.actions import describe_actions
+from goalrl.networks.arguments import as_columns
+from goalrl.networks.critic import Critic, QFunction
+from goalrl.networks.options import CNNOptions, RecurrentOptions
+from goalrl.spec import EnvSpec
+
+
+class ContinuousMLPQFunction(QFunction):
+    """The value of an action, or `quantiles` of its return."""
+
+    takes_action, instead = True, "DiscreteMLPQFunction"
+
+    def __init__(self, env_spec: EnvSpec, *, quantiles: int = 1, **options: Any) -> None:
+        super().__init__(env_spec, **options)
+        self.actions = describe_actions(env_spec.action_space, type(self).__name__, False, self.instead)
+        self.output_dim = quantiles
+        self.trunk: Any = self.make_trunk()
+        joint = blocks.hidden_layers(self, self.trunk.size + self.actions.size, *self.joint_layers())
+        self.top = blocks.Chain(quantiles, joint, blocks.head(self, "head", joint.size, quantiles))
+
+    def make_trunk(self) -> Any:
+        """The layers that read the observation alone."""
+        return blocks.Encoder(self)
+
+    def joint_layers(self) -> tuple[str, tuple[int, ...]]:
+        """The name and sizes of the layers that also read the action."""
+        return "hidden", self.options.hidden_sizes
+
+    def compute(self, *tensors: Tensor) -> Any:
+        inputs, action = tensors
+        return self.top(self.backend.ops.concat([self.trunk(inputs), action]))
+
+    def arguments(self) -> dict[str, Any]:
+        return {**super().arguments(), "quantiles": self.output_dim}
+
+
+class ContinuousCNNQFunction(ContinuousMLPQFunction):
+    """Convolutions of your choice over one image; the action joins after them."""
+
+    options_type, instead = CNNOptions, "DiscreteCNNQFunction"
+
+    def make_trunk(self) -> Any:
+        self.require_image("Use ContinuousMLPQFunction instead.")
+        return super().make_trunk()
+
+
+class ContinuousGRUQFunction(ContinuousMLPQFunction):
+    """A GRU sums up the episode so far; the action joins after it, for two more layers."""
+
+    options_type = RecurrentOptions
+
+    def make_trunk(self) -> Any:
+        return blocks.RecurrentTrunk(self, "GRUCell")
+
+    def joint_layers(self) -> tuple[str, tuple[int, ...]]:
+        return "joint", (self.options.hidden_dim,) * 2
+
+    def compute(self, *tensors: Tensor) -> Any:
+        features, state = self.trunk(*tensors[:-1])
+        return self.top(self.backend.ops.concat([features, tensors[-1]])), state
+
+
+class DiscreteMLPQFunction(QFunction):
+    """The value of every action; if `dueling`, as a state value plus advantages."""
+
+    instead = "ContinuousMLPQFunction"
+
+    def __init__(self, env_spec: EnvSpec, *, dueling: bool = False, **options: Any) -> None:
+        super().__init__(env_spec, **options)
+        self.actions = describe_actions(env_spec.action_space, type(self).__name__, True, self.instead)
+        self.output_dim, self.dueling = self.actions.size, dueling
+        self.trunk = self.make_trunk()
+        self.head = blocks.head(self, "head", self.trunk.size, self.output_dim)
+        if dueling:
+            self.value_head = blocks.head(self, "value_head", self.trunk.size, 1)
+
+    def make_trunk(self) -> blocks.Chain:
+        return blocks.feedforward_trunk(self)
+
+    def compute(self, *tensors: Tensor) -> Tensor:
+        features = self.trunk(*tensors)
+        if not self.dueling:
+            return self.head(features)
+        return choices.dueling(
+            self.backend.ops, self.value_head(features), self.head(features), self.actions.sizes
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        return {**super().arguments(), "dueling": self.dueling}
+
+
+class DiscreteCNNQFunction(DiscreteMLPQFunction):
+    """Convolutions of your choice over one image, then the value of every action."""
+
+    options_type, instead = CNNOptions, "ContinuousCNNQFunction"
+
+    def make_trunk(self) -> blocks.Chain:
+        self.require_image("Use DiscreteMLPQFunction instead.")
+        return super().make_trunk()
+
+
+class ValueFunction(Critic):
+    """The value of an observation: an MLP, or given a `policy`, one more layer on that policy's trunk."""
+
+    output_dim = 1
+
+    def __init__(self, env_spec: EnvSpec, *, policy: Any = None, **options: Any) -> None:
+        super().__init__(env_spec, **options)
+        self.policy = policy
+        if policy is None:
+            self.trunk: Any = blocks.feedforward_trunk(self)
+        elif hasattr(policy, "trunk") and getattr(policy, "backend_name", None) == self.backend_name:
+            self.trunk, self.inputs, self.actions = policy.trunk, policy.inputs, policy.actions
+            self.state_size, self.reads_previous_action = policy.state_size, policy.reads_previous_action
+        else:
+            raise UsageError(
+                f"ValueFunction can share the trunk of a built-in policy of its own back end "
+                f"({self.backend_name}), not that of {type(policy).__module__}.{type(policy).__name__}."
+            )
+        self.head = blocks.head(self, "head", self.trunk.size, 1)
+
+    def compute(self, *tensors: Tensor) -> Any:
+        if not self.state_size:
+            return self.head(self.trunk(*tensors))
+        features, state = self.trunk(*tensors)
+        return self.head(features), state
+
+    def get_value(self, observations: Any) -> np.ndarray:
+        """Values `(n, 1)`. On a recurrent trunk, each observation counts as the first of its episode."""
+        columns = as_columns(self.env_spec.observation_space, observations)
+        leading = self.inputs.leading_shape(columns)
+        columns = {
+            key: column.reshape(-1, 1, *column.shape[len(leading) :]) for key, column in columns.items()
+        }
+        return self.run(self.outputs, *self.feed(columns)).reshape(*leading, 1)
+
+    def arguments(self) -> dict[str, Any]:
+        return {**super().arguments(), "policy": self.policy}

@@ -1,0 +1,135 @@
+"""The layers of the built-in networks, with weights named and shaped as in `goalrl.torch.layers`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from goalrl.tf import runtime
+
+
+class _Layer(keras.layers.Layer):
+    """Built at once from the given weights, and left to choose its own precision."""
+
+    def __init__(self, **weights: np.ndarray) -> None:
+        super().__init__(autocast=False, dtype="float32")
+        self.weight_names = tuple(weights)
+        for name, values in weights.items():
+            setattr(self, name, keras.Variable(np.asarray(values, np.float32), name=name))
+        self.built = True
+
+
+class Module(_Layer):
+    """Makes a `Network` a Keras layer."""
+
+    backend_name = "tf"
+
+    def call(self, *inputs: Tensor) -> Any:
+        return runtime.spread(self, [tf.cast(x, tf.float32) for x in inputs])
+
+
+def initial_weight(initializer: Callable[..., Any], shape: tuple[int, ...]) -> np.ndarray:
+    """Draw from a Keras initialiser, which expects the outputs on the last axis."""
+    initializer = initializer() if isinstance(initializer, type) else initializer
+    drawn = np.asarray(initializer((*shape[2:], shape[1], shape[0]), dtype="float32"))
+    return np.moveaxis(drawn, (-1, -2), (0, 1))
+
+
+def _linear(x: Tensor, weight: keras.Variable, bias: keras.Variable) -> Tensor:
+    """On a matrix, so that TensorFlow fuses the product with the sum."""
+    flat = tf.reshape(x, (-1, x.shape[-1])) if x.shape.rank != 2 else x
+    product = tf.matmul(flat, tf.cast(weight.value, x.dtype), transpose_b=True)
+    result = tf.nn.bias_add(product, tf.cast(bias.value, x.dtype))
+    return tf.reshape(result, (-1, *x.shape[1:-1], weight.shape[0])) if x.shape.rank > 2 else result
+
+
+class Dense(_Layer):
+    """`weight` is `[out, in]`. Computes in the precision of its input."""
+
+    def __init__(self, weight: np.ndarray) -> None:
+        super().__init__(weight=weight, bias=np.zeros(len(weight)))
+
+    def call(self, x: Tensor) -> Tensor:
+        return _linear(x, self.weight, self.bias)
+
+
+class LayerNorm(_Layer):
+    def __init__(self, size: int) -> None:
+        super().__init__(weight=np.ones(size), bias=np.zeros(size))
+
+    def call(self, x: Tensor) -> Tensor:
+        wide = tf.cast(x, tf.float32)
+        centered = wide - tf.reduce_mean(wide, -1, keepdims=True)
+        scale = tf.math.rsqrt(tf.reduce_mean(tf.square(centered), -1, keepdims=True) + 1e-5)
+        return tf.cast(centered * scale * self.weight.value + self.bias.value, x.dtype)
+
+
+class Conv(_Layer):
+    """Over `[N, height, width, channels]`. `weight` is `[out, in, height, width]`."""
+
+    def __init__(self, weight: np.ndarray, stride: int, padding: Sequence[tuple[int, int]]) -> None:
+        super().__init__(weight=weight, bias=np.zeros(len(weight)))
+        self.stride, self.padding = stride, ((0, 0), *padding, (0, 0))
+
+    def call(self, x: Tensor) -> Tensor:
+        kernel = tf.transpose(self.weight.value, (2, 3, 1, 0))
+        return tf.nn.bias_add(
+            tf.nn.conv2d(tf.pad(x, self.padding), kernel, self.stride, "VALID"), self.bias.value
+        )
+
+
+class Embedding(_Layer):
+    """Looks up ids that are held as floats."""
+
+    def __init__(self, weight: np.ndarray) -> None:
+        super().__init__(weight=weight)
+
+    def call(self, ids: Tensor) -> Tensor:
+        return tf.gather(self.weight.value, tf.cast(ids, tf.int32))
+
+
+class Append(_Layer):
+    """Appends the same learned numbers to every input."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__(bias=np.zeros(size))
+
+    def call(self, x: Tensor) -> Tensor:
+        return tf.concat([x, tf.zeros_like(x[..., :1]) + self.bias.value], -1)
+
+
+class _Cell(_Layer):
+    def __init__(self, weight_ih: np.ndarray, weight_hh: np.ndarray) -> None:
+        zeros = np.zeros(len(weight_ih))
+        super().__init__(weight_ih=weight_ih, weight_hh=weight_hh, bias_ih=zeros, bias_hh=zeros)
+
+    def project(self, x: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        return _linear(x, self.weight_ih, self.bias_ih), _linear(hidden, self.weight_hh, self.bias_hh)
+
+
+class GRUCell(_Cell):
+    """The gates are reset, update and new."""
+
+    gates, states = 3, 1
+
+    def call(self, x: Tensor, state: Tensor) -> Tensor:
+        from_input, from_state = (tf.split(part, 3, -1) for part in self.project(x, state))
+        reset = tf.sigmoid(from_input[0] + from_state[0])
+        update = tf.sigmoid(from_input[1] + from_state[1])
+        new = tf.tanh(from_input[2] + reset * from_state[2])
+        return new + update * (state - new)
+
+
+class LSTMCell(_Cell):
+    """The gates are input, forget, cell and output. The state is the output, then the cell."""
+
+    gates, states = 4, 2
+
+    def call(self, x: Tensor, state: Tensor) -> Tensor:
+        hidden, cell = tf.split(state, 2, -1)
+        write, forget, content, read = tf.split(tf.add(*self.project(x, hidden)), 4, -1)
+        cell = tf.sigmoid(forget) * cell + tf.sigmoid(write) * tf.tanh(content)
+        return tf.concat([tf.sigmoid(read) * tf.tanh(cell), cell], -1)

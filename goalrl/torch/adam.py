@@ -1,0 +1,46 @@
+"""Adam on PyTorch, as one fused kernel."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from goalrl.networks import adam
+from goalrl.torch import runtime
+
+
+class Adam(adam.Adam):
+    """Calls the kernel of `torch.optim.Adam(fused=True)`, whose wrapping costs more than a small network's step."""
+
+    runtime = runtime
+
+    def zeros_like(self, variable: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
+        return torch.zeros_like(variable) if shape is None else variable.new_zeros(shape)
+
+    def differentiate(self, loss: adam.Loss) -> tuple[Any, list[Tensor]]:
+        with torch.enable_grad():
+            result = loss()
+        return result, list(torch.autograd.grad(result[0], self.variables, allow_unused=True))
+
+    def apply(self, gradients: list[Tensor]) -> None:
+        # The kernel walks memory in order, and a convolution's gradient may come in another.
+        gradients = [
+            gradient if gradient.stride() == variable.stride() else torch.empty_like(variable).copy_(gradient)
+            for gradient, variable in zip(gradients, self.variables, strict=True)
+        ]
+        if self.max_gradient_norm is not None:
+            norm = torch.nn.utils.get_total_norm(gradients)
+            gradients = torch._foreach_mul(
+                gradients, self.max_gradient_norm / norm.clamp(self.max_gradient_norm)
+            )
+        self.count += 1
+        torch._fused_adam_(
+            *(self.variables, gradients, self.means, self.squares, [], [self.count] * len(gradients)),
+            lr=self.learning_rate,
+            beta1=adam.BETAS[0],
+            beta2=adam.BETAS[1],
+            weight_decay=0.0,
+            eps=adam.EPSILON,
+            amsgrad=False,
+            maximize=False,
+        )

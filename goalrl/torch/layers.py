@@ -1,0 +1,116 @@
+"""The layers of the built-in networks. Each is handed its initial weights; biases start at zero."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from goalrl.torch import runtime
+
+
+class Module(nn.Module):
+    """Makes a `Network` a PyTorch module."""
+
+    backend_name = "torch"
+
+    def forward(self, *inputs: Any) -> Any:
+        tensors = [runtime.as_tensor(x, self.devices[0]) if isinstance(x, np.ndarray) else x for x in inputs]
+        return runtime.spread(self, tensors)
+
+
+def initial_weight(initializer: Callable[[Tensor], Any], shape: tuple[int, ...]) -> np.ndarray:
+    """Draw from one of `torch.nn.init`'s functions, which fill a tensor in place."""
+    weight = torch.empty(shape)
+    initializer(weight)
+    return weight.numpy()
+
+
+def _parameter(values: np.ndarray) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(values, dtype=torch.float32))
+
+
+class Dense(nn.Module):
+    """`weight` is `[out, in]`. Computes in the precision of its input."""
+
+    def __init__(self, weight: np.ndarray) -> None:
+        super().__init__()
+        self.weight, self.bias = _parameter(weight), _parameter(np.zeros(len(weight)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.dtype is torch.bfloat16:
+            return functional.linear(x, self.weight.bfloat16(), self.bias.bfloat16())
+        return functional.linear(x, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.weight.shape[1]} -> {self.weight.shape[0]}"
+
+
+class LayerNorm(nn.LayerNorm):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu:  # Only the CPU kernel takes bfloat16 inputs with float32 weights.
+            return super().forward(x)
+        return super().forward(x.float()).to(x.dtype)
+
+
+class Conv(nn.Module):
+    """Over `[N, height, width, channels]`. `weight` is `[out, in, height, width]`."""
+
+    def __init__(self, weight: np.ndarray, stride: int, padding: Sequence[tuple[int, int]]) -> None:
+        super().__init__()
+        self.weight, self.bias = _parameter(weight), _parameter(np.zeros(len(weight)))
+        self.stride, self.padding = stride, (0, 0, *padding[1], *padding[0])
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = functional.pad(x, self.padding).permute(0, 3, 1, 2)
+        return functional.conv2d(x, self.weight, self.bias, self.stride).permute(0, 2, 3, 1)
+
+
+class Embedding(nn.Module):
+    """Looks up ids that are held as floats."""
+
+    def __init__(self, weight: np.ndarray) -> None:
+        super().__init__()
+        self.weight = _parameter(weight)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return functional.embedding(ids.long(), self.weight)
+
+
+class Append(nn.Module):
+    """Appends the same learned numbers to every input."""
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.bias = _parameter(np.zeros(size))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x, self.bias.expand(*x.shape[:-1], -1)], -1)
+
+
+class _Cell(nn.Module):
+    def __init__(self, weight_ih: np.ndarray, weight_hh: np.ndarray) -> None:
+        super().__init__()
+        self.weight_ih, self.weight_hh = _parameter(weight_ih), _parameter(weight_hh)
+        self.bias_ih, self.bias_hh = (_parameter(np.zeros(len(weight_ih))) for _ in range(2))
+
+
+class GRUCell(_Cell):
+    """The gates are reset, update and new, as in `torch.nn.GRUCell`."""
+
+    gates, states = 3, 1
+
+    def forward(self, x: Tensor, state: Tensor) -> Tensor:
+        return torch.gru_cell(x, state, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
+
+
+class LSTMCell(_Cell):
+    """The gates are input, forget, cell and output. The state is the output, then the cell."""
+
+    gates, states = 4, 2
+
+    def forward(self, x: Tensor, state: Tensor) -> Tensor:
+        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+        return torch.cat(torch.lstm_cell(x, state.chunk(2, -1), *weights), -1)

@@ -1,0 +1,144 @@
+"""Running shared code on PyTorch: calls, devices, variables and users' modules. `goalrl.tf.runtime` mirrors it."""
+
+import contextvars
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from goalrl.errors import UsageError
+
+_use_bfloat16 = contextvars.ContextVar("use_bfloat16", default=False)
+_on_one_device = contextvars.ContextVar("on_one_device", default=False)
+
+
+def compile(function: Callable[..., Any], device: str = "cpu", bfloat16: bool = False) -> Callable[..., Any]:
+    """Make `function` take and give arrays, in dicts and tuples if need be. Only an optimiser records gradients.
+
+    It runs eagerly: `torch.compile` needs a C++ compiler, and a minute, which is a good part of a run.
+    """
+
+    def call(*arguments: Any) -> Any:
+        token = _use_bfloat16.set(bfloat16)
+        try:
+            with torch.no_grad():
+                result = function(
+                    *_map(lambda x: as_tensor(x, device) if isinstance(x, np.ndarray) else x, arguments)
+                )
+        finally:
+            _use_bfloat16.reset(token)
+        return _map(lambda tensor: tensor.numpy(force=True), result)
+
+    return call
+
+
+def _map(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _map(function, value) for key, value in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(_map(function, value) for value in tree)
+    return function(tree)
+
+
+def as_tensor(array: np.ndarray, device: str) -> Tensor:
+    tensor = torch.from_numpy(np.asarray(array, np.float32, order="C"))
+    return tensor if device == "cpu" else tensor.to(device)
+
+
+def narrow(x: Tensor) -> Tensor:
+    """`x` in the precision that the running function was compiled with."""
+    return x.bfloat16() if _use_bfloat16.get() else x
+
+
+# Devices
+
+
+def prepare(devices: Sequence[str], threads: int | None = None) -> None:
+    """Check that the devices exist, and set the process's number of threads."""
+    for name in devices:
+        try:
+            torch.zeros(1, device=name)
+        except (RuntimeError, AssertionError) as error:
+            raise UsageError(f"PyTorch cannot use the device {name!r}: {error}. Use device='cpu'.") from None
+    if threads:
+        torch.set_num_threads(threads)
+
+
+def place(module: nn.Module, device: str) -> None:
+    module.to(device)
+
+
+def spread(network: Any, tensors: Sequence[Tensor]) -> Any:
+    """`network.compute`, with a share of the batch on each of its devices. Autograd sums their gradients."""
+    devices = network.devices
+    if len(devices) == 1 or len(tensors[0]) < len(devices) or _on_one_device.get():
+        return network.compute(*tensors)
+    token = _on_one_device.set(True)
+    try:
+        results = []
+        for device, *shares in zip(
+            devices, *(tensor.tensor_split(len(devices)) for tensor in tensors), strict=True
+        ):
+            replica = {name: value.to(device) for name, value in network.state_dict(keep_vars=True).items()}
+            results.append(torch.func.functional_call(network, replica, tuple(x.to(device) for x in shares)))
+    finally:
+        _on_one_device.reset(token)
+
+    def join(parts: Sequence[Tensor]) -> Tensor:
+        return torch.cat([part.to(devices[0]) for part in parts])
+
+    return tuple(map(join, zip(*results, strict=True))) if isinstance(results[0], tuple) else join(results)
+
+
+# Variables
+
+
+def variable(values: np.ndarray, device: str) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32, device=device, requires_grad=True)
+
+
+def named_variables(module: nn.Module) -> dict[str, Tensor]:
+    return module.state_dict(keep_vars=True)
+
+
+def is_trainable(variable: Tensor) -> bool:
+    return variable.requires_grad
+
+
+def read(variable: Tensor) -> np.ndarray:
+    return variable.numpy(force=True).copy()
+
+
+def write(variable: Tensor, values: np.ndarray) -> None:
+    variable.detach().copy_(torch.tensor(np.asarray(values)))
+
+
+def polyak(targets: Sequence[Tensor], sources: Sequence[Tensor], rate: Tensor | float) -> None:
+    """Move each target a share `rate` of the way to its source."""
+    torch._foreach_lerp_(targets, sources, float(rate))
+
+
+# Users' modules
+
+
+def adopt(module: nn.Module) -> nn.Module:
+    """Dropout and batch statistics are off, as they are in a plain call of a Keras model."""
+    return module.eval()
+
+
+def try_call(module: nn.Module, arrays: Sequence[np.ndarray]) -> Any:
+    device = str(next(module.parameters(), torch.empty(0)).device)
+    with torch.no_grad():
+        return module(*(as_tensor(array, device) for array in arrays))
+
+
+def fresh_copy(module: nn.Module) -> nn.Module:
+    """A copy whose layers have drawn their weights anew."""
+    module = copy.deepcopy(module)
+    for layer in module.modules():
+        if hasattr(layer, "reset_parameters"):
+            layer.reset_parameters()
+    return module
