@@ -1,0 +1,92 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from goalrl.envs import GoalWrapper, GymEnv, LatentGoalWrapper
+from goalrl.envs.checker import check_env
+from goalrl.envs.making import episode_limit, make_env
+from goalrl.errors import UsageError
+from goalrl.goals.fields import linked_keys
+from goalrl.spaces import Box
+
+
+def cart(**changes):
+    settings = {
+        "achieved_goal": lambda observation: observation[0],
+        "sample_goal": lambda rng: rng.uniform(0.5, 1),
+        "tolerance": 0.01,
+    }
+    return GoalWrapper(make_env("CartPole-v1"), **{**settings, **changes})
+
+
+class Pooling:
+    latent_dim = 4
+
+    def encode(self, images):
+        mean = images.reshape(len(images), 4, -1).mean(axis=-1)
+        return mean, np.ones_like(mean), mean + 1
+
+
+def pictures():
+    return make_env("goalrl/PointReach-v0", env_kwargs={"images": True})
+
+
+def test_goal_wrapper_makes_a_sound_goal_env_that_keeps_the_inner_endings():
+    env = cart()
+    assert str(check_env(env)) == "CartPole-v1 is ready for hindsight."
+    assert episode_limit(env) == 500
+    start, _ = env.reset(seed=0)
+    assert start in env.observation_space
+    assert start["achieved_goal"] == start["observation"][0]
+    assert start["desired_goal"] != env.reset()[0]["desired_goal"]
+    assert next(step for step in (env.step(1) for _ in range(99)) if step[2])[1] == -1
+    assert env.compute_reward([[0], [0]], [[0.01], [0.02]], {}).tolist() == [0, -1]
+    assert pickle.loads(pickle.dumps(GymEnv(env).compute_reward))([0], [0], {}) == 0
+
+
+@pytest.mark.parametrize("ends", [False, True])
+def test_success_ends_the_episode_only_if_asked(ends):
+    env = cart(tolerance=5, terminate_on_success=ends)
+    env.reset(seed=0)
+    assert env.step(0)[1:] == (0, ends, False, {"is_success": True})
+    assert env.compute_terminated([[0], [0]], [[1], [9]], {}).tolist() == [ends, False]
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"tolerance": -1}, "tolerance"),
+        ({"sample_goal": [1]}, "two functions"),
+        ({"achieved_goal": lambda observation: observation[:2]}, "achieved_goal gave 2 numbers"),
+    ],
+)
+def test_goal_wrapper_names_bad_input(changes, message):
+    with pytest.raises(UsageError, match=message):
+        cart(**changes).reset()
+
+
+def test_latent_goals_are_means_and_the_images_travel_as_twins():
+    env, inner = LatentGoalWrapper(pictures(), Pooling()), pictures()
+    assert env.observation_space["desired_goal"] == Box(-np.inf, np.inf, (4,))
+    env.reset(seed=0), inner.reset(seed=0)
+    observation, reward, _, _, info = env.step(np.ones(2))
+    original, original_reward, *_ = inner.step(np.ones(2))
+    assert reward == original_reward
+    assert linked_keys(info) == {"original_achieved_goal": "original_desired_goal"}
+    for key in ("achieved_goal", "desired_goal"):
+        np.testing.assert_allclose(observation[key], Pooling().encode(original[key][None])[0][0])
+        np.testing.assert_array_equal(info[f"original_{key}"], original[key])
+    reached = {**info, "original_desired_goal": info["original_achieved_goal"]}
+    assert env.compute_reward(None, None, np.array([info, reached])).tolist() == [-1, 0]
+    assert not hasattr(env, "compute_terminated")
+    assert str(check_env(env, episodes=2)) == "goalrl/PointReach-v0 is ready for hindsight."
+
+
+def test_latent_wrapper_names_bad_input():
+    with pytest.raises(UsageError, match="needs images"):
+        LatentGoalWrapper(make_env("CartPole-v1"), Pooling())
+    with pytest.raises(UsageError, match="latent_dim and encode"):
+        LatentGoalWrapper(pictures(), object())
+    with pytest.raises(UsageError, match=r"\(2, 3\)"):
+        LatentGoalWrapper(pictures(), type("Short", (Pooling,), {"latent_dim": 3})()).reset()
