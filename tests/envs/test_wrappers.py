@@ -8,6 +8,7 @@ from goalrl.envs.checker import check_env
 from goalrl.envs.making import episode_limit, make_env
 from goalrl.errors import UsageError
 from goalrl.goals.fields import linked_keys
+from goalrl.replay import OnlineHERBuffer
 from goalrl.spaces import Box
 
 
@@ -90,3 +91,32 @@ def test_latent_wrapper_names_bad_input():
         LatentGoalWrapper(pictures(), object())
     with pytest.raises(UsageError, match=r"\(2, 3\)"):
         LatentGoalWrapper(pictures(), type("Short", (Pooling,), {"latent_dim": 3})()).reset()
+
+
+def test_hindsight_on_codes_pays_by_the_images():
+    class Whole:
+        latent_dim = 256
+
+        def encode(self, images):
+            return (images.reshape(len(images), -1),) * 3
+
+    env, inner = GymEnv(LatentGoalWrapper(pictures(), Whole())), GymEnv(pictures())
+    replay = OnlineHERBuffer(env.spec, 100, 4, env.compute_reward, seed=0)
+    observation, _ = env.reset(seed=0)
+    for action in np.random.default_rng(0).uniform(-1, 1, (20, 2)):
+        after, reward, terminal, truncated, info = env.step(action)
+        replay.add_transition(
+            observation=observation,
+            action=action,
+            next_observation=after,
+            terminal=terminal,
+            reward=reward,
+            truncated=truncated,
+            info=info,
+        )
+        observation = after
+    batch = replay.sample(128)
+    goals = batch["achieved_goal"][:, 1], batch["desired_goal"][:, 0]
+    expected = inner.compute_reward(*(codes.reshape(-1, 16, 16, 1) for codes in goals))
+    assert set(expected) == {-1, 0}
+    np.testing.assert_array_equal(batch["reward"][:, 1], expected)
