@@ -1,0 +1,51 @@
+"""Which fields of an observation or an `info` hold goals."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import gymnasium
+
+ACHIEVED = "achieved_goal"
+DESIRED = "desired_goal"
+SUCCESS_KEYS = ("is_success", "success")
+
+
+def is_goal_space(space: gymnasium.Space) -> bool:
+    """Whether observations of this space have an achieved and a desired goal."""
+    return isinstance(space, gymnasium.spaces.Dict) and ACHIEVED in space.spaces and DESIRED in space.spaces
+
+
+def linked_keys(keys: Iterable[Any]) -> dict[str, str]:
+    """Each key with "achieved" in it whose twin with "desired" is there too, and that twin."""
+    names = [key for key in keys if isinstance(key, str)]
+    twins = {name: name.replace("achieved", "desired") for name in names if "achieved" in name}
+    return {name: twin for name, twin in twins.items() if twin in names}
+
+
+def as_if_reached(info: Mapping[str, Any]) -> dict[str, Any]:
+    """The `info` of a step whose goal was the very one that it achieved."""
+    reached = {key: as_if_reached(value) if isinstance(value, dict) else value for key, value in info.items()}
+    for achieved, desired in linked_keys(info).items():
+        reached[desired] = info[achieved]
+    return reached
+
+
+def map_leaves(function: Callable[..., Any], value: Any, *others: Any) -> Any:
+    """Apply a function to the leaves of nested dicts and tuples of one structure."""
+    if isinstance(value, dict):
+        return {key: map_leaves(function, value[key], *(other[key] for other in others)) for key in value}
+    if isinstance(value, tuple):
+        return tuple(map_leaves(function, *parts) for parts in zip(value, *others, strict=True))
+    return function(value, *others)
+
+
+def count_rows(goals: Any) -> int:
+    """The length of a batch of goals, nested or not."""
+    while isinstance(goals, dict | tuple):
+        goals = next(iter(goals.values() if isinstance(goals, dict) else goals))
+    return len(goals)
+
+
+def take_rows(batch: Any, index: Any) -> Any:
+    """Index the first axis of every leaf."""
+    return map_leaves(lambda leaf: leaf[index], batch)

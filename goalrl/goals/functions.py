@@ -1,0 +1,197 @@
+"""Calling a user's reward or terminal function, in batches only where that gives the right answer."""
+
+import copy
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from goalrl.errors import UsageError
+from goalrl.goals.fields import as_if_reached, count_rows, map_leaves, take_rows
+from goalrl.rows import State
+
+GoalCallable = Callable[[Any, Any, Any], Any]
+
+BATCHED_FORMS = ("dict of arrays", "array of dicts")
+"""The ways to hand `info` to a batched call. The second is Stable-Baselines3's."""
+ROWS_BEFORE_TRUST = 64
+CALLS_BETWEEN_AUDITS = 100
+ROWS_IN_AN_AUDIT = 16
+
+
+class GoalFunction:
+    """A function of `(achieved_goal, desired_goal, info)` that gives one number for each step.
+
+    The answer for a single step is taken as the truth. A batched form is used once it has agreed with it
+    on enough rows, successes and failures among them, and is audited now and then from there on.
+    """
+
+    def __init__(self, function: GoalCallable, name: str = "reward_fn") -> None:
+        if not callable(function):
+            raise UsageError(
+                f"{name} must be a function of (achieved_goal, desired_goal, info), not {function!r}."
+            )
+        self.function = function
+        self.name = name
+        self.forms = list(BATCHED_FORMS)
+        """The batched forms not yet seen to be wrong."""
+        self._rows_agreed = 0
+        self._calls = 0
+        self._warned = False
+
+    def one(
+        self, achieved: Any, desired: Any, info: Mapping[str, Any], read: set[str] | None = None
+    ) -> float:
+        """The result for one step. The keys of `info` that the function looks at are added to `read`."""
+        read = set() if read is None else read
+        try:
+            result = _number(self.function(_copy(achieved), _copy(desired), _WatchedInfo(info, read)))
+        except Exception as error:
+            result = self._as_batch_of_one(achieved, desired, info, read, error)
+        if not math.isfinite(result):
+            raise UsageError(f"{self.name} gave {result} for achieved {achieved} and desired {desired}.")
+        return result
+
+    def __call__(self, achieved: Any, desired: Any, info: Mapping[str, Any] | None = None) -> np.ndarray:
+        """The results `[n]`, as float64, for goals `[n, ...]` and an `info` of arrays `[n, ...]`."""
+        steps = (achieved, desired, dict(info or {}))
+        self._calls += 1
+        trusted = self._rows_agreed >= ROWS_BEFORE_TRUST
+        if self.forms and not trusted:
+            self._compare(take_rows(steps, slice(ROWS_BEFORE_TRUST)))
+        elif self.forms and self._calls % CALLS_BETWEEN_AUDITS == 0:
+            self._compare(take_rows(steps, slice(ROWS_IN_AN_AUDIT)))
+        if self.forms and self._rows_agreed >= ROWS_BEFORE_TRUST:
+            results = self._batched(self.forms[0], steps)
+            if results is not None:
+                return results
+        return self._by_rows(steps)
+
+    def save(self) -> State:
+        # A batch may round differently from its rows, so an exact resume must call in the same way.
+        return {"forms": list(self.forms), "rows_agreed": self._rows_agreed, "calls": self._calls}
+
+    def load(self, state: State) -> None:
+        self.forms, self._rows_agreed, self._calls = (
+            list(state["forms"]),
+            state["rows_agreed"],
+            state["calls"],
+        )
+
+    def _compare(self, steps: tuple[Any, Any, Any]) -> None:
+        """Drop the batched forms that differ from the rows, on these steps and on variations of them."""
+        achieved, _, info = steps
+        count = count_rows(achieved)
+        reached = (achieved, achieved, as_if_reached(info))
+        swapped = (achieved, take_rows(achieved, slice(None, None, -1)), info)
+        probe = map_leaves(lambda *parts: np.concatenate(parts), steps, reached, swapped)
+        expected = self._by_rows(probe)
+        self.forms = [form for form in self.forms if _agree(self._batched(form, probe), expected)]
+        if count > 1 and expected.min() < expected.max():
+            self._rows_agreed += count
+        if not self.forms and not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"{self.name} does not give the right result for a batch of goals, so it is called row by "
+                "row, which is slower. To speed it up, reduce over the last axis only (axis=-1).",
+                stacklevel=2,
+            )
+
+    def _by_rows(self, steps: tuple[Any, Any, Any]) -> np.ndarray:
+        return np.array([self.one(*take_rows(steps, row)) for row in range(count_rows(steps[0]))])
+
+    def _batched(self, form: str, steps: tuple[Any, Any, Any]) -> np.ndarray | None:
+        """The results of one batched call, or None if it fails or they are not a number for each row."""
+        achieved, desired, info = steps
+        count = count_rows(achieved)
+        if form == "array of dicts":
+            info = _object_array([take_rows(info, row) for row in range(count)])
+        try:
+            results = np.asarray(self.function(_copy(achieved), _copy(desired), info), np.float64)
+            results = results.reshape(count)
+        except Exception:
+            return None
+        return results if np.isfinite(results).all() else None
+
+    def _as_batch_of_one(
+        self, achieved: Any, desired: Any, info: Mapping[str, Any], read: set[str], error: Exception
+    ) -> float:
+        """Some functions take nothing but batches."""
+        achieved, desired = map_leaves(_add_axis, (achieved, desired))
+        for batched_info in (
+            _WatchedInfo(_info_with_axis(info), read),
+            _object_array([_WatchedInfo(info, read)]),
+        ):
+            try:
+                return _number(self.function(_copy(achieved), _copy(desired), batched_info))
+            except Exception:
+                continue
+        raise UsageError(
+            f"{self.name}(achieved_goal, desired_goal, info) must give one number for one step, but it "
+            f"failed with {type(error).__name__}: {error}. That step's info has the keys {list(info)}."
+        ) from error
+
+
+class _WatchedInfo(dict):
+    """An `info` that notes which of its keys are looked at."""
+
+    __slots__ = ("_read",)
+
+    def __init__(self, info: Mapping[str, Any], read: set[str]) -> None:
+        dict.__init__(self, info)
+        self._read = read
+
+    def __getitem__(self, key: str) -> Any:
+        self._read.add(key)
+        return super().__getitem__(key)
+
+    def __contains__(self, key: Any) -> bool:
+        self._read.add(key)
+        return super().__contains__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[str]:
+        # Noted lazily: a function that expects an array of dicts fails on the first key.
+        for key in super().__iter__():
+            yield key
+            self._read.add(key)
+
+    def items(self) -> Any:
+        return [(key, self[key]) for key in self]
+
+    def values(self) -> Any:
+        return [self[key] for key in self]
+
+
+def _number(result: Any) -> float:
+    return float(result if isinstance(result, float | int | np.generic) else np.asarray(result).item())
+
+
+def _copy(goals: Any) -> Any:
+    """Functions get copies, since some work in place."""
+    return goals.copy() if isinstance(goals, np.ndarray) else map_leaves(copy.copy, goals)
+
+
+def _add_axis(leaf: Any) -> np.ndarray:
+    return np.asarray(leaf)[None]
+
+
+def _info_with_axis(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _info_with_axis(part) for key, part in value.items()}
+    try:
+        return _add_axis(value)
+    except ValueError:
+        return _object_array([value])
+
+
+def _object_array(items: list[Any]) -> np.ndarray:
+    return np.fromiter(items, object, len(items))
+
+
+def _agree(results: np.ndarray | None, expected: np.ndarray) -> bool:
+    return results is not None and np.allclose(results, expected, rtol=1e-4, atol=1e-6)

@@ -1,0 +1,85 @@
+"""Where a transition's new goal comes from (Andrychowicz et al., 2017, section 4.5)."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from goalrl.errors import UsageError, unknown
+
+StrategyFunction = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
+"""`(steps, lengths, generator)`, each `[n]` but the last, to the observations `[n]` whose goals are taken.
+
+Step `t` leads from observation `t` to `t + 1`, so an answer runs from 1 to its episode's length.
+"""
+Strategy = str | StrategyFunction | Mapping[Any, float]
+
+
+def future(steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    return steps + 1 + (generator.random(len(steps)) * (lengths - steps)).astype(np.intp)
+
+
+def final(steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    return lengths
+
+
+def episode(steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    return 1 + (generator.random(len(steps)) * lengths).astype(np.intp)
+
+
+WITHIN_EPISODE: dict[str, StrategyFunction] = {"future": future, "final": final, "episode": episode}
+ACROSS_EPISODES = ("random", "desired")
+
+
+class StrategyMix:
+    """One strategy or several with weights, checked."""
+
+    def __init__(self, strategy: Strategy) -> None:
+        parts = list(strategy) if isinstance(strategy, Mapping) else [strategy]
+        weights: list[Any] = list(strategy.values()) if isinstance(strategy, Mapping) else [1.0]
+        valid = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
+        if not valid or not sum(weights):
+            raise UsageError(f"The weights of a strategy must be 0 or more, and not all 0: {strategy!r}.")
+        self._parts = [_resolve(part) for part in parts]
+        self._bounds = np.cumsum(weights)[:-1] / sum(weights)
+
+    def deal(self, count: int, generator: np.random.Generator) -> Iterator[tuple[Any, Any]]:
+        """Each strategy, as a function or a name in `ACROSS_EPISODES`, and the index of the rows it gets."""
+        if len(self._parts) == 1:
+            yield self._parts[0], slice(None)
+            return
+        dealt = self._bounds.searchsorted(generator.random(count), side="right")
+        for number, part in enumerate(self._parts):
+            (rows,) = (dealt == number).nonzero()
+            if len(rows):
+                yield part, rows
+
+
+def _resolve(part: Any) -> Any:
+    if callable(part):
+        return _checked(part)
+    if not isinstance(part, str):
+        raise UsageError(f"strategy must be a name, a dict of names to weights or a function, not {part!r}.")
+    if part in ACROSS_EPISODES:
+        return part
+    if part not in WITHIN_EPISODE:
+        raise unknown("strategy", part, [*WITHIN_EPISODE, *ACROSS_EPISODES])
+    return WITHIN_EPISODE[part]
+
+
+def _checked(function: StrategyFunction) -> StrategyFunction:
+    """A user's strategy, kept from reaching into another episode."""
+
+    def choose(steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        chosen = np.asarray(function(steps.copy(), lengths.copy(), generator))
+        fits = chosen.shape == steps.shape and chosen.dtype.kind in "iu"
+        if not fits or (chosen < 1).any() or (chosen > lengths).any():
+            raise UsageError(
+                "strategy(steps, lengths, generator) must give, for each step, a whole number from 1 to the "
+                f"length of its episode. For lengths {lengths[:8]} it gave {chosen.ravel()[:8]}."
+            )
+        return chosen.astype(np.intp)
+
+    return choose

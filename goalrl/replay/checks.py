@@ -1,0 +1,49 @@
+"""Refusing bad input before it changes anything."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import psutil
+
+from goalrl.errors import UsageError
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    """`1e6` counts as whole."""
+    if type(value) is int and value >= least:
+        return value
+    if not _is_number(value) or value != int(value) or value < least:
+        raise UsageError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return int(value)
+
+
+def number(name: str, value: Any, most: float = math.inf) -> float:
+    if not _is_number(value) or not 0 <= value <= most:
+        bounds = "0 or more" if most == math.inf else f"from 0 to {most:g}"
+        raise UsageError(f"{name} must be a number, {bounds}, not {value!r}.")
+    return float(value)
+
+
+def check_finite(name: str, values: np.ndarray, *, by_step: bool = False) -> None:
+    """With `by_step`, the first axis counts steps, and the first bad one is named."""
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        where = f" at step {np.argwhere(~np.isfinite(values))[0, 0]}" if by_step else ""
+        raise UsageError(f"{name!r} holds NaN or infinity{where}, so nothing was stored. Check its source.")
+
+
+def total_memory() -> int:
+    return psutil.virtual_memory().total
+
+
+def check_memory(capacity: int, bytes_each: float) -> None:
+    if capacity * bytes_each > total_memory():
+        raise UsageError(
+            f"A capacity of {capacity:,} needs {capacity * bytes_each / 1e9:,.1f} GB ({bytes_each:,.0f} "
+            f"bytes each), but there is {total_memory() / 1e9:,.1f} GB of memory. Lower the capacity."
+        )
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -1,0 +1,252 @@
+"""The one relabelling routine (Andrychowicz et al., 2017), and what it records about each step."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from goalrl import rows
+from goalrl.errors import UsageError
+from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, linked_keys, map_leaves, take_rows
+from goalrl.goals.functions import GoalCallable
+from goalrl.goals.judge import Judge, Scores, Verdict
+from goalrl.goals.strategies import Strategy, StrategyMix
+from goalrl.replay.infos import InfoColumns
+from goalrl.replay.layout import TransitionLayout
+from goalrl.replay.store import Store, with_room
+from goalrl.replay.windows import Windows
+
+MOVEMENT = 0.01
+"""The share of the usual distance to the goal above which a step counts as moving the achieved goal."""
+
+
+class Note(NamedTuple):
+    """What is to be recorded about a step."""
+
+    verdict: Verdict
+    fields: dict[str, np.ndarray]
+
+
+class Choice(NamedTuple):
+    """New goals `[n]`."""
+
+    slots: np.ndarray
+    """The rows that they come from."""
+    asked: np.ndarray | None
+    """The index of those that are a row's desired goal, and not its achieved one."""
+
+
+class Hindsight:
+    """Gives windows of one store new goals, with the rewards and endings that follow from them."""
+
+    def __init__(
+        self,
+        layout: TransitionLayout,
+        store: Store,
+        *,
+        reward_fn: GoalCallable,
+        terminal_fn: GoalCallable | None,
+        strategy: Strategy,
+        focus: float = 0.0,
+    ) -> None:
+        self._store = store
+        self._links = _links(layout)
+        space = layout.env_spec.observation_space
+        # The structure of each goal, with the names of its columns for leaves.
+        names = {name: name for name in layout.observations}
+        self._achieved, self._desired = (
+            rows.from_columns(space[key], names, key) for key in (ACHIEVED, DESIRED)
+        )
+        self._goal_columns = list(rows.leaf_spaces(space[ACHIEVED], ACHIEVED))
+        self.judge = Judge(reward_fn, terminal_fn)
+        self._strategy = StrategyMix(strategy)
+        self._tracks_movement = focus > 0
+        self._distances = dict.fromkeys(self._goal_columns, 0.0)
+        self._infos = InfoColumns(len(store.table))
+        self._costs = np.zeros(0, np.float32)
+        self._relabelled = self._met = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._infos.nbytes(self._store.slots_used) + self._costs[: self._store.slots_used].nbytes
+
+    def assess(
+        self,
+        before: np.void,
+        after: np.void,
+        info: Mapping[str, Any],
+        reward: Any,
+        terminal: bool,
+        shapes: dict,
+    ) -> Note:
+        """Judge a step between two records, and change nothing."""
+        start, achieved = _pick(self._achieved, before), _pick(self._achieved, after)
+        verdict = self.judge.assess(start, achieved, _pick(self._desired, before), info, reward, terminal)
+        return Note(verdict, self._infos.pick(info, verdict.read, shapes))
+
+    def record(self, worker: int, slot: int, before: np.void, note: Note) -> None:
+        """Take note of the step that has just arrived in `slot`."""
+        store, verdict = self._store, note.verdict
+        store.table["reward"][slot] = verdict.reward
+        if self.judge.learn(verdict):
+            store.episodes["crashed"][store.open[worker]] = True
+        self._infos.write(slot, note.fields, verdict.read)
+        if self.judge.evidence.steps_with_cost:
+            self._costs = with_room(self._costs, len(store.table))
+            self._costs[slot] = verdict.cost
+        if self._tracks_movement and self._moved(before, store.table[slot]):
+            store.focus_so_far(worker)
+
+    def relabel(self, windows: Windows, chosen: np.ndarray, generator: np.random.Generator) -> None:
+        """Give each of the `chosen` windows one new goal, in place."""
+        batch, table = windows.batch, self._store.table
+        episodes, arrivals = windows.episodes.take(chosen), windows.slots.take(chosen, axis=0)[:, 1:]
+        choice = self._choose(episodes, windows.steps.take(chosen), generator)
+        count, span = arrivals.shape
+        columns = {}
+        for achieved, desired in self._links.items():
+            goals = _goals(table[achieved], table[desired], choice)
+            batch[desired][chosen] = goals[:, None]
+            columns[desired] = goals if span == 1 else goals.repeat(span, axis=0)
+        for name in self._goal_columns:
+            columns[name] = batch[name][chosen, 1:].reshape(count * span, *batch[name].shape[2:])
+        scores = self._score(_pick(self._achieved, columns), _pick(self._desired, columns), arrivals, choice)
+
+        rewards = scores.rewards.reshape(count, span)
+        batch["reward"][chosen, 1:] = rewards + self._costs[arrivals] if self.judge.keeps_costs else rewards
+        if scores.ends is not None or episodes["terminal"].any():
+            terminal = batch["is_last"][chosen, 1:] & episodes["crashed"][:, None]
+            if scores.ends is not None:
+                terminal |= np.logical_or.accumulate(scores.ends.reshape(count, span), axis=1)
+            batch["is_terminal"][chosen, 1:] = terminal
+            batch["is_last"][chosen, 1:] |= terminal
+        if "is_demo" in batch:
+            batch["is_demo"][chosen] &= self._leads_to_goal(windows, chosen, choice)
+        if scores.met is not None:
+            self._relabelled += count
+            self._met += int(np.count_nonzero(scores.met[::span]))
+
+    def metrics(self) -> dict[str, float]:
+        figures = {"relabelled_success": self._met / self._relabelled} if self._relabelled else {}
+        self._relabelled = self._met = 0
+        return figures
+
+    def examples(self) -> list[tuple[Any, Any, Any]]:
+        """A few `(achieved, desired, info)` to try the functions on."""
+        slots = self._store.arrivals(self._store.starts.newest(4))
+        records = self._store.table[slots] if len(slots) else np.zeros(1, self._store.table.dtype)
+        goals = (_pick(self._achieved, records), _pick(self._desired, records))
+        if not self._infos:
+            return [(*take_rows(goals, row), {}) for row in range(len(records))]
+        groups = self._infos.groups(slots, self._infos.gather(slots))
+        steps = [((*take_rows(goals, group), info), group.sum()) for group, info in groups]
+        return [take_rows(group, row) for group, count in steps for row in range(count)]
+
+    def save(self) -> rows.State:
+        return {
+            "judge": self.judge.save(),
+            "infos": self._infos.save(self._store.slots_used),
+            "costs": self._costs[: self._store.slots_used],
+            "distances": list(self._distances.values()),
+        }
+
+    def load(self, state: rows.State) -> None:
+        """Fill a new one, after its store."""
+        self.judge.load(state["judge"])
+        self._infos = InfoColumns(len(self._store.table))
+        self._infos.load(state["infos"])
+        if len(state["costs"]):
+            self._costs = with_room(np.array(state["costs"]), len(self._store.table))
+        self._distances = dict(zip(self._goal_columns, state["distances"], strict=True))
+
+    def _choose(self, episodes: np.ndarray, steps: np.ndarray, generator: np.random.Generator) -> Choice:
+        store, first = self._store, episodes["first"]
+        origins, lengths, steps = episodes["base"] + first, episodes["last"] - first, steps - first
+        slots, asked = np.empty(len(steps), np.intp), None
+        for strategy, dealt in self._strategy.deal(len(steps), generator):
+            if callable(strategy):
+                slots[dealt] = store.index.take(
+                    origins[dealt] + strategy(steps[dealt], lengths[dealt], generator)
+                )
+            else:
+                slots[dealt] = store.arrivals(store.starts.draw(len(steps[dealt]), generator))
+                asked = dealt if strategy == "desired" else asked
+        return Choice(slots, asked)
+
+    def _score(self, achieved: Any, desired: Any, arrivals: np.ndarray, choice: Choice) -> Scores:
+        if not self._infos:
+            return self.judge.score(achieved, desired, {})
+        slots = arrivals.ravel()
+        fields = self._infos.gather(slots)
+        for name, *twins in self._infos.links():
+            fields[name] = _goals(twins[0], twins[1], choice).repeat(arrivals.shape[1], axis=0)
+        merged: list[Any] = [None] * len(Scores._fields)
+        for group, info in self._infos.groups(slots, fields):
+            scores = self.judge.score(take_rows(achieved, group), take_rows(desired, group), info)
+            for number, part in enumerate(scores):
+                if part is not None:
+                    merged[number] = (
+                        np.empty(len(slots), part.dtype) if merged[number] is None else merged[number]
+                    )
+                    merged[number][group] = part
+        return Scores(*merged)
+
+    def _leads_to_goal(self, windows: Windows, chosen: np.ndarray, choice: Choice) -> np.ndarray:
+        """Whether each row `[n, T]` comes before its new goal was reached, in the same episode."""
+        own, goal = self._store.places[windows.slots[chosen]], self._store.places[choice.slots, None]
+        leads = (own[..., 0] == goal[..., 0]) & (own[..., 1] < goal[..., 1])
+        if choice.asked is not None:
+            leads[choice.asked] = False
+        return leads
+
+    def _moved(self, before: np.void, after: np.void) -> bool:
+        moved = False
+        for name, usual in self._distances.items():
+            achieved = after[name]
+            if achieved.dtype.kind == "f":
+                usual += (_distance(achieved, before[self._links[name]]) - usual) / self.judge.evidence.steps
+                self._distances[name] = usual
+                moved |= _distance(achieved, before[name]) > MOVEMENT * usual
+            else:
+                moved |= achieved.tobytes() != before[name].tobytes()
+        return moved
+
+
+def _links(layout: TransitionLayout) -> dict[str, str]:
+    """The observation's achieved columns and their desired twins."""
+    space, leaves = layout.env_spec.observation_space, layout.observations
+    if not is_goal_space(space):
+        raise UsageError(
+            f"Hindsight needs Dict observations with the keys {ACHIEVED!r} and {DESIRED!r}, not {space}. "
+            "For an env without goals, use ReplayBuffer."
+        )
+    achieved, desired = (rows.leaf_spaces(space[key], key) for key in (ACHIEVED, DESIRED))
+    goals = {name: DESIRED + name.removeprefix(ACHIEVED) for name in achieved}
+    if {goals[name]: leaf.shape for name, leaf in achieved.items()} != {
+        k: v.shape for k, v in desired.items()
+    }:
+        raise UsageError(
+            f"An achieved goal must be able to stand in for a desired one, but {ACHIEVED!r} is "
+            f"{space[ACHIEVED]} and {DESIRED!r} is {space[DESIRED]}. Give them one structure and shape."
+        )
+    twins = {
+        name: twin for name, twin in linked_keys(leaves).items() if leaves[name].shape == leaves[twin].shape
+    }
+    return twins | goals
+
+
+def _pick(names: Any, columns: Any) -> Any:
+    return columns[names] if isinstance(names, str) else map_leaves(columns.__getitem__, names)
+
+
+def _goals(achieved: np.ndarray, desired: np.ndarray, choice: Choice) -> np.ndarray:
+    goals = achieved[choice.slots].astype(desired.dtype, copy=False)
+    if choice.asked is not None:
+        goals[choice.asked] = desired[choice.slots[choice.asked]]
+    return goals
+
+
+def _distance(one: np.ndarray, other: np.ndarray) -> float:
+    difference = one - other
+    return math.sqrt(np.vdot(difference, difference))

@@ -1,0 +1,40 @@
+"""Hindsight applied as samples are drawn."""
+
+from goalrl.goals.functions import GoalCallable
+from goalrl.goals.strategies import Strategy
+from goalrl.replay.buffer import ReplayBuffer
+from goalrl.replay.checks import number
+from goalrl.spec import EnvSpec
+
+
+class OnlineHERBuffer(ReplayBuffer):
+    """Relabels each window of a sample with the chance `replay_k / (replay_k + 1)`.
+
+    `reward_fn` and `terminal_fn` take `(achieved_goal, desired_goal, info)`, with the goal achieved after the
+    step. `strategy` is `"future"`, `"final"`, `"episode"`, `"random"`, `"desired"`, a function, or a dict of
+    these to weights. The share `focus` of each sample comes from the steps up to the last one of their
+    episode that moved the achieved goal. The other settings are `ReplayBuffer`'s.
+    """
+
+    _kind = "OnlineHERBuffer"
+
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        capacity_in_transitions: int,
+        replay_k: float,
+        reward_fn: GoalCallable,
+        *,
+        terminal_fn: GoalCallable | None = None,
+        strategy: Strategy = "future",
+        focus: float = 0.0,
+        prioritized: bool = False,
+        seed: int | None = None,
+        **exponents: float,
+    ) -> None:
+        replay_k, self._focus = number("replay_k", replay_k), number("focus", focus, most=1)
+        self._relabel_share = replay_k / (replay_k + 1)
+        functions = {"reward_fn": reward_fn, "terminal_fn": terminal_fn, "strategy": strategy}
+        self._goal_settings = {**functions, "focus": self._focus}
+        super().__init__(env_spec, capacity_in_transitions, prioritized=prioritized, seed=seed, **exponents)
+        self._arguments |= {"replay_k": replay_k, **self._goal_settings}

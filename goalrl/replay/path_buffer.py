@@ -1,0 +1,169 @@
+"""Buffers of whole paths, for scripts written for garage."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from goalrl.errors import UsageError
+from goalrl.goals.functions import GoalCallable
+from goalrl.goals.strategies import Strategy
+from goalrl.replay.buffer import ReplayBuffer
+from goalrl.replay.checks import whole_number
+from goalrl.replay.experience import PATH_WORKER, Experience
+from goalrl.replay.paths import Path
+from goalrl.replay.store import Store
+from goalrl.rows import Batch, Row, State
+from goalrl.spec import EnvSpec
+
+
+class PathBuffer(ReplayBuffer):
+    """A `ReplayBuffer`, with its settings, that also gives paths back."""
+
+    _kind = "PathBuffer"
+
+    def __init__(
+        self,
+        capacity_in_transitions: int,
+        env_spec: EnvSpec,
+        *,
+        prioritized: bool = False,
+        seed: int | None = None,
+        **exponents: float,
+    ) -> None:
+        super().__init__(env_spec, capacity_in_transitions, prioritized=prioritized, seed=seed, **exponents)
+
+    def sample_path(self) -> Batch:
+        """One path's transitions, in order. A partly evicted path is given only if none is whole."""
+        if not self.n_transitions_stored:
+            raise UsageError("The buffer has no path to sample yet.")
+        live = self._live_episodes()
+        start, stop = self._generator.choice(self._path_bounds(live))
+        return self._transitions_of(live[start:stop])
+
+    @property
+    def _buffer(self) -> Batch:
+        """A copy of every stored transition, by key, with each path's steps together."""
+        return self._transitions_of(self._live_episodes()) if self.n_transitions_stored else {}
+
+    @property
+    def _path_segments(self) -> list[range]:
+        """The rows of `_buffer` that each stored path takes."""
+        if not self.n_transitions_stored:
+            return []
+        live = self._live_episodes()
+        entries = self._experience.store.episodes[live]
+        edges = np.concatenate([[0], (entries["last"] - entries["first"]).cumsum()])
+        return [range(edges[start], edges[stop]) for start, stop in self._path_bounds(live)]
+
+    def _live_episodes(self) -> np.ndarray:
+        """The episodes that have transitions, in the order in which they began."""
+        entries = self._experience.store.used_episodes
+        (live,) = (entries["last"] > entries["first"]).nonzero()
+        return live[entries["serial"][live].argsort()]
+
+    def _path_bounds(self, live: np.ndarray) -> np.ndarray:
+        """The stretch `[paths, 2]` of `live` that each path takes: more than one episode where it jumps."""
+        entries = self._experience.store.episodes[live]
+        follows = entries["joined"] & (np.diff(entries["serial"], prepend=-2) == 1)
+        (starts,) = (~follows).nonzero()
+        bounds = np.stack([starts, np.append(starts[1:], len(live))], axis=1)
+        whole = (entries["first"][starts] == 0) & ~entries["joined"][starts]
+        return bounds[whole] if whole.any() else bounds
+
+    def _transitions_of(self, episodes: np.ndarray) -> Batch:
+        starts = np.concatenate([self._experience.store.slots_of(episode)[:-1] for episode in episodes])
+        return self._as_transitions(self._experience.batch(starts, self._generator))
+
+
+class HERReplayBuffer(PathBuffer):
+    """Relabels on insertion: each step of a path but the last adds `replay_k` copies, as one-step paths.
+
+    The arguments are `OnlineHERBuffer`'s, less `focus`. Steps that arrive one at a time can be sampled at
+    once, and get their copies when their episode ends.
+    """
+
+    _kind = "HERReplayBuffer"
+
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        capacity_in_transitions: int,
+        replay_k: int,
+        reward_fn: GoalCallable,
+        *,
+        terminal_fn: GoalCallable | None = None,
+        strategy: Strategy = "future",
+        prioritized: bool = False,
+        seed: int | None = None,
+        **exponents: float,
+    ) -> None:
+        self._replay_k = whole_number("replay_k", replay_k, least=0)
+        self._functions = {"reward_fn": reward_fn, "terminal_fn": terminal_fn, "strategy": strategy}
+        super().__init__(capacity_in_transitions, env_spec, prioritized=prioritized, seed=seed, **exponents)
+        self._arguments |= {"replay_k": self._replay_k, **self._functions}
+
+    def clear(self) -> None:
+        self._played = self._new_played()
+        super().clear()
+
+    def set_window(self, length: int, *, recurrent: bool = False) -> None:
+        if length != 2 or recurrent:
+            raise UsageError(
+                "HERReplayBuffer stores relabelled steps singly, so it cannot serve n-step or recurrent "
+                "agents. Use OnlineHERBuffer, which takes the same arguments."
+            )
+
+    def add(self, row: Row, worker: int = 0, info: Mapping[str, Any] | None = None) -> None:
+        self._played.store.closed = []
+        self._played.add_row(row, whole_number("worker", worker, least=0), info)
+        super().add(row, worker, info)
+        self._add_copies(self._steps_of_closed())
+
+    @property
+    def _judged(self) -> Experience:
+        return self._played
+
+    def _new_played(self) -> Experience:
+        """The latest steps as they were played, from which the copies are made."""
+        return Experience(self._layout, Store(self._layout.dtype, self._capacity), self._functions)
+
+    def _write_path(self, steps: Path, notes: Any, worker: int = PATH_WORKER, demo: bool = False) -> None:
+        self._played.store.closed = []
+        self._played.add_path(steps, notes, worker, demo)
+        if worker == PATH_WORKER:
+            # A whole path counts as one even where it jumps, so only its very last step is left out.
+            self._add_copies(self._played.store.starts.newest(len(steps))[:-1])
+        else:
+            self._add_copies(self._steps_of_closed())
+        steps.after["reward"] = [note.verdict.reward for note in notes]
+        self._experience.add_path(steps, [None] * len(steps), worker, demo)
+
+    def _transitions_made(self, steps: Path) -> int:
+        return len(steps) + self._replay_k * (len(steps) - 1)
+
+    def _steps_of_closed(self) -> np.ndarray:
+        """Every step but the last of the episodes that have just ended and are not evicted already."""
+        store = self._played.store
+        live = [
+            episode for episode, serial in store.closed or () if store.episodes["serial"][episode] == serial
+        ]
+        return np.concatenate([np.zeros(0, np.int32), *(store.slots_of(episode)[:-2] for episode in live)])
+
+    def _add_copies(self, starts: np.ndarray) -> None:
+        if len(starts) and self._replay_k:
+            batch = self._played.batch(starts.repeat(self._replay_k), self._generator, relabel_share=1.0)
+            self._experience.add_windows(batch)
+        # Goals drawn from other episodes should be ones that the buffer still holds.
+        played = self._played.store
+        while len(starts) and played.starts.size > max(self._capacity // (self._replay_k + 1), 1):
+            played.evict()
+
+    def _save(self) -> State:
+        return {**super()._save(), "played": self._played.save()}
+
+    def _load(self, state: State) -> None:
+        played = self._new_played()
+        played.load(state["played"])
+        super()._load(state)
+        self._played = played

@@ -1,0 +1,99 @@
+"""The stored forms that all buffers share: `save()` for checkpoints, and a pickle around it."""
+
+import abc
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from goalrl.errors import UsageError
+from goalrl.rows import State
+from goalrl.spec import EnvSpec
+
+VERSION = 1
+
+
+class Saveable(abc.ABC):
+    """A pickle holds the constructor's arguments and the saved state, and names no inner class."""
+
+    _kind: str
+    """The public class whose format this is. A user's subclass shares it."""
+    _arguments: dict[str, Any]
+
+    def save(self) -> State:
+        """The data, without any function, as arrays and JSON values. The arrays are views: write them out,
+        or copy them, before adding more."""
+        return {"version": VERSION, "fits": self._fits(), **self._save()}
+
+    def load(self, state: State) -> None:
+        """Replace the contents with a copy of a saved state, or refuse it and change nothing."""
+        _check_version(state)
+        for name, own in self._fits().items():
+            if (saved := state["fits"].get(name)) != own:
+                raise UsageError(
+                    f"The saved buffer does not fit this one: its {name} is {saved!r}, not {own!r}. "
+                    "Build the buffer as it was built when it was saved."
+                )
+        try:
+            self._load(state)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise UsageError(f"The saved buffer is damaged: {type(error).__name__}: {error}") from error
+
+    def __getstate__(self) -> State:
+        arguments = {name: _freeze(name, value) for name, value in self._arguments.items()}
+        return {"version": VERSION, "arguments": arguments, "state": self.save()}
+
+    def __setstate__(self, pickled: State) -> None:
+        _check_version(pickled)
+        arguments = {name: _thaw(*frozen) for name, frozen in pickled["arguments"].items()}
+        # A user's subclass may have a constructor with other arguments.
+        public: Any = next(base for base in type(self).__mro__ if "_kind" in vars(base))
+        public.__init__(self, **arguments)
+        self._load(pickled["state"])
+
+    def _fits(self) -> State:
+        """What a saved state must have in common with the buffer that loads it."""
+        return {"kind": self._kind}
+
+    @abc.abstractmethod
+    def _save(self) -> State: ...
+
+    @abc.abstractmethod
+    def _load(self, state: State) -> None:
+        """Read everything before assigning anything."""
+
+
+def restore_generator(state: State) -> np.random.Generator:
+    generator = np.random.default_rng(0)
+    generator.bit_generator.state = state
+    return generator
+
+
+def _check_version(state: State) -> None:
+    if not isinstance(state, dict) or not isinstance(state.get("version"), int):
+        raise UsageError("This is not a buffer's saved state. Pass what the buffer's save() gave.")
+    if state["version"] > VERSION:
+        raise UsageError(
+            f"This buffer was saved in format version {state['version']}, and this goalrl reads up to "
+            f"version {VERSION}. Upgrade goalrl."
+        )
+
+
+def _freeze(name: str, value: Any) -> tuple[str, Any]:
+    if isinstance(value, EnvSpec):
+        return "spec", value.to_json()
+    if value is None or isinstance(value, int | float | str):
+        return "plain", value
+    try:
+        return "cloudpickle", cloudpickle.dumps(value)
+    except Exception as error:
+        raise UsageError(
+            f"{name} ({getattr(value, '__qualname__', value)}) cannot be pickled: {error}. Use a function "
+            "that refers to nothing of that kind, or store the data alone with save()."
+        ) from error
+
+
+def _thaw(form: str, value: Any) -> Any:
+    if form == "spec":
+        return EnvSpec.from_json(value)
+    return cloudpickle.loads(value) if form == "cloudpickle" else value

@@ -1,0 +1,108 @@
+"""Replay of windows that run across episodes, for agents that learn from streams."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from goalrl.replay.checks import check_memory, whole_number
+from goalrl.replay.layout import BOOKKEEPING_BYTES, Layout
+from goalrl.replay.priorities import Priorities, window_stepids
+from goalrl.replay.saving import Saveable, restore_generator
+from goalrl.replay.store import Store
+from goalrl.rows import Batch, Row, State
+from goalrl.seeding import make_generator
+
+
+class SequenceBuffer(Saveable):
+    """Samples windows of `length` consecutive rows of one worker. Capacity counts windows, one for each row.
+
+    It keeps every column of the first row that it is given. The settings are `ReplayBuffer`'s.
+    """
+
+    _kind = "SequenceBuffer"
+
+    def __init__(
+        self,
+        length: int,
+        capacity: int,
+        *,
+        prioritized: bool = False,
+        priority_exponent: float = 1.0,
+        importance_exponent: float = 0.4,
+        seed: int | None = None,
+    ) -> None:
+        self._length, self._capacity = whole_number("length", length), whole_number("capacity", capacity)
+        self._exponents = {"priority_exponent": priority_exponent, "importance_exponent": importance_exponent}
+        self._prioritized = bool(prioritized)
+        self._arguments = {"length": self._length, "capacity": self._capacity, "seed": 0, **self._exponents}
+        self._arguments["prioritized"] = self._prioritized
+        self._layout = Layout([("is_first", bool, ())])
+        self._store = self._new_store(self._layout)
+        self._generator = make_generator(seed)
+
+    def __len__(self) -> int:
+        return self._store.starts.size
+
+    def add(self, row: Row, worker: int = 0, info: Mapping[str, Any] | None = None) -> None:
+        worker = whole_number("worker", worker, least=0)
+        if self._store.slots_used:
+            record = self._layout.pack(row)
+        else:
+            layout = Layout.like(row)
+            record = layout.pack(row)
+            self._store, self._layout = self._new_store(layout), layout
+        store = self._store
+        if worker not in store.open:
+            store.begin(worker, record)
+            return
+        if row.get("is_first") and "is_last" in row and len(store.slots_of(store.open[worker])):
+            store.newest(worker)["is_last"] = True
+        store.append(worker, record)
+
+    def ready(self, batch_size: int) -> bool:
+        return len(self) >= min(max(batch_size, 1), self._capacity)
+
+    def sample(self, batch_size: int) -> Batch:
+        """Windows `[B, length, ...]`, with `is_first` set in column 0, since no carry leads up to it."""
+        store = self._store
+        starts, weights = store.draw(whole_number("batch_size", batch_size), self._generator)
+        streams, steps = store.locate(starts)
+        slots = store.index.take((streams["base"] + steps)[:, None] + np.arange(self._length))
+        records = store.table.take(slots)
+        batch = {name: np.ascontiguousarray(records[name]) for name in self._layout.names}
+        batch.setdefault("is_first", np.zeros(slots.shape, bool))[:, 0] = True
+        batch["stepid"] = store.stepids(slots)
+        if weights is not None:
+            batch["weight"] = weights[:, None].repeat(self._length, axis=1)
+        return batch
+
+    def update(self, stepids: np.ndarray, priorities: np.ndarray) -> None:
+        """Set the priorities `[B]` of the windows with these stepids `[B, T]`, unless they were evicted."""
+        if self._store.priorities:
+            self._store.priorities.update(window_stepids(stepids), priorities)
+
+    def metrics(self) -> dict[str, float]:
+        return {"size": len(self)}
+
+    def _new_store(self, layout: Layout) -> Store:
+        check_memory(self._capacity, layout.dtype.itemsize + BOOKKEEPING_BYTES)
+        priorities = Priorities(**self._exponents) if self._prioritized else None
+        return Store(layout.dtype, self._capacity, span=self._length - 1, priorities=priorities)
+
+    def _fits(self) -> State:
+        return {
+            "kind": self._kind,
+            **{key: self._arguments[key] for key in ("length", "capacity", "prioritized")},
+        }
+
+    def _save(self) -> State:
+        generator = self._generator.bit_generator.state
+        return {"columns": self._layout.columns, "store": self._store.save(), "generator": generator}
+
+    def _load(self, state: State) -> None:
+        # The streams stay open. The reset that follows a reload truncates each worker's episode.
+        layout = Layout(state["columns"])
+        store = self._new_store(layout)
+        store.load(state["store"])
+        self._layout, self._store, self._generator = layout, store, restore_generator(state["generator"])

@@ -1,0 +1,274 @@
+"""Rows of interleaved episodes, each stored once, with every step of an episode found in constant time.
+
+A row lives in any free *slot* of one table. An episode lists its slots, in order, in a stretch of the
+`index`, so only these small numbers move when episodes outgrow their room. `starts` queues the slots from
+which a window can be sampled, oldest first.
+"""
+
+import numpy as np
+
+from goalrl.errors import UsageError
+from goalrl.replay.checks import total_memory
+from goalrl.replay.priorities import Priorities
+from goalrl.replay.slots import SlotQueue
+from goalrl.rows import State
+
+EPISODE = np.dtype(
+    [
+        ("base", np.int64),  # Row `step` is in the slot `index[base + step]`.
+        ("first", np.int64),  # The oldest row that is not evicted.
+        ("last", np.int64),  # Below `first` if this entry is free.
+        ("serial", np.int64),
+        ("focus_end", np.int64),  # The steps before this one are in the focus queue.
+        ("terminal", bool),
+        ("crashed", bool),
+        ("demo", bool),
+        ("joined", bool),  # Came in one path with the episode before it.
+    ],
+    align=True,
+)
+EPISODE_FIELDS = EPISODE.names or ()
+
+
+class Store:
+    """Holds up to `capacity` starts: rows that have `span` more rows of their episode after them."""
+
+    def __init__(
+        self, dtype: np.dtype, capacity: int, *, span: int = 1, priorities: Priorities | None = None
+    ) -> None:
+        self.capacity, self.span, self.priorities = capacity, span, priorities
+        # Room for one-step episodes costs nothing: freed slots are reused, so the rest is never touched.
+        slots = min(2 * capacity + 64, max(capacity, total_memory() * 3 // 4 // dtype.itemsize))
+        self.table = np.zeros(slots, dtype)
+        self.places = np.zeros((slots, 2), np.int32)
+        """The episode and the step of each slot."""
+        self.episodes = np.zeros(16, EPISODE)
+        self.index = np.zeros(0, np.int32)
+        self.starts = SlotQueue(capacity)
+        self.focus = SlotQueue(capacity)
+        self.open: dict[int, int] = {}
+        """Each worker's unfinished episode."""
+        self.closed: list[tuple[int, int]] | None = None
+        """If its owner puts a list here, it gets each episode that closes, with its serial."""
+        self.slots_used = self._episodes_used = self._index_used = self._serial = 0
+        self._free_slots: list[int] = []
+        self._free_episodes: list[int] = []
+        self._room_ends: dict[int, int] = {}
+
+    @property
+    def nbytes(self) -> int:
+        arrays = (
+            self.table[: self.slots_used],
+            self.places[: self.slots_used],
+            self.used_episodes,
+            self.index,
+        )
+        parts = (*arrays, self.starts, self.focus, self.priorities)
+        return sum(part.nbytes for part in parts if part is not None)
+
+    @property
+    def used_episodes(self) -> np.ndarray:
+        return self.episodes[: self._episodes_used]
+
+    def begin(self, worker: int, record: np.void, *, demo: bool = False, joined: bool = False) -> None:
+        """Open an episode with its first row, and close the worker's previous one."""
+        self.close(worker)
+        if not self._free_episodes:
+            self._free_episodes.append(self._episodes_used)
+            self._episodes_used += 1
+            self.episodes = with_room(self.episodes, self._episodes_used)
+        episode = self.open[worker] = self._free_episodes.pop()
+        self.episodes[episode] = (self._index_used, 0, -1, self._serial, 0, False, False, demo, joined)
+        self._room_ends[episode] = self._index_used
+        self._serial += 1
+        self.append(worker, record)
+
+    def append(self, worker: int, record: np.void) -> int:
+        """Add a row to the worker's open episode, and give its slot."""
+        episode = self.open[worker]
+        _, first, last, *_ = self.episodes.item(episode)
+        makes_start = last + 1 - self.span >= first
+        if makes_start and self.starts.size == self.capacity:
+            self.evict()
+        base = self._make_room(episode)
+        slot = self._take_slot()
+        self.table[slot] = record
+        self.places[slot] = episode, last + 1
+        self.index[base + last + 1] = slot
+        self.episodes["last"][episode] = last + 1
+        if makes_start:
+            start = self.index.item(base + last + 1 - self.span)
+            self.starts.push(start)
+            if self.priorities:
+                self.priorities.add(start)
+        return slot
+
+    def close(self, worker: int, *, terminal: bool = False) -> None:
+        if (episode := self.open.pop(worker, None)) is not None:
+            del self._room_ends[episode]
+            self.episodes["terminal"][episode] = terminal
+            if self.closed is not None:
+                self.closed.append((episode, self.episodes["serial"][episode]))
+            self._free_if_spent(episode)
+
+    def evict(self) -> None:
+        """Drop the oldest start that is not kept."""
+        slot = self.starts.pop()
+        episode, step = self.places[slot].tolist()
+        if step < self.episodes["focus_end"][episode]:
+            self.focus.remove(slot)
+        if self.priorities:
+            self.priorities.remove(slot)
+        self._free_slots.append(slot)
+        self.episodes["first"][episode] = step + 1
+        if episode not in self._room_ends:
+            self._free_if_spent(episode)
+
+    def focus_so_far(self, worker: int) -> None:
+        """Put every step that the worker's episode has taken in the focus queue."""
+        episode = self.open[worker]
+        base, first, last, _, focus_end, *_ = self.episodes.item(episode)
+        for slot in self.index[base + max(first, focus_end) : base + last].tolist():
+            self.focus.push(slot)
+        self.episodes["focus_end"][episode] = last
+
+    def newest(self, worker: int) -> np.void:
+        """A view of the last row of the worker's open episode."""
+        base, _, last, *_ = self.episodes.item(self.open[worker])
+        return self.table[self.index[base + last]]
+
+    def slots_of(self, episode: int) -> np.ndarray:
+        base, first, last, *_ = self.episodes.item(episode)
+        return self.index[base + first : base + last + 1]
+
+    def locate(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `EPISODE` entries `[n]` and the steps `[n]` of slots."""
+        places = self.places.take(slots, axis=0).astype(np.intp)
+        return self.episodes.take(places[:, 0]), places[:, 1]
+
+    def arrivals(self, starts: np.ndarray) -> np.ndarray:
+        """The slots of the rows that follow these."""
+        episodes, steps = self.locate(starts)
+        return self.index.take(episodes["base"] + steps + 1)
+
+    def draw(
+        self, count: int, generator: np.random.Generator, focus: float = 0.0
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """Starts `[count]`, the share `focus` of them from the focus queue, and their weights if any."""
+        if not self.starts.size:
+            raise UsageError(
+                "The buffer has nothing to sample yet. Add to it until ready(batch_size) is true."
+            )
+        focused = int(focus * count + generator.random()) if focus and self.focus.size else 0
+        weights = None
+        if self.priorities:
+            slots, weights = self.priorities.draw(count - focused, self.starts.size, generator)
+            weights = np.concatenate([weights, np.ones(focused)])
+            weights = (weights / weights.max()).astype(np.float32)
+        else:
+            slots = self.starts.draw(count - focused, generator)
+        if focused:
+            slots = np.concatenate([slots, self.focus.draw(focused, generator)])
+        return slots, weights
+
+    def stepids(self, slots: np.ndarray) -> np.ndarray:
+        return self.priorities.stepids(slots) if self.priorities else slots.astype(np.int64)
+
+    def save(self) -> State:
+        return {
+            "table": self._table_bytes()[: self.slots_used],
+            "places": self.places[: self.slots_used],
+            "episodes": {name: self.used_episodes[name] for name in EPISODE_FIELDS},
+            "index": self.index[: self._index_used],
+            "starts": self.starts.save(),
+            "focus": self.focus.save(),
+            "priorities": self.priorities.save() if self.priorities else None,
+            "open": [[worker, episode] for worker, episode in self.open.items()],
+            "free_slots": np.array(self._free_slots, np.int32),
+            "free_episodes": np.array(self._free_episodes, np.int32),
+            "serial": self._serial,
+        }
+
+    def load(self, state: State) -> None:
+        """Fill a new store."""
+        self.slots_used, self._episodes_used = len(state["table"]), len(state["episodes"]["base"])
+        self._reserve_slots()
+        self._table_bytes()[: self.slots_used] = state["table"]
+        self.places[: self.slots_used] = state["places"]
+        self.episodes = with_room(self.episodes, self._episodes_used)
+        for name in EPISODE_FIELDS:
+            self.used_episodes[name] = state["episodes"][name]
+        self.index, self._index_used = np.array(state["index"]), len(state["index"])
+        self.starts.load(state["starts"])
+        self.focus.load(state["focus"])
+        if self.priorities:
+            self.priorities.load(state["priorities"])
+        self.open = dict(state["open"])
+        ends = self.used_episodes["base"] + self.used_episodes["last"] + 1
+        self._room_ends = {episode: int(ends[episode]) for episode in self.open.values()}
+        self._free_slots, self._free_episodes = state["free_slots"].tolist(), state["free_episodes"].tolist()
+        self._serial = state["serial"]
+
+    def _table_bytes(self) -> np.ndarray:
+        return self.table.view(np.uint8).reshape(len(self.table), -1)
+
+    def _take_slot(self) -> int:
+        if self._free_slots:
+            return self._free_slots.pop()
+        self.slots_used += 1
+        self._reserve_slots()
+        if self.priorities:
+            self.priorities.reserve(self.slots_used - 1)
+        return self.slots_used - 1
+
+    def _reserve_slots(self) -> None:
+        self.table = with_room(self.table, self.slots_used)
+        self.places = with_room(self.places, self.slots_used)
+
+    def _free_if_spent(self, episode: int) -> None:
+        _, first, last, *_ = self.episodes.item(episode)
+        if last - first < self.span:
+            self._free_slots.extend(self.slots_of(episode).tolist())
+            self._free_episodes.append(episode)
+            self.episodes["last"][episode] = first - 1
+
+    def _make_room(self, episode: int) -> int:
+        """See that the episode's stretch of the index can take one more row, and give its base."""
+        base, first, last, *_ = self.episodes.item(episode)
+        end = self._room_ends[episode]
+        if base + last + 1 < end:
+            return base
+        count = last + 1 - first
+        at_top = end == self._index_used
+        new_end = self._index_used + (1 if at_top else 2 * count + 8)
+        if new_end > len(self.index):
+            self._compact()
+            return int(self.episodes["base"][episode])
+        if not at_top:
+            self.index[self._index_used : self._index_used + count] = self.slots_of(episode)
+            base = self.episodes["base"][episode] = self._index_used - first
+        self._room_ends[episode] = self._index_used = new_end
+        return base
+
+    def _compact(self) -> None:
+        """Rebuild the index without its gaps, with room for the open episodes and a fifth to spare."""
+        episodes, growing = self.used_episodes, list(self._room_ends)
+        counts = episodes["last"] + 1 - episodes["first"]
+        rooms = counts.copy()
+        rooms[growing] += counts[growing] // 4 + 8
+        ends = rooms.cumsum()
+        within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
+        old = self.index[(episodes["base"] + episodes["first"]).repeat(counts) + within]
+        self._index_used = int(ends[-1])
+        self.index = np.zeros(self._index_used * 6 // 5 + 64, np.int32)
+        self.index[(ends - rooms).repeat(counts) + within] = old
+        episodes["base"] = ends - rooms - episodes["first"]
+        self._room_ends = {episode: int(ends[episode]) for episode in growing}
+
+
+def with_room(array: np.ndarray, length: int) -> np.ndarray:
+    if length <= len(array):
+        return array
+    grown = np.zeros((length * 5 // 4, *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown
