@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import secrets
 import signal
 import site
 import socket
@@ -92,6 +93,8 @@ def _local_ray() -> Iterator[dict[str, str]]:
         variables = {
             **homes,
             "PYTHONUSERBASE": site.getuserbase(),
+            # Ray would keep its token in that home, where workers, which get the real one, cannot find it.
+            "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_USAGE_STATS_ENABLED": "0",
             # Despite its name, this keeps Ray on loopback on Linux too.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -100,6 +103,7 @@ def _local_ray() -> Iterator[dict[str, str]]:
         clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         try:
             with _environment(variables):
+                _forget_token()
                 # With no CPUs on offer, Ray starts no idle processes. Workers reserve none.
                 ray.init(address="local", num_cpus=0, include_dashboard=False, logging_level=logging.ERROR)
             daemons = set(me.children()) - earlier
@@ -107,6 +111,15 @@ def _local_ray() -> Iterator[dict[str, str]]:
         finally:
             ray_constants.ENABLE_RAY_CLUSTER = clusters_enabled
             _shut_down(set(me.children()) - earlier if daemons is None else daemons)
+            _forget_token()
+
+
+def _forget_token() -> None:
+    """Have Ray read its token anew: it keeps the first one that it saw. Older releases have no tokens."""
+    from ray import _raylet
+
+    if hasattr(_raylet, "AuthenticationTokenLoader"):
+        _raylet.AuthenticationTokenLoader.instance().reset_cache()
 
 
 def _shut_down(daemons: set) -> None:

@@ -1,0 +1,162 @@
+import os
+import signal
+
+import numpy as np
+import psutil
+import pytest
+
+from goalrl.errors import UsageError
+from tests.run.parts import CountingEnv, ListLogger, NoisyAgent, run
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
+
+
+class PlacedEnv(CountingEnv):
+    """Says where it runs."""
+
+    def __init__(self, index):
+        import ray
+
+        super().__init__()
+        node = ray.get_runtime_context().get_node_id()
+        self.place = {
+            "index": index,
+            "pid": os.getpid(),
+            "node": node,
+            "threads": os.environ["OMP_NUM_THREADS"],
+        }
+
+    def step(self, action):
+        *outcome, info = super().step(action)
+        return *outcome, {**info, **self.place, "unpicklable": (item for item in ())}
+
+
+class StampingAgent(NoisyAgent):
+    """Stamps each row with its worker, and with the updates that it knew of."""
+
+    def assign(self, worker, workers, seed):
+        self.worker = worker
+
+    def save_actor(self):
+        return {"updates": self.calls["train"]}
+
+    def load_actor(self, state):
+        self.updates = state["updates"]
+
+    def policy(self, carry, obs, mode="train"):
+        stamps = {"worker": self.worker, "updates": self.updates}
+        extras = {key: np.full(len(obs["count"]), value) for key, value in stamps.items()}
+        return carry, super().policy(carry, obs)[1], extras
+
+
+def places(state, key):
+    return {info[key] for info in state.replay.infos if key in info}
+
+
+def assert_whole_episodes(columns):
+    expected = np.where(columns["is_first"][1:], 0, columns["count"][:-1] + 1)
+    np.testing.assert_array_equal(columns["count"][1:], expected)
+    np.testing.assert_array_equal(columns["is_last"], columns["count"] == 10)
+
+
+def assert_gone(pids):
+    processes = [process for process in psutil.process_iter() if process.pid in pids]
+    assert not psutil.wait_procs(processes, timeout=10)[1]
+
+
+def test_more_workers_than_cores_on_two_nodes():
+    import ray
+
+    logger = ListLogger()
+    state = run(
+        agent=StampingAgent,
+        env=PlacedEnv,
+        logger=lambda: logger,
+        steps=1200,
+        train_ratio=2,
+        envs=2,
+        workers=3,
+        worker_rounds=8,
+    )
+    assert state.steps == 1200
+    assert state.updates == 600
+    assert places(state, "index") == set(range(6))
+    assert len(places(state, "node")) == 2
+    assert places(state, "threads") == {"1"}
+    for env in range(6):
+        columns = state.replay.columns(env)
+        assert_whole_episodes(columns)
+        assert set(columns["worker"]) == {env // 2}
+        # Each parcel has newer weights than the one before, once the first two are in.
+        assert (np.diff(columns["updates"][8::8]) > 0).all()
+    assert set(logger.values("worker/2/return")) == {10}
+    assert logger.values("worker/0/steps_per_second") and logger.values("log/speed")
+    assert ray.is_initialized()
+    assert_gone(places(state, "pid"))
+
+
+def test_a_killed_worker_is_replaced(tmp_path):
+    killed = []
+
+    def kill_then_wait(state):
+        rows, info = state.replay.rows[0], state.replay.infos[-1]
+        if not killed and len(rows) > 20 and info.get("index") == 0:
+            killed.append(info["pid"])
+            os.kill(info["pid"], signal.SIGKILL)
+        return len(rows) > 100
+
+    with pytest.warns(UserWarning, match="Worker 0 died"):
+        state = run(
+            env=PlacedEnv,
+            callbacks=[kill_then_wait],
+            steps=10**6,
+            workers=1,
+            worker_rounds=7,
+            logdir=tmp_path,
+        )
+    columns = state.replay.columns()
+    assert len(places(state, "pid")) == 2
+    assert_whole_episodes(columns)
+    assert (columns["is_first"][1:] & ~columns["is_last"][:-1]).sum() == 1
+    assert not columns["is_terminal"].any()
+    starts = columns["noise"][columns["is_first"]]
+    assert len(np.unique(starts, axis=0)) == len(starts)
+
+
+def test_a_cluster_is_joined_by_its_address_and_left_running(ray_cluster):
+    import ray
+
+    ray.shutdown()
+    try:
+        assert run(workers=1, ray_address=ray_cluster).steps == 40
+        assert not ray.is_initialized()
+    finally:
+        ray.init(address=ray_cluster)
+
+
+def test_a_users_exception_arrives_with_its_traceback():
+    class Env(CountingEnv):
+        def step(self, action):
+            return self.explode()
+
+        def explode(self):
+            raise KeyError("the gripper fell off")
+
+    with pytest.raises(KeyError) as caught:
+        run(env=lambda index: Env(), workers=1)
+    assert "the gripper fell off" in str(caught.value) and "in explode" in str(caught.value)
+
+
+def test_nan_in_a_worker_is_named():
+    class Env(CountingEnv):
+        def step(self, action):
+            return self.observation, np.nan, False, False, {}
+
+    with pytest.raises(UsageError, match=r"^Env 0 gave NaN in 'reward'"):
+        run(env=lambda index: Env(), workers=1)
+
+
+@pytest.mark.filterwarnings("ignore:Worker 0 died")
+def test_a_worker_that_always_dies_is_given_up():
+    with pytest.raises(RuntimeError, match="died 3 times in a row"):
+        run(env=lambda index: os._exit(1), workers=1)
