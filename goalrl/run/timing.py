@@ -1,6 +1,8 @@
 """When the loop logs, saves and stops."""
 
+import contextlib
 import math
+import os
 import signal
 import threading
 import time
@@ -75,3 +77,6 @@ class Interrupts:
         self.count += 1
         if self.count > 1:
             raise KeyboardInterrupt
+        # Not print(), which the signal may have interrupted.
+        with contextlib.suppress(OSError):
+            os.write(2, b"\nStopping after this round. Press Ctrl-C again to abort without saving.\n")
