@@ -17,10 +17,9 @@ from goalrl.spec import EnvSpec
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticSettings(OffPolicySettings):
     critics: int = setting(2, "Q-functions; the lowest value counts", low=1)
+    actor_every: int = setting(2, "Updates of the critics for each one of the actor", low=1)
     random_actions: float = setting(0.2, "Share of steps with a random action", high=1)
-    imitation: float = setting(
-        1.0, "Weight on repeating the actions that led to a hindsight goal; 0 for none"
-    )
+    imitation: float = setting(1.0, "Weight on repeating the actions that led to a hindsight goal; 0 for none")
 
 
 class ActorCritic(OffPolicyAgent):
@@ -45,9 +44,7 @@ class ActorCritic(OffPolicyAgent):
         for network in (self.actor, *self.critics):
             if bool(network.state_size) != self.recurrent:
                 kind = (
-                    "recurrent networks"
-                    if self.recurrent
-                    else "networks without memory; RecurrentTD3 takes the others"
+                    "recurrent networks" if self.recurrent else "networks without memory; RecurrentTD3 takes the others"
                 )
                 raise UsageError(f"{self.name} cannot use this {type(network).__name__}. It needs {kind}.")
         names = [f"critic_{index}" for index in range(len(self.critics))]
@@ -77,22 +74,19 @@ class ActorCritic(OffPolicyAgent):
         if len(sources) not in (1, self.settings.critics):
             raise UsageError(f"critics={self.settings.critics}, but qf holds {len(sources)} Q-functions.")
         critics = [
-            adopt_critic(
-                self.env_spec, source, self.backend_name, self.critic_outputs(), not self.actions.discrete
-            )
+            adopt_critic(self.env_spec, source, self.backend_name, self.critic_outputs(), not self.actions.discrete)
             for source in sources
         ]
         if any(critic.inputs.segments != critics[0].inputs.segments for critic in critics):
             raise UsageError("All the Q-functions in qf must read the same observation keys in the same way.")
         # Equal inputs are computed once for all.
-        shared = (
-            self.actor.inputs
-            if self.actor.inputs.segments == critics[0].inputs.segments
-            else critics[0].inputs
-        )
+        shared = self.actor.inputs if self.actor.inputs.segments == critics[0].inputs.segments else critics[0].inputs
         for critic in critics:
             critic.inputs = shared
         return critics + [critics[0].sibling() for _ in range(self.settings.critics - len(critics))]
+
+    def actor_is_due(self) -> bool:
+        return self.updates % self.settings.actor_every == 0
 
     def random_share(self) -> float:
         return self.settings.random_actions
@@ -106,9 +100,7 @@ class ActorCritic(OffPolicyAgent):
     def lowest(self, values: Sequence[Tensor]) -> Tensor:
         return functools.reduce(self.ops.minimum, values)
 
-    def regress(
-        self, data: Data, values: Sequence[Tensor], target: Tensor
-    ) -> tuple[Tensor, dict[str, Tensor]]:
+    def regress(self, data: Data, values: Sequence[Tensor], target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The critics' summed mean squared errors, with the metrics of an update."""
         ops, errors = self.ops, [value - target for value in values]
         squares = functools.reduce(lambda first, second: first + second, [error * error for error in errors])

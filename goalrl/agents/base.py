@@ -1,5 +1,6 @@
 """What all agents with networks share: settings, weights, storage and devices."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -31,15 +32,11 @@ class AgentSettings(Settings):
     hidden_nonlinearity: str = setting("relu", "Nonlinearity of the default networks")
     layer_normalization: bool = setting(True, "Normalise the hidden layers of the default networks")
     relative_goal: bool = setting(True, "The default networks also read the desired less the achieved goal")
-    observation_keys: tuple[str, ...] | None = setting(
-        None, "The keys that the default networks read; None for all"
-    )
+    observation_keys: tuple[str, ...] | None = setting(None, "The keys that the default networks read; None for all")
     embedding_dim: int | None = setting(None, "Embed whole-number observations in this many numbers", low=1)
     normalize: bool = setting(True, "Normalise inputs by running statistics")
     max_gradient_norm: float | None = setting(None, "Scale down gradients longer than this", low=1e-9)
-    precision: Literal["auto", "float32", "bfloat16"] = setting(
-        "auto", "Precision of hidden layers in updates"
-    )
+    precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "Precision of hidden layers in updates")
     device: str = setting("cpu", "Where to compute: cpu, cuda, cuda:1")
     devices: tuple[str, ...] | None = setting(None, "Split each batch over these devices")
     threads: int | None = setting(None, "Threads of the framework, for the whole process", low=1)
@@ -53,17 +50,17 @@ class Agent:
     """The kind of action that the algorithm takes; None for both."""
     instead: ClassVar[str] = ""
     on_policy: ClassVar[bool] = False
+    takes: ClassVar[tuple[str, ...]] = ("policy", "qf")
+    """The networks that the constructor takes."""
 
     policy_network: Policy
     """The policy to evaluate, store and ship."""
 
-    def __init__(
-        self, env_spec: EnvSpec, backend: str | None, settings: Mapping[str, Any], **given: Any
-    ) -> None:
+    def __init__(self, env_spec: EnvSpec, backend: str | None, settings: Mapping[str, Any], **given: Any) -> None:
         self.name = type(self).__name__
         if not isinstance(env_spec, EnvSpec):
             raise UsageError(f"{self.name} takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
-        self.env_spec = env_spec
+        self.env_spec, self._given = env_spec, given
         self.settings: Any = self.settings_type.parse(settings, self.name)
         self.actions = describe_actions(env_spec.action_space, self.name, self.discrete, self.instead)
         self.backend_name = common_backend(backend, **given) or choose_backend(None)
@@ -98,16 +95,12 @@ class Agent:
 
     def make_optimizer(self, name: str, variables: Mapping[str, Tensor]) -> Any:
         settings = self.settings
-        self.optimizers[name] = self.backend.Adam(
-            variables, settings.learning_rate, settings.max_gradient_norm
-        )
+        self.optimizers[name] = self.backend.Adam(variables, settings.learning_rate, settings.max_gradient_norm)
         return self.optimizers[name]
 
     def variables_of(self, *names: str) -> dict[str, Tensor]:
         return {
-            f"{name}/{key}": value
-            for name in names
-            for key, value in self.networks[name].named_variables().items()
+            f"{name}/{key}": value for name in names for key, value in self.networks[name].named_variables().items()
         }
 
     def compile(self, update: Callable[..., Any]) -> Callable[..., Any]:
@@ -175,6 +168,11 @@ class Agent:
         """The policy that collects and is trained."""
         return self.networks.get("actor", self.policy_network)  # type: ignore[return-value]
 
+    def worker_recipe(self) -> Callable[[], "Agent"]:
+        """A function that can be pickled, and that builds this agent on one thread of a CPU."""
+        settings = self.settings.as_dict() | {"device": "cpu", "devices": None, "threads": 1}
+        return functools.partial(type(self), self.env_spec, backend=self.backend_name, **self._given, **settings)
+
     def assign(self, worker: int, workers: int, seed: int) -> None:
         self.generator = np.random.default_rng([seed, worker])
 
@@ -194,9 +192,7 @@ class Agent:
         """`policy_weights`, and `value_function_weights` where there are critics: dicts of arrays by name."""
         weights = {"policy_weights": self.policy_network.read_weights()}
         if variables := self.variables_of(*self.critic_names()):
-            weights["value_function_weights"] = {
-                name: self.backend.runtime.read(v) for name, v in variables.items()
-            }
+            weights["value_function_weights"] = {name: self.backend.runtime.read(v) for name, v in variables.items()}
         return weights
 
     def set_weights(self, policy_weights: Weights, value_function_weights: Weights | None = None) -> None:
@@ -220,8 +216,6 @@ class Agent:
         for key, array in weights.items():
             name, _, rest = key.partition("/")
             if name not in parts:
-                raise UsageError(
-                    f"The weight {key!r} belongs to none of {self.name}'s critics, {list(parts)}."
-                )
+                raise UsageError(f"The weight {key!r} belongs to none of {self.name}'s critics, {list(parts)}.")
             parts[name][rest] = array
         return parts

@@ -1,14 +1,17 @@
 """Deep Q-learning from demonstrations (Hester et al., 2018), without the paper's weight decay."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from goalrl.agents.dqn import DQN, DQNSettings
 from goalrl.agents.off_policy import Data
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor, losses
 from goalrl.replay import ReplayBuffer
-from goalrl.replay.demonstrations import read_episodes
+from goalrl.replay.paths import demonstration_paths
 from goalrl.rows import Batch
 from goalrl.settings import setting
 
@@ -39,10 +42,9 @@ class DQfD(DQN):
 
     def observe_demos(self, demonstrations: Any) -> None:
         """Keep a list of paths or a Minari dataset. `goalrl.train` puts them into its buffer too."""
-        paths = [*self.demonstrations, *read_episodes(demonstrations)]
-        replay = ReplayBuffer(
-            self.env_spec, 1 + sum(len(path.get("rewards", ())) for path in paths), prioritized=True
-        )
+        paths = [*self.demonstrations, *demonstration_paths(demonstrations)]
+        steps = sum(np.size(path.get("terminals")) for path in paths if isinstance(path, Mapping))
+        replay = ReplayBuffer(self.env_spec, steps + 1, prioritized=True)
         replay.set_window(self.window)
         replay.add_demonstrations(paths)
         self.demonstrations, self._replay = paths, replay
@@ -68,11 +70,9 @@ class DQfD(DQN):
         far_keys = ("reward", "discount", "next_actor_inputs", "lowest", "highest")
         return {**data, "far": {key: far[key] for key in far_keys}, "is_demo": is_demo}
 
-    def update(self, data: Data, full: bool) -> dict[str, Tensor]:
+    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
         ops, settings = self.ops, self.settings
-        near, far = (
-            self.bootstrap(part, self.best_value(part["next_actor_inputs"])) for part in (data, data["far"])
-        )
+        near, far = (self.bootstrap(part, self.best_value(part["next_actor_inputs"])) for part in (data, data["far"]))
 
         def loss() -> tuple[Tensor, dict[str, Tensor]]:
             values = self.actor(data["actor_inputs"])

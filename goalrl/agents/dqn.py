@@ -51,9 +51,7 @@ class DQN(OffPolicyAgent):
                     env_spec, dueling=self.settings.dueling, **self.network_options()
                 )
             policy = self.backend.DiscreteQFArgmaxPolicy(env_spec, qf)
-        elif qf is not None and not (
-            hasattr(policy, "qf") and qf in (policy.qf, getattr(policy.qf, "module", None))
-        ):
+        elif qf is not None and not (hasattr(policy, "qf") and qf in (policy.qf, getattr(policy.qf, "module", None))):
             raise UsageError(
                 f"{self.name}'s policy must be DiscreteQFArgmaxPolicy(env_spec, qf) of the qf that it is given."
             )
@@ -77,7 +75,7 @@ class DQN(OffPolicyAgent):
         progress = min(max(self.step - settings.warmup_steps, 0) / settings.epsilon_steps, 1)
         return settings.epsilon_start + progress * (settings.epsilon_end - settings.epsilon_start)
 
-    def update(self, data: Data, full: bool) -> dict[str, Tensor]:
+    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
         target = self.bootstrap(data, self.best_value(data["next_actor_inputs"]))
 
         def loss() -> tuple[Tensor, dict[str, Tensor]]:

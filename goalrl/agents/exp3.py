@@ -1,7 +1,8 @@
 """Exp3 (Auer et al., 2002) for adversarial bandits, with the loss-based estimator. It needs no framework."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +36,7 @@ class Exp3:
     """
 
     settings_type = Exp3Settings
-    on_policy, window = True, 2
+    on_policy, takes, window = True, (), 2
 
     def __init__(self, env_spec: EnvSpec, **settings: Any) -> None:
         self.env_spec, self.settings = env_spec, Exp3Settings.parse(settings, "Exp3")
@@ -63,14 +64,10 @@ class Exp3:
         odds = np.exp(scores - scores.max())
         return odds / odds.sum()
 
-    def get_action(
-        self, observation: Any, *, deterministic: bool = False
-    ) -> tuple[Any, dict[str, np.ndarray]]:
+    def get_action(self, observation: Any, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
         return self._pull(1, deterministic)[0], {"prob": self.probabilities()}
 
-    def get_actions(
-        self, observations: Any, *, deterministic: bool = False
-    ) -> tuple[Any, dict[str, np.ndarray]]:
+    def get_actions(self, observations: Any, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
         count = len(next(iter(as_columns(self.env_spec.observation_space, observations).values())))
         return self._pull(count, deterministic), {"prob": np.tile(self.probabilities(), (count, 1))}
 
@@ -80,9 +77,7 @@ class Exp3:
     def _pull(self, count: int, deterministic: bool) -> np.ndarray:
         chances, shape = self.probabilities(), (count, *self.space.shape)
         arms = (
-            np.full(shape, chances.argmax())
-            if deterministic
-            else self.generator.choice(len(chances), shape, p=chances)
+            np.full(shape, chances.argmax()) if deterministic else self.generator.choice(len(chances), shape, p=chances)
         )
         return (arms + self.space.start).astype(self.space.dtype)
 
@@ -105,9 +100,7 @@ class Exp3:
                 f"Exp3 got the reward {rewards[outside][0]}, outside [{low}, {high}]. Set lowest_reward and highest_reward."
             )
         arms = batch[ACTION][:, :-1][taken] - self.space.start
-        np.add.at(
-            self.weights, arms, 1 - (1 - (rewards - low) / (high - low)) / batch["probability"][:, :-1][taken]
-        )
+        np.add.at(self.weights, arms, 1 - (1 - (rewards - low) / (high - low)) / batch["probability"][:, :-1][taken])
         np.add.at(self.times_taken, arms, 1)
         return carry, {}, {"top_probability": self.probabilities().max()}
 
@@ -121,13 +114,14 @@ class Exp3:
         shapes = {name: np.shape(array) for name, array in policy_weights.items()}
         expected = dict.fromkeys(("weights", "times_taken"), self.weights.shape)
         if shapes != expected or value_function_weights is not None:
-            raise UsageError(
-                f"Exp3 has no value function, and its policy's weights are {expected}, not {shapes}."
-            )
+            raise UsageError(f"Exp3 has no value function, and its policy's weights are {expected}, not {shapes}.")
         arrays = np.array([policy_weights[name] for name in expected], float)
         if not np.isfinite(arrays).all():
             raise UsageError("The weights given to Exp3 are not all finite numbers.")
         self.weights, self.times_taken = arrays
+
+    def worker_recipe(self) -> Callable[[], "Exp3"]:
+        return functools.partial(Exp3, self.env_spec, **self.settings.as_dict())
 
     def assign(self, worker: int, workers: int, seed: int) -> None:
         self.generator = np.random.default_rng([seed, worker])

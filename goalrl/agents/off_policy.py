@@ -31,9 +31,7 @@ class OffPolicySettings(AgentSettings):
         low=1e-9,
         high=1,
     )
-    hold_probability: float = setting(
-        0.6, "Chance that a random action is repeated in the next step", high=0.99
-    )
+    hold_probability: float = setting(0.6, "Chance that a random action is repeated in the next step", high=0.99)
 
 
 class Carry(NamedTuple):
@@ -76,9 +74,7 @@ class OffPolicyAgent(Agent):
 
     def init_policy(self, batch_size: int) -> Carry:
         memory = np.zeros((batch_size, self.actor.memory_size), np.float32)
-        return Carry(
-            memory, np.zeros((batch_size, self.actions.size), np.float32), np.zeros(batch_size, bool)
-        )
+        return Carry(memory, np.zeros((batch_size, self.actions.size), np.float32), np.zeros(batch_size, bool))
 
     def policy(self, carry: Carry, obs: Batch, mode: str = "train") -> tuple[Carry, Batch, Batch]:
         if mode != "train":
@@ -98,9 +94,7 @@ class OffPolicyAgent(Agent):
         """The share of steps, after the warm-up, with a random action."""
         raise NotImplementedError
 
-    def _mix_in_random(
-        self, action: np.ndarray, carry: Carry, is_first: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _mix_in_random(self, action: np.ndarray, carry: Carry, is_first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Random actions come in runs, which carry an arm further than jitter does. Their share stays as set."""
         share = 1.0 if self.step < self.settings.warmup_steps else self.random_share()
         hold = self.settings.hold_probability
@@ -123,23 +117,24 @@ class OffPolicyAgent(Agent):
         self.updates += 1
         # Early on the average is short, so that it does not trail far behind a policy that learns quickly.
         data["averaging_rate"] = np.array(max(self.settings.averaging_rate, 20 / (self.updates + 19)))
-        metrics = self._update(data, self.updates % self.settings.target_every == 0)
+        metrics = self._update(data, self.actor_is_due(), self.updates % self.settings.target_every == 0)
         outs = {"priority": metrics.pop("priority")}
-        return carry, outs, {**metrics, "return_bound": np.abs(self._return_bounds()).max()}
+        return carry, outs, {**metrics, "return_bound": max(map(abs, self._return_bounds()))}
 
-    def update(self, data: Data, full: bool) -> dict[str, Tensor]:
-        """One step on the losses. Gives scalar metrics, and each sample's `priority`.
+    def actor_is_due(self) -> bool:
+        """Whether this update trains the actor."""
+        return True
 
-        On a `full` update the targets move afterwards; actor-critics train their actor only then.
-        """
+    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
+        """One step on the losses. Gives scalar metrics, and each sample's `priority`."""
         raise NotImplementedError
 
-    def _update_and_follow(self, data: Data, full: bool) -> dict[str, Tensor]:
-        metrics = self.update(data, full)
-        if full:
+    def _update_and_follow(self, data: Data, train_actor: bool, move_targets: bool) -> dict[str, Tensor]:
+        metrics = self.update(data, train_actor)
+        if move_targets:
             self._follow(self._followers, self.settings.target_rate)
-            if self.actor is not self.policy_network:
-                self._follow([(self.policy_network, self.actor)], data["averaging_rate"])
+        if train_actor and self.actor is not self.policy_network:
+            self._follow([(self.policy_network, self.actor)], data["averaging_rate"])
         return metrics
 
     def _follow(self, pairs: list[tuple[Any, Any]], rate: Tensor) -> None:

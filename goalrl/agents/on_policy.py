@@ -45,7 +45,7 @@ class OnPolicySettings(AgentSettings):
 class OnPolicyAgent(Agent):
     """A subclass supplies `train` and `policy_loss`."""
 
-    on_policy = True
+    on_policy, takes = True, ("policy", "value_function")
 
     def __init__(
         self,
@@ -62,9 +62,7 @@ class OnPolicyAgent(Agent):
             if self.actions.discrete
             else [distributions.Gaussian, distributions.Beta, distributions.TanhGaussian]
         )
-        policy = adopt_policy(
-            env_spec, self._default_policy() if policy is None else policy, self.name, families
-        )
+        policy = adopt_policy(env_spec, self._default_policy() if policy is None else policy, self.name, families)
         if value_function is None:
             shared = self.settings.share_trunk or (policy.state_size and hasattr(policy, "trunk"))
             value_function = self.backend.ValueFunction(
@@ -88,12 +86,8 @@ class OnPolicyAgent(Agent):
         kind = self.settings.policy_type
         if (self.actions.discrete, kind) not in _POLICIES:
             fitting = [name for discrete, name in _POLICIES if discrete == self.actions.discrete]
-            raise UsageError(
-                f"policy_type={kind!r} does not fit {self.env_spec.action_space}. Use one of {fitting}."
-            )
-        return getattr(self.backend, _POLICIES[self.actions.discrete, kind])(
-            self.env_spec, **self.network_options()
-        )
+            raise UsageError(f"policy_type={kind!r} does not fit {self.env_spec.action_space}. Use one of {fitting}.")
+        return getattr(self.backend, _POLICIES[self.actions.discrete, kind])(self.env_spec, **self.network_options())
 
     @property
     def window(self) -> int:
@@ -124,9 +118,7 @@ class OnPolicyAgent(Agent):
         """Each row's `value`, and its action's log-probability now and when it was taken."""
         return {
             "value": self.critic.outputs(*data["critic_inputs"])[..., 0],
-            "log_prob": self.actor.distribution(self.actor.outputs(*data["actor_inputs"])).log_prob(
-                data["sample"]
-            ),
+            "log_prob": self.actor.distribution(self.actor.outputs(*data["actor_inputs"])).log_prob(data["sample"]),
             "behaviour_log_prob": self.actor.distribution(raw).log_prob(data["sample"]),
         }
 

@@ -71,6 +71,5 @@ class PPO(OnPolicyAgent):
 
 def _map(function: Any, data: Data) -> Data:
     return {
-        key: tuple(map(function, value)) if isinstance(value, tuple) else function(value)
-        for key, value in data.items()
+        key: tuple(map(function, value)) if isinstance(value, tuple) else function(value) for key, value in data.items()
     }

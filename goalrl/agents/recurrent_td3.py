@@ -18,9 +18,7 @@ from goalrl.settings import setting
 class RecurrentTD3Settings(TD3Settings):
     hidden_sizes: tuple[int, ...] = (64,)
     hidden_dim: int = setting(64, "Units in each GRU", low=1)
-    sequence_length: int | None = setting(
-        None, "Steps in a sequence; None for a whole episode, up to 64", low=1
-    )
+    sequence_length: int | None = setting(None, "Steps in a sequence; None for a whole episode, up to 64", low=1)
     batch_size: int = 32
     updates_per_step: float = 0.5
     n_step: int = setting(1, "Only 1 here", low=1, high=1)
@@ -59,8 +57,8 @@ class RecurrentTD3(TD3):
         }
         return self.add_noise(data | self.target_limits(batch))
 
-    def update(self, data: Data, full: bool) -> dict[str, Tensor]:
-        metrics = super().update(data, full)
+    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
+        metrics = super().update(data, train_actor)
         return {**metrics, "priority": self.ops.sum(metrics["priority"] * data["taken"], axis=1)}
 
     def action_of(self, actor: Any, data: Data, when: str = "") -> Tensor:

@@ -28,9 +28,7 @@ class SACSettings(ActorCriticSettings):
         low=-math.inf,
     )
     random_actions: float = 0.0
-    clip_targets: bool = setting(
-        False, "Off, since soft values also hold entropy, which rewards do not bound"
-    )
+    clip_targets: bool = setting(False, "Off, since soft values also hold entropy, which rewards do not bound")
 
 
 class SAC(ActorCritic):
@@ -42,9 +40,7 @@ class SAC(ActorCritic):
         return distributions.Categorical if self.actions.discrete else distributions.TanhGaussian
 
     def default_policy(self) -> Any:
-        kind = (
-            self.backend.CategoricalMLPPolicy if self.actions.discrete else self.backend.TanhGaussianMLPPolicy
-        )
+        kind = self.backend.CategoricalMLPPolicy if self.actions.discrete else self.backend.TanhGaussianMLPPolicy
         return kind(self.env_spec, **self.network_options())
 
     def default_critic(self) -> Any:
@@ -58,21 +54,15 @@ class SAC(ActorCritic):
     def build(self) -> None:
         usual = sum(map(math.log, self.actions.sizes)) / 3 if self.actions.discrete else -self.actions.size
         self.target_entropy = usual if self.settings.target_entropy is None else self.settings.target_entropy
-        self.log_temperature = self.backend.runtime.variable(
-            np.log(self.settings.initial_temperature), self.devices[0]
-        )
-        self.temperature_optimizer = self.make_optimizer(
-            "temperature", {"log_temperature": self.log_temperature}
-        )
+        self.log_temperature = self.backend.runtime.variable(np.log(self.settings.initial_temperature), self.devices[0])
+        self.temperature_optimizer = self.make_optimizer("temperature", {"log_temperature": self.log_temperature})
 
     def prepare(self, batch: Batch) -> Data:
         data = super().prepare(batch)
-        data["noise"], data["next_noise"] = self.generator.standard_normal(
-            (2, *data["action"].shape), np.float32
-        )
+        data["noise"], data["next_noise"] = self.generator.standard_normal((2, *data["action"].shape), np.float32)
         return data
 
-    def update(self, data: Data, full: bool) -> dict[str, Tensor]:
+    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
         ops, temperature = self.ops, self.ops.exp(self.log_temperature)
         next_action, next_entropy = self.propose(data["next_actor_inputs"], data["next_noise"])
         target = self.soft_target(data, next_action, temperature * next_entropy)
@@ -80,13 +70,11 @@ class SAC(ActorCritic):
         def actor_loss() -> tuple[Tensor, dict[str, Tensor]]:
             action, entropy = self.propose(data["actor_inputs"], data["noise"])
             gains = self.value(self.critics, data["critic_inputs"], action) + temperature * entropy
-            return self.imitation_loss(data, action) - ops.mean(data["weight"] * gains), {
-                "entropy": ops.mean(entropy)
-            }
+            return self.imitation_loss(data, action) - ops.mean(data["weight"] * gains), {"entropy": ops.mean(entropy)}
 
         loss, metrics = self.critic_optimizer.minimize(lambda: self.critic_loss(data, target))
         metrics |= {"critic_loss": loss, "temperature": temperature}
-        if full:
+        if train_actor:
             metrics["actor_loss"], seen = self.actor_optimizer.minimize(actor_loss)
             metrics |= seen
             if self.settings.learn_temperature:
@@ -110,9 +98,7 @@ class SAC(ActorCritic):
         return self.lowest([critic(inputs, action) for critic in critics])[:, 0]
 
     def soft_target(self, data: Data, next_action: Tensor, bonus: Tensor) -> Tensor:
-        return self.bootstrap(
-            data, self.value(self.target_critics, data["next_critic_inputs"], next_action) + bonus
-        )
+        return self.bootstrap(data, self.value(self.target_critics, data["next_critic_inputs"], next_action) + bonus)
 
     def critic_loss(self, data: Data, target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         values = [self.value([critic], data["critic_inputs"], data["action"]) for critic in self.critics]

@@ -47,9 +47,7 @@ class TD3(ActorCritic):
 
     def explore(self, obs: Batch, memory: np.ndarray) -> tuple[Batch, np.ndarray]:
         step, action = super().explore(obs, memory)
-        return step, action + self.settings.action_noise * self.generator.standard_normal(
-            action.shape, np.float32
-        )
+        return step, action + self.settings.action_noise * self.generator.standard_normal(action.shape, np.float32)
 
     def prepare(self, batch: Batch) -> Data:
         return self.add_noise(super().prepare(batch))
@@ -60,20 +58,16 @@ class TD3(ActorCritic):
             data["noise"] = noise.clip(-self.settings.target_noise_limit, self.settings.target_noise_limit)
         return data
 
-    def update(self, data: Data, full: bool) -> dict[str, Tensor]:
+    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
         ops = self.ops
         next_action = self.action_of(self.target_actor, data, "next_")
         if "noise" in data:
             next_action = ops.clip(next_action + data["noise"], -1.0, 1.0)
-        next_value = self.lowest(
-            [self.value_of(critic, data, next_action, "next_") for critic in self.target_critics]
-        )
+        next_value = self.lowest([self.value_of(critic, data, next_action, "next_") for critic in self.target_critics])
         target = self.bootstrap(data, next_value)
 
         def critic_loss() -> tuple[Tensor, dict[str, Tensor]]:
-            return self.regress(
-                data, [self.value_of(critic, data, data["action"]) for critic in self.critics], target
-            )
+            return self.regress(data, [self.value_of(critic, data, data["action"]) for critic in self.critics], target)
 
         def actor_loss() -> tuple[Tensor, dict[str, Tensor]]:
             action = self.action_of(self.actor, data)
@@ -83,7 +77,7 @@ class TD3(ActorCritic):
 
         loss, metrics = self.critic_optimizer.minimize(critic_loss)
         metrics["critic_loss"] = loss
-        if full:
+        if train_actor:
             metrics["actor_loss"], _ = self.actor_optimizer.minimize(actor_loss)
         return metrics
 

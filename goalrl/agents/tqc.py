@@ -34,9 +34,7 @@ class TQC(SAC):
 
     def default_critic(self) -> Any:
         quantiles = self.settings.quantiles
-        return self.backend.ContinuousMLPQFunction(
-            self.env_spec, quantiles=quantiles, **self.network_options()
-        )
+        return self.backend.ContinuousMLPQFunction(self.env_spec, quantiles=quantiles, **self.network_options())
 
     def critic_outputs(self) -> int:
         return self.settings.quantiles
@@ -50,9 +48,7 @@ class TQC(SAC):
 
     def soft_target(self, data: Data, next_action: Tensor, bonus: Tensor) -> Tensor:
         kept = len(self.critics) * (self.settings.quantiles - self.settings.dropped_quantiles)
-        quantiles = self.ops.sort(self.pooled(self.target_critics, data["next_critic_inputs"], next_action))[
-            :, :kept
-        ]
+        quantiles = self.ops.sort(self.pooled(self.target_critics, data["next_critic_inputs"], next_action))[:, :kept]
         columns = {**data, "reward": data["reward"][:, None], "discount": data["discount"][:, None]}
         return self.bootstrap(columns, quantiles + bonus[:, None])
 

@@ -15,9 +15,7 @@ def per_group(ops: Ops, function: Callable[[Tensor], Tensor], values: Tensor, si
     if len(sizes) == 1:
         return function(values)
     stops = accumulate(sizes)
-    return ops.concat(
-        [function(values[..., stop - size : stop]) for size, stop in zip(sizes, stops, strict=True)]
-    )
+    return ops.concat([function(values[..., stop - size : stop]) for size, stop in zip(sizes, stops, strict=True)])
 
 
 def greedy(ops: Ops, values: Tensor, sizes: Sequence[int]) -> Tensor:
@@ -32,6 +30,4 @@ def expected(ops: Ops, values: Tensor, action: Tensor, sizes: Sequence[int]) -> 
 
 def dueling(ops: Ops, value: Tensor, advantages: Tensor, sizes: Sequence[int]) -> Tensor:
     """The state value `[..., 1]` plus each advantage less its group's mean (Wang et al., 2016)."""
-    return value + per_group(
-        ops, lambda group: group - ops.mean(group, axis=-1)[..., None], advantages, sizes
-    )
+    return value + per_group(ops, lambda group: group - ops.mean(group, axis=-1)[..., None], advantages, sizes)

@@ -69,9 +69,7 @@ class DiscreteActions:
 Actions = ContinuousActions | DiscreteActions
 
 
-def describe_actions(
-    space: gymnasium.Space, owner: str, discrete: bool | None = None, instead: str = ""
-) -> Actions:
+def describe_actions(space: gymnasium.Space, owner: str, discrete: bool | None = None, instead: str = "") -> Actions:
     """The coding of `space`. If `owner` takes only one kind of action, the error recommends `instead`."""
     leaves = rows.leaf_spaces(space, ACTION)
     boxes = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, spaces.Box)}
@@ -82,9 +80,7 @@ def describe_actions(
         )
     if discrete is not None and discrete == bool(boxes):
         kind = "discrete" if discrete else "continuous (Box)"
-        raise UsageError(
-            f"{owner} needs {kind} actions, and the action space is {space}. Use {instead} instead."
-        )
+        raise UsageError(f"{owner} needs {kind} actions, and the action space is {space}. Use {instead} instead.")
     if not all(box.is_bounded() for box in boxes.values()):
         raise UsageError(
             f"{owner} scales actions to their bounds, and {space} is unbounded. "

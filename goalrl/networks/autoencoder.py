@@ -37,9 +37,7 @@ class VariationalAutoEncoder(Network):
         trunk = blocks.feedforward_trunk(self)
         self.encoder = blocks.Chain(0, trunk, blocks.head(self, "head", trunk.size, 2 * self.latent_dim))
         hidden = blocks.hidden_layers(self, self.latent_dim, "decoder", self.options.hidden_sizes[::-1])
-        self.decoder = blocks.Chain(
-            0, hidden, blocks.head(self, "decoder_head", hidden.size, self.inputs.size)
-        )
+        self.decoder = blocks.Chain(0, hidden, blocks.head(self, "decoder_head", hidden.size, self.inputs.size))
 
     def compute(self, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         """The mean of the code, and the logarithm of its deviation."""
@@ -59,9 +57,7 @@ class VariationalAutoEncoder(Network):
             raise UsageError(f"Codes must have shape (n, {self.latent_dim}), not {codes.shape}.")
         flat, normalizer = self.run(self._decode, codes), self.inputs.normalizer
         values = (
-            (255 * flat).round()
-            if isinstance(self.space, spaces.Image)
-            else flat / normalizer.scale + normalizer.mean
+            (255 * flat).round() if isinstance(self.space, spaces.Image) else flat / normalizer.scale + normalizer.mean
         )
         shaped = values.reshape(codes.shape[:-1] + self.space.shape)
         return shaped.clip(self.space.low, self.space.high).astype(self.space.dtype)
@@ -93,9 +89,7 @@ class VariationalAutoEncoder(Network):
         step, data, history = runtime.compile(update, self.devices[0]), columns["observation"], []
         for _ in range(updates):
             inputs = self.inputs({"observation": data[self.generator.integers(len(data), size=batch_size)]})
-            history.append(
-                step(inputs, self.generator.standard_normal((batch_size, self.latent_dim), np.float32))
-            )
+            history.append(step(inputs, self.generator.standard_normal((batch_size, self.latent_dim), np.float32)))
         return np.array(history)
 
     def _decode(self, codes: Tensor) -> Tensor:

@@ -23,9 +23,7 @@ def choose_backend(name: str | None) -> str:
         if importlib.util.find_spec(FRAMEWORKS[candidate]):
             return candidate
     commands = " or ".join(f'pip install ".[{candidate}]"' for candidate in wanted)
-    missing = (
-        f"{FRAMEWORKS[name]} is not installed" if name else "Neither PyTorch nor TensorFlow is installed"
-    )
+    missing = f"{FRAMEWORKS[name]} is not installed" if name else "Neither PyTorch nor TensorFlow is installed"
     raise MissingExtraError(f"{missing}. In a clone of goalrl, run: {commands}")
 
 

@@ -45,9 +45,7 @@ class Chain:
         return x
 
 
-def hidden_layers(
-    network: Network, size: int, name: str = "hidden", sizes: Sequence[int] | None = None
-) -> Chain:
+def hidden_layers(network: Network, size: int, name: str = "hidden", sizes: Sequence[int] | None = None) -> Chain:
     """An MLP without its last layer. Only these layers run in bfloat16: outputs need float32's resolution."""
     options, backend = network.options, network.backend
     steps = []
@@ -66,20 +64,14 @@ def convolutions(network: Network, name: str, shape: tuple[int, ...], plan: Sequ
     steps = []
     for index, layer in enumerate(plan):
         padding = [_padding(layer, side, kernel) for side, kernel in zip(sides, layer.kernel, strict=True)]
-        room = [
-            side + sum(pad) - kernel for side, pad, kernel in zip(sides, padding, layer.kernel, strict=True)
-        ]
+        room = [side + sum(pad) - kernel for side, pad, kernel in zip(sides, padding, layer.kernel, strict=True)]
         if min(room) < 0:
             raise UsageError(
                 f"{type(network).__name__}: an image of {shape[:2]} is too small for its filters. Filter {index} "
                 f"is {layer.kernel}, and only {tuple(sides)} is left. Use smaller filters or padding='same'."
             )
-        weight = network.initial_weight(
-            network.options.hidden_w_init, (layer.channels, channels, *layer.kernel)
-        )
-        steps.append(
-            network.add_layer(f"{name}_{index}", network.backend.layers.Conv(weight, layer.stride, padding))
-        )
+        weight = network.initial_weight(network.options.hidden_w_init, (layer.channels, channels, *layer.kernel))
+        steps.append(network.add_layer(f"{name}_{index}", network.backend.layers.Conv(weight, layer.stride, padding)))
         steps += _nonlinearity(network)
         sides, channels = [spare // layer.stride + 1 for spare in room], layer.channels
     size, reshape = math.prod(sides) * channels, network.backend.ops.reshape
@@ -131,9 +123,7 @@ class Encoder:
         if not self.parts:
             return x
         flat = self.ops.reshape(x, (-1, x.shape[-1]))
-        return self.ops.reshape(
-            self.ops.concat([part(flat) for part in self.parts]), (-1, *x.shape[1:-1], self.size)
-        )
+        return self.ops.reshape(self.ops.concat([part(flat) for part in self.parts]), (-1, *x.shape[1:-1], self.size))
 
     def _add(self, part: Chain) -> None:
         self.parts.append(part)
@@ -159,9 +149,7 @@ class Encoder:
         if plan:
             return Chain(layers.size, stack, layers)
         # Normalised and bounded, the features are on the scale of the other inputs (Yarats et al., 2021).
-        project = dense(
-            network, f"{name}_features", layers.size, _IMAGE_FEATURES, network.options.hidden_w_init
-        )
+        project = dense(network, f"{name}_features", layers.size, _IMAGE_FEATURES, network.options.hidden_w_init)
         normalize = network.add_layer(f"{name}_norm", network.backend.layers.LayerNorm(_IMAGE_FEATURES))
         return Chain(_IMAGE_FEATURES, stack, layers, project, normalize, self.ops.tanh)
 

@@ -29,9 +29,7 @@ class Categories:
 
     def ids(self, column: np.ndarray) -> np.ndarray:
         """`[..., elements]`, counted from zero. Checked here, since compiled gathers clamp silently."""
-        ids = (
-            column.reshape(*column.shape[: column.ndim - len(self.shape)], -1).astype(np.int64) - self.starts
-        )
+        ids = column.reshape(*column.shape[: column.ndim - len(self.shape)], -1).astype(np.int64) - self.starts
         outside = (ids < 0) | (ids >= self.sizes)
         if outside.any():
             raise UsageError(f"{self.name!r} holds {(ids + self.starts)[outside][0]}, outside {self.space}.")
@@ -45,7 +43,5 @@ class Categories:
 
     def values(self, one_hot: np.ndarray) -> np.ndarray:
         """The column that `one_hot` stands for."""
-        ids = np.stack(
-            [group.argmax(axis=-1) for group in np.split(one_hot, self._offsets[1:-1], axis=-1)], -1
-        )
+        ids = np.stack([group.argmax(axis=-1) for group in np.split(one_hot, self._offsets[1:-1], axis=-1)], -1)
         return (ids + self.starts).reshape(one_hot.shape[:-1] + self.shape).astype(self.space.dtype)

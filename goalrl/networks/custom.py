@@ -39,9 +39,7 @@ class Custom(Network):
             output, state = result if self.state_size else (result, None)
             shape = tuple(output.shape)
         except Exception as error:
-            raise UsageError(
-                f"{name} must turn float32 tensors of {shapes} into a tensor, but: {error}"
-            ) from error
+            raise UsageError(f"{name} must turn float32 tensors of {shapes} into a tensor, but: {error}") from error
         if shape != (*leading, self.output_dim) and not (self.output_dim == 1 and shape == leading):
             raise UsageError(
                 f"{name} has the wrong output shape: {shape} for {shapes}, not {(*leading, self.output_dim)}."
@@ -109,9 +107,7 @@ def common_backend(requested: str | None, **sources: Any) -> str | None:
                 found[f"{role} ({type(source).__name__})"] = backend_of(_build(source)[0])
     if len(set(found.values())) > 1:
         listing = ", ".join(f"{role} is {name}" for role, name in found.items())
-        raise UsageError(
-            f"These are from different back ends: {listing}. Use goalrl.torch or goalrl.tf for all."
-        )
+        raise UsageError(f"These are from different back ends: {listing}. Use goalrl.torch or goalrl.tf for all.")
     return next(iter(found.values()), None)
 
 
@@ -122,16 +118,12 @@ def adopt_policy(env_spec: EnvSpec, source: Any, owner: str, families: Sequence[
         return backend.networks.CustomPolicy(env_spec, source, families[0].__name__)
     if not isinstance(source, Policy) or source.family not in families:
         kinds = " or ".join(family.__name__ for family in families)
-        raise UsageError(
-            f"{owner} needs a policy whose distribution is {kinds}, not a {type(source).__name__}."
-        )
+        raise UsageError(f"{owner} needs a policy whose distribution is {kinds}, not a {type(source).__name__}.")
     _check_spaces(env_spec, source)
     return source
 
 
-def adopt_critic(
-    env_spec: EnvSpec, source: Any, backend: str, outputs: int, takes_action: bool = False
-) -> Critic:
+def adopt_critic(env_spec: EnvSpec, source: Any, backend: str, outputs: int, takes_action: bool = False) -> Critic:
     """`source` as a critic of `backend` with `outputs` values."""
     common_backend(backend, critic=source)
     if not isinstance(source, Network):
@@ -149,6 +141,4 @@ def _check_spaces(env_spec: EnvSpec, network: Network) -> None:
     for name in ("observation_space", "action_space"):
         theirs, ours = getattr(network.env_spec, name), getattr(env_spec, name)
         if theirs != ours:
-            raise UsageError(
-                f"This {type(network).__name__} was built for the {name} {theirs}, not for {ours}."
-            )
+            raise UsageError(f"This {type(network).__name__} was built for the {name} {theirs}, not for {ours}.")

@@ -18,9 +18,7 @@ def _uniform(bound: Callable[[int, int], float]) -> Callable[[Shape, np.random.G
 
 
 def _orthogonal(shape: Shape, generator: np.random.Generator) -> np.ndarray:
-    left, _, right = np.linalg.svd(
-        generator.normal(size=(shape[0], math.prod(shape[1:]))), full_matrices=False
-    )
+    left, _, right = np.linalg.svd(generator.normal(size=(shape[0], math.prod(shape[1:]))), full_matrices=False)
     return (left @ right).reshape(shape)
 
 

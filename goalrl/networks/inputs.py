@@ -46,9 +46,7 @@ class Inputs:
     With `relative_goal`, the desired goal less the achieved goal follows at the end.
     """
 
-    def __init__(
-        self, space: gymnasium.Space, keys: Sequence[str] | None, relative_goal: bool, embed: bool
-    ) -> None:
+    def __init__(self, space: gymnasium.Space, keys: Sequence[str] | None, relative_goal: bool, embed: bool) -> None:
         self.segments: list[Segment] = []
         self.size = 0
         leaves = _chosen_leaves(space, keys)
@@ -110,9 +108,7 @@ class Inputs:
         elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete) or (embed and _holds_ids(space)):
             categories = Categories(name, space)
             kind, size = ("tokens", size) if embed else ("one_hot", sum(categories.sizes))
-        self.segments.append(
-            Segment(name, kind, shape, slice(self.size, self.size + size), categories, minus)
-        )
+        self.segments.append(Segment(name, kind, shape, slice(self.size, self.size + size), categories, minus))
         self.size += size
 
 
@@ -127,12 +123,8 @@ def _chosen_leaves(space: gymnasium.Space, keys: Sequence[str] | None) -> dict[s
     if keys is None:
         return leaves
     if not isinstance(space, spaces.Dict) or not keys:
-        raise UsageError(
-            f"observation_keys={keys!r} must pick keys of a Dict, and the observations are {space}."
-        )
+        raise UsageError(f"observation_keys={keys!r} must pick keys of a Dict, and the observations are {space}.")
     for key in keys:
         if key not in space.spaces:
             raise unknown("observation key", key, space.spaces)
-    return {
-        name: leaf for name, leaf in leaves.items() if any(f"{name}/".startswith(f"{key}/") for key in keys)
-    }
+    return {name: leaf for name, leaf in leaves.items() if any(f"{name}/".startswith(f"{key}/") for key in keys)}

@@ -40,9 +40,7 @@ class Network:
     def __init__(self, env_spec: EnvSpec, **options: Any) -> None:
         super().__init__()
         if not isinstance(env_spec, EnvSpec):
-            raise UsageError(
-                f"{type(self).__name__} takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}."
-            )
+            raise UsageError(f"{type(self).__name__} takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
         self.env_spec = env_spec
         self.options: Any = self.options_type.parse(options, type(self).__name__)
         self.inputs = Inputs(
@@ -140,15 +138,11 @@ class Network:
     @property
     def learned_variables(self) -> list[Tensor]:
         if not self._cache.learned:
-            self._cache.learned = list(
-                filter(self.backend.runtime.is_trainable, self.named_variables().values())
-            )
+            self._cache.learned = list(filter(self.backend.runtime.is_trainable, self.named_variables().values()))
         return self._cache.learned
 
     def read_weights(self) -> Weights:
-        return {
-            name: self.backend.runtime.read(variable) for name, variable in self.named_variables().items()
-        }
+        return {name: self.backend.runtime.read(variable) for name, variable in self.named_variables().items()}
 
     def check_weights(self, weights: Mapping[str, Any]) -> None:
         owner, variables = type(self).__name__, self.named_variables()

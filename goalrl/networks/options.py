@@ -66,17 +66,13 @@ class CNNOptions(Options):
         if (self.hidden_channels, self.kernel_sizes) != (None, None):
             if filters is not None or self.hidden_channels is None or self.kernel_sizes is None:
                 raise UsageError("Give either filters, or both hidden_channels and kernel_sizes.")
-            channels = (
-                [self.hidden_channels] if isinstance(self.hidden_channels, int) else self.hidden_channels
-            )
+            channels = [self.hidden_channels] if isinstance(self.hidden_channels, int) else self.hidden_channels
             sides = _one_for_each(self.kernel_sizes, "kernel_sizes", channels, "hidden_channels")
             kernels = [(side, side) if isinstance(side, int) else side for side in sides]
             filters = list(zip(channels, kernels, strict=True))
         if filters is None:
             if self.strides is not None:
-                raise UsageError(
-                    "strides need filters, or hidden_channels and kernel_sizes, to go with them."
-                )
+                raise UsageError("strides need filters, or hidden_channels and kernel_sizes, to go with them.")
             return None
         strides = _one_for_each(1 if self.strides is None else self.strides, "strides", filters, "filters")
         try:
@@ -97,7 +93,5 @@ class CNNOptions(Options):
 def _one_for_each(values: Any, name: str, others: Any, others_name: str) -> list[Any]:
     values = [values] * len(others) if isinstance(values, int) else list(values)
     if len(values) != len(others):
-        raise UsageError(
-            f"{others_name} and {name} must have equal lengths, not {len(others)} and {len(values)}."
-        )
+        raise UsageError(f"{others_name} and {name} must have equal lengths, not {len(others)} and {len(values)}.")
     return values

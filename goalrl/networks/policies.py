@@ -29,9 +29,7 @@ class LayeredPolicy(Policy):
             log_std = self.add_layer("log_std", self.backend.layers.Append(self.actions.size))
             self.top = blocks.Chain(self.output_dim, mean, log_std)
         else:
-            self.top = blocks.Chain(
-                self.output_dim, blocks.head(self, "head", self.trunk.size, self.output_dim)
-            )
+            self.top = blocks.Chain(self.output_dim, blocks.head(self, "head", self.trunk.size, self.output_dim))
 
     def check_observations(self) -> None:
         """The encoder takes any space."""

@@ -23,30 +23,20 @@ class Policy(Network):
 
     def __init__(self, env_spec: EnvSpec, **options: Any) -> None:
         super().__init__(env_spec, **options)
-        self.actions = describe_actions(
-            env_spec.action_space, type(self).__name__, self.family.discrete, self.instead
-        )
+        self.actions = describe_actions(env_spec.action_space, type(self).__name__, self.family.discrete, self.instead)
         self._memory: np.ndarray | None = None
 
     @property
     def output_dim(self) -> int:
         return self.family.outputs_per_action * self.actions.size
 
-    def get_action(
-        self, observation: Any, *, deterministic: bool = False
-    ) -> tuple[Any, dict[str, np.ndarray]]:
+    def get_action(self, observation: Any, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
         """An action that lies in the action space, and the distribution's parameters."""
-        actions, info = self._choose(
-            as_columns(self.env_spec.observation_space, [observation]), deterministic
-        )
-        action = rows.from_columns(
-            self.env_spec.action_space, {key: one[0] for key, one in actions.items()}, ACTION
-        )
+        actions, info = self._choose(as_columns(self.env_spec.observation_space, [observation]), deterministic)
+        action = rows.from_columns(self.env_spec.action_space, {key: one[0] for key, one in actions.items()}, ACTION)
         return action, {key: value[0] for key, value in info.items()}
 
-    def get_actions(
-        self, observations: Any, *, deterministic: bool = False
-    ) -> tuple[Any, dict[str, np.ndarray]]:
+    def get_actions(self, observations: Any, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
         """`get_action` for a list, an object array of dicts, a dict of arrays or a flat array."""
         columns = as_columns(self.env_spec.observation_space, observations)
         leading = self.inputs.leading_shape(columns)
@@ -83,9 +73,7 @@ class Policy(Network):
         if self.state_size:
             columns = {key: column[:, None] for key, column in columns.items()}
         result = self.run(self._step, *self.feed(columns, memory))
-        drawn = (
-            result["mode"] if generator is None else self.family.draw(result, self.actions.sizes, generator)
-        )
+        drawn = result["mode"] if generator is None else self.family.draw(result, self.actions.sizes, generator)
         return {**result, "action": drawn}
 
     def remember(self, step: Batch, action: np.ndarray) -> np.ndarray:
@@ -123,9 +111,7 @@ class Policy(Network):
         if actions is not None:
             columns |= as_columns(self.env_spec.action_space, actions, ACTION)
         elif self.reads_previous_action and len(leading) > 1:
-            raise UsageError(
-                f"{type(self).__name__} reads the previous action, so sequences need their actions."
-            )
+            raise UsageError(f"{type(self).__name__} reads the previous action, so sequences need their actions.")
         if self.state_size and len(leading) == 1:
             columns = {key: column[:, None] for key, column in columns.items()}
         encoded = np.zeros(0, np.float32) if actions is None else self.actions.encode(columns)
@@ -138,9 +124,7 @@ class Policy(Network):
         return self.distribution(self.outputs(*tensors)).entropy()
 
     def _log_scale(self) -> float:
-        return (
-            float(np.log(self.actions.radius).sum()) if isinstance(self.actions, ContinuousActions) else 0.0
-        )
+        return float(np.log(self.actions.radius).sum()) if isinstance(self.actions, ContinuousActions) else 0.0
 
     def pickled_state(self) -> State:
         return {**super().pickled_state(), "memory": self._memory}

@@ -90,9 +90,7 @@ class DiscreteMLPQFunction(QFunction):
         features = self.trunk(*tensors)
         if not self.dueling:
             return self.head(features)
-        return choices.dueling(
-            self.backend.ops, self.value_head(features), self.head(features), self.actions.sizes
-        )
+        return choices.dueling(self.backend.ops, self.value_head(features), self.head(features), self.actions.sizes)
 
     def arguments(self) -> dict[str, Any]:
         return {**super().arguments(), "dueling": self.dueling}
@@ -138,9 +136,7 @@ class ValueFunction(Critic):
         """Values `(n, 1)`. On a recurrent trunk, each observation counts as the first of its episode."""
         columns = as_columns(self.env_spec.observation_space, observations)
         leading = self.inputs.leading_shape(columns)
-        columns = {
-            key: column.reshape(-1, 1, *column.shape[len(leading) :]) for key, column in columns.items()
-        }
+        columns = {key: column.reshape(-1, 1, *column.shape[len(leading) :]) for key, column in columns.items()}
         return self.run(self.outputs, *self.feed(columns)).reshape(*leading, 1)
 
     def arguments(self) -> dict[str, Any]:

@@ -30,9 +30,7 @@ class Adam(adam.Adam):
         powers = [tf.pow(beta, count) for beta in adam.BETAS]
         # The kernel adds epsilon before it corrects the bias; the paper and PyTorch add it after.
         epsilon = adam.EPSILON * tf.sqrt(1 - powers[1])
-        for variable, mean, square, gradient in zip(
-            self.variables, self.means, self.squares, gradients, strict=True
-        ):
+        for variable, mean, square, gradient in zip(self.variables, self.means, self.squares, gradients, strict=True):
             tf.raw_ops.ResourceApplyAdam(
                 var=variable.handle,
                 m=mean.handle,

@@ -30,9 +30,7 @@ class TfEnv(GymEnv):
     def tf_step(self, action: Any) -> tuple[tf.Tensor, ...]:
         """Take a flat action: gives the flat observation, the reward, `terminated` and `truncated`."""
         action = tf.ensure_shape(tf.cast(action, tf.float32), self.action_spec.shape)
-        observation, *scalars = tf.numpy_function(
-            self._step_flat, [action], [tf.float32, tf.float32, tf.bool, tf.bool]
-        )
+        observation, *scalars = tf.numpy_function(self._step_flat, [action], [tf.float32, tf.float32, tf.bool, tf.bool])
         return (
             tf.ensure_shape(observation, self.observation_spec.shape),
             *(tf.ensure_shape(scalar, []) for scalar in scalars),

@@ -76,9 +76,7 @@ class Conv(_Layer):
 
     def call(self, x: Tensor) -> Tensor:
         kernel = tf.transpose(self.weight.value, (2, 3, 1, 0))
-        return tf.nn.bias_add(
-            tf.nn.conv2d(tf.pad(x, self.padding), kernel, self.stride, "VALID"), self.bias.value
-        )
+        return tf.nn.bias_add(tf.nn.conv2d(tf.pad(x, self.padding), kernel, self.stride, "VALID"), self.bias.value)
 
 
 class Embedding(_Layer):

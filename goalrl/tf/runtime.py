@@ -77,9 +77,7 @@ def prepare(devices: Sequence[str], threads: int | None = None) -> None:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
             tf.config.threading.set_inter_op_parallelism_threads(threads)
         except RuntimeError:
-            warnings.warn(
-                f"TensorFlow has started already, so threads={threads} has no effect.", stacklevel=2
-            )
+            warnings.warn(f"TensorFlow has started already, so threads={threads} has no effect.", stacklevel=2)
     present = [device.name for device in tf.config.list_logical_devices()]
     for device, name in zip(devices, names, strict=True):
         if name not in present:

@@ -30,9 +30,7 @@ class Adam(adam.Adam):
         ]
         if self.max_gradient_norm is not None:
             norm = torch.nn.utils.get_total_norm(gradients)
-            gradients = torch._foreach_mul(
-                gradients, self.max_gradient_norm / norm.clamp(self.max_gradient_norm)
-            )
+            gradients = torch._foreach_mul(gradients, self.max_gradient_norm / norm.clamp(self.max_gradient_norm))
         self.count += 1
         torch._fused_adam_(
             *(self.variables, gradients, self.means, self.squares, [], [self.count] * len(gradients)),

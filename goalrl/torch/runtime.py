@@ -25,9 +25,7 @@ def compile(function: Callable[..., Any], device: str = "cpu", bfloat16: bool = 
         token = _use_bfloat16.set(bfloat16)
         try:
             with torch.no_grad():
-                result = function(
-                    *_map(lambda x: as_tensor(x, device) if isinstance(x, np.ndarray) else x, arguments)
-                )
+                result = function(*_map(lambda x: as_tensor(x, device) if isinstance(x, np.ndarray) else x, arguments))
         finally:
             _use_bfloat16.reset(token)
         return _map(lambda tensor: tensor.numpy(force=True), result)
@@ -79,9 +77,7 @@ def spread(network: Any, tensors: Sequence[Tensor]) -> Any:
     token = _on_one_device.set(True)
     try:
         results = []
-        for device, *shares in zip(
-            devices, *(tensor.tensor_split(len(devices)) for tensor in tensors), strict=True
-        ):
+        for device, *shares in zip(devices, *(tensor.tensor_split(len(devices)) for tensor in tensors), strict=True):
             replica = {name: value.to(device) for name, value in network.state_dict(keep_vars=True).items()}
             results.append(torch.func.functional_call(network, replica, tuple(x.to(device) for x in shares)))
     finally:

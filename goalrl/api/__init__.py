@@ -1,0 +1,1 @@
+"""The one-call layer: wiring on top of the loop."""

@@ -1,0 +1,119 @@
+"""The agent and the buffer of a run, built from its plan or fitted to it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+
+from goalrl.agents import DQfD
+from goalrl.api.plan import HindsightSettings, Plan
+from goalrl.api.sources import EnvSource
+from goalrl.envs.checker import quick_check
+from goalrl.envs.making import find_attribute
+from goalrl.errors import UsageError
+from goalrl.networks.backends import load_backend
+from goalrl.replay import OnlineHERBuffer, ReplayBuffer, RolloutQueue
+from goalrl.replay.layout import bytes_per_transition
+from goalrl.seeding import make_generator, set_seed
+from goalrl.spec import EnvSpec
+
+_USUAL_CAPACITY, _USUAL_BYTES = 10**6, 2 * 10**9
+_PRIORITY_EXPONENT = 0.6
+"""As in Schaul et al. (2016)."""
+
+
+def check_hindsight(source: EnvSource, plan: Plan, replay: Any, functions: Mapping[str, Any]) -> None:
+    """Find what would break relabelling before anything is built."""
+    relabels = isinstance(plan.replay, HindsightSettings) and plan.replay.replay_k > 0
+    given = [name for name, function in functions.items() if function is not None]
+    if given and not isinstance(plan.replay, HindsightSettings):
+        raise UsageError(f"{given[0]} serves hindsight, which needs an off-policy algorithm and an env with goals.")
+    if replay is not None:
+        functions = getattr(replay, "goal_functions", {})
+    if (relabels or functions.get("reward_fn")) and plan.run.check and isinstance(source.probe, gymnasium.Env):
+        quick_check(source.probe, seed=plan.run.seed, **functions)
+
+
+def make_agent(spec: EnvSpec, plan: Plan, backend: str | None, networks: Mapping[str, Any], agent: Any) -> Any:
+    """The user's `agent`, or a new one. The run's seed fixes every random choice from here on."""
+    if backend is not None:
+        load_backend(backend)  # A framework can be seeded only once it is loaded.
+    set_seed(plan.run.seed)
+    if agent is not None:
+        if backend not in (None, getattr(agent, "backend_name", backend)):
+            raise UsageError(f"backend is {backend!r}, but the agent's networks are on {agent.backend_name!r}.")
+        agent.settings, agent.generator = plan.agent, make_generator()
+        return agent
+    if strangers := networks.keys() - set(plan.agent_type.takes):
+        raise UsageError(
+            f"{plan.algo} takes no {min(strangers)}. Its networks are: {', '.join(plan.agent_type.takes) or 'none'}."
+        )
+    keywords = {"backend": backend, **networks} if plan.agent_type.takes else {}
+    return plan.agent_type(spec, **keywords, **plan.agent.as_dict())
+
+
+class AgentSupply:
+    """The loop's `make_agent`: gives the agent here, and builds one like it in a worker."""
+
+    def __init__(self, agent: Any) -> None:
+        self._agent = agent
+
+    def __call__(self) -> Any:
+        return self._agent
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unchanged, (self._agent.worker_recipe(),)
+
+
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+def make_replay(source: EnvSource, plan: Plan, agent: Any, functions: Mapping[str, Any], replay: Any) -> Any:
+    """The user's `replay`, or a new one, set to give the windows that the agent learns from."""
+    if agent.on_policy:
+        if replay is not None and not isinstance(replay, RolloutQueue):
+            raise UsageError(f"{plan.algo} learns from fresh rollouts alone. Leave replay out.")
+        return RolloutQueue(agent.window) if replay is None else replay
+    if replay is None:
+        replay = _new_buffer(source, plan.replay, functions)
+    elif getattr(replay, "env_spec", source.spec).observation_space != source.spec.observation_space:
+        raise UsageError(
+            f"The buffer was built for {replay.env_spec.observation_space}, and the env has {source.spec.observation_space}."
+        )
+    if hasattr(replay, "set_window"):
+        replay.set_window(agent.window, recurrent=agent.recurrent)
+    return replay
+
+
+def _new_buffer(source: EnvSource, settings: Any, functions: Mapping[str, Any]) -> ReplayBuffer:
+    capacity = settings.capacity or min(_USUAL_CAPACITY, _USUAL_BYTES // bytes_per_transition(source.spec))
+    options = {"prioritized": settings.prioritized, "priority_exponent": _PRIORITY_EXPONENT}
+    if not isinstance(settings, HindsightSettings) or not settings.replay_k:
+        return ReplayBuffer(source.spec, capacity, **options)
+    reward_fn = functions["reward_fn"] or find_attribute(source.probe, "compute_reward")
+    if reward_fn is None:
+        raise UsageError(
+            "Hindsight needs the env's compute_reward, and it has none. Pass reward_fn, or set replay_k=0."
+        )
+    options |= {"terminal_fn": functions["terminal_fn"], "strategy": settings.strategy, "focus": settings.focus}
+    return OnlineHERBuffer(source.spec, capacity, settings.replay_k, reward_fn, **options)
+
+
+def teach(agent: Any, replay: Any, plan: Plan, demonstrations: Any) -> None:
+    """Put demonstrations into the buffer of a new run, and let DQfD learn from them before it acts."""
+    sources = [
+        source for source in (demonstrations, getattr(agent, "demonstrations", None) or None) if source is not None
+    ]
+    if sources and not hasattr(replay, "add_demonstrations"):
+        raise UsageError(
+            f"{plan.algo} with a {type(replay).__name__} cannot learn from demonstrations. Use an off-policy algorithm."
+        )
+    for source in sources:
+        replay.add_demonstrations(source, keep=plan.replay is None or plan.replay.keep_demonstrations)
+    if isinstance(agent, DQfD):
+        if not replay.ready(1):
+            raise UsageError(
+                "dqfd needs demonstrations: pass a list of paths or a Minari dataset. Without any, use dqn."
+            )
+        agent.pretrain(replay, plan.agent.pretrain_updates)

@@ -1,0 +1,158 @@
+"""Playing the deterministic policy, once or on a schedule."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import closing, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from goalrl import rows
+from goalrl.api.plan import RunSettings
+from goalrl.envs.making import episode_limit, make_env
+from goalrl.errors import UsageError
+from goalrl.run import LoopState, storage
+from goalrl.run.metrics import read_success
+from goalrl.settings import Settings, setting
+from goalrl.spec import EnvSpec
+
+EPISODE_CAP = 1000
+"""Steps after which an episode is cut, in an env that declares no time limit."""
+BEST = "best"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`success_rate` is at each episode's last step. Both rates are None if the env has no success flag."""
+
+    success_rate: float | None
+    any_success_rate: float | None
+    mean_return: float
+    mean_length: float
+    episodes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Trials(Settings):
+    episodes: int = setting(100, "Episodes to play", low=1)
+    seed: int = setting(0, "Chooses the episodes")
+
+
+def evaluate(
+    policy: Any,
+    env: Any,
+    *,
+    episodes: int = 100,
+    seed: int = 0,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_length: int | None = None,
+) -> Evaluation:
+    """Play `policy` deterministically on an id, an env or a function that makes one.
+
+    `seed` chooses the episodes, from seeds that training never uses. The policy learns nothing from them.
+    """
+    seeds = episode_seeds(seed, episodes)
+    made = make_env(env, env_kwargs=env_kwargs, max_episode_length=max_episode_length)
+    with closing(made) if isinstance(env, str) or callable(env) else nullcontext():
+        check_fit(policy, made)
+        played = [[(reward, read_success(info)) for reward, info in play(policy, made, one)] for one in seeds]
+    flagged = any(success is not None for episode in played for _, success in episode)
+    return Evaluation(
+        success_rate=float(np.mean([bool(episode[-1][1]) for episode in played])) if flagged else None,
+        any_success_rate=float(np.mean([any(flag for _, flag in episode) for episode in played])) if flagged else None,
+        mean_return=float(np.mean([sum(reward for reward, _ in episode) for episode in played])),
+        mean_length=float(np.mean([len(episode) for episode in played])),
+        episodes=len(played),
+    )
+
+
+def episode_seeds(seed: int, episodes: int) -> list[int]:
+    """All under 2**31, where training's begin."""
+    trials = _Trials(episodes=episodes, seed=seed)
+    return np.random.default_rng(trials.seed).integers(2**31, size=trials.episodes).tolist()
+
+
+def play(policy: Any, env: gymnasium.Env, seed: int) -> Iterator[tuple[float, dict[str, Any]]]:
+    """The reward and the info of each step of one episode."""
+    observation, _ = env.reset(seed=seed)
+    if hasattr(policy, "reset"):
+        policy.reset()
+    limit = episode_limit(env)
+    for _ in range(limit or EPISODE_CAP):
+        action, _ = policy.get_action(observation, deterministic=True)
+        observation, reward, terminated, truncated, info = env.step(action)
+        yield np.asarray(reward, float).item(), info
+        if terminated or truncated:
+            return
+    if limit is None:
+        warnings.warn(
+            f"The env has no time limit, so evaluation cut an episode at {EPISODE_CAP} steps. "
+            "Set max_episode_length to choose another.",
+            stacklevel=1,
+        )
+
+
+def check_fit(policy: Any, env: Any) -> None:
+    """Refuse a policy that was built for other keys or shapes than those of an env, or of an `EnvSpec`."""
+    if not hasattr(policy, "get_action"):
+        raise UsageError(f"Expected a policy, such as run.policy or load_policy(logdir), not {policy!r:.80}.")
+    spec = EnvSpec(env.observation_space, env.action_space)
+    for name in ("observation_space", "action_space"):
+        ours, theirs = getattr(getattr(policy, "env_spec", spec), name), getattr(spec, name)
+        if _outline(ours) != _outline(theirs):
+            raise UsageError(f"The policy was built for the {name} {ours}, and the env has {theirs}.")
+
+
+def _outline(space: gymnasium.Space) -> dict[str, Any]:
+    return {name: (leaf.shape, leaf.flat_dim) for name, leaf in rows.leaf_spaces(space, "").items()}  # type: ignore[attr-defined]
+
+
+class ScheduledEvaluation:
+    """A callback of the loop: evaluates every `eval_every` steps, keeps the best policy, and stops on target."""
+
+    def __init__(self, env: gymnasium.Env, run: RunSettings, logdir: Path | None) -> None:
+        assert run.eval_every
+        self._env, self._run, self._every = env, run, run.eval_every
+        self._folder = logdir / BEST if logdir else None
+        self._period = 0
+
+    def start(self, step: int) -> None:
+        self._period = step // self._every
+
+    def write(self, step: int, metrics: Any) -> None:
+        """It joins the loggers only to be told, by `start`, where a resumed run begins."""
+
+    def close(self) -> None:
+        """The env is closed by whoever made it."""
+
+    def __call__(self, state: LoopState) -> bool:
+        if state.steps // self._every == self._period:
+            return False
+        self.start(state.steps)
+        target, agent = self._run.target_success, state.agent
+        episodes = self._run.eval_episodes or (20 if target is None else 100)
+        # The offset keeps these episodes apart from those of `evaluate` with everyday seeds.
+        result = evaluate(agent.policy_network, self._env, episodes=episodes, seed=2**32 + self._run.seed)  # type: ignore[attr-defined]
+        figures = {f"eval/{name}": value for name, value in vars(result).items() if value is not None}
+        state.log({**figures, "time/seconds": state.seconds})
+        if self._folder:
+            self._keep_if_best(self._folder, state, [result.success_rate or 0.0, result.mean_return])
+        if target is not None and result.success_rate is None:
+            warnings.warn("target_success has no effect: the env's info has no is_success or success.", stacklevel=1)
+        return target is not None and result.success_rate is not None and result.success_rate >= target
+
+    def _keep_if_best(self, folder: Path, state: LoopState, score: list[float]) -> None:
+        try:
+            best = storage.read_state(folder, "score")["figures"] if folder.exists() else None
+        except storage.DamagedError:
+            best = None
+        if best is None or score >= best:
+            try:
+                storage.write_state(
+                    folder, {"score": {"figures": score, "step": state.steps}, "agent": state.agent.save()}
+                )
+            except OSError as error:
+                warnings.warn(f"Could not save the best policy ({error}). Training goes on.", stacklevel=1)

@@ -1,0 +1,147 @@
+"""`goalrl.train`: builds the parts of a run and hands them to the loop."""
+
+import os
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from goalrl.api import building, records
+from goalrl.api.evaluation import ScheduledEvaluation, check_fit
+from goalrl.api.plan import Plan, RunSettings, check_names, make_plan, pick
+from goalrl.api.sources import EnvSource
+from goalrl.envs.making import make_env
+from goalrl.errors import UsageError
+from goalrl.networks.backends import choose_backend
+from goalrl.run import Logger, LoopArgs, LoopState, default_logger, latest_checkpoint, train_loop
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `train` gives. `steps` and `seconds` cover all resumes; `seconds` leaves out evaluation."""
+
+    agent: Any
+    policy: Any
+    replay: Any
+    steps: int
+    seconds: float
+    settings: dict[str, Any]
+
+
+def train(
+    env: Any,
+    *,
+    algo: str | None = None,
+    backend: str | None = None,
+    logdir: str | os.PathLike[str] | None = None,
+    preset: str | None = None,
+    agent: Any = None,
+    replay: Any = None,
+    policy: Any = None,
+    qf: Any = None,
+    value_function: Any = None,
+    reward_fn: Callable[..., Any] | None = None,
+    terminal_fn: Callable[..., Any] | None = None,
+    demonstrations: Any = None,
+    eval_env: Any = None,
+    callback: Callable[[LoopState], object] | None = None,
+    logger: Logger | None = None,
+    **settings: Any,
+) -> Run:
+    """Train on an env id, an env, a vector env, or a function that makes one.
+
+    Without `algo` the spaces decide, and without `backend` it is PyTorch if that is installed. The same call on
+    the same `logdir` resumes; without one, nothing is written. Pass a built `agent` and `replay`, or only the
+    networks, to replace the defaults. `callback` is called after each round, and stops the run by returning
+    True. The other keywords, `steps` and `seed` among them, are listed by `goalrl train --help`.
+    """
+    check_names(settings, others=tuple(train.__kwdefaults__ or ()))
+    given = {"policy": policy, "qf": qf, "value_function": value_function}
+    networks = {name: network for name, network in given.items() if network is not None}
+    functions = {"reward_fn": reward_fn, "terminal_fn": terminal_fn}
+    _refuse_with("agent", agent, {"algo": algo, "preset": preset, **networks})
+    _refuse_with("replay", replay, functions)
+    if backend is not None:
+        choose_backend(backend)
+    folder = Path(logdir).expanduser() if logdir else None
+
+    with ExitStack() as stack:
+        source = EnvSource(env, RunSettings(**pick(settings, RunSettings)), stack)
+        plan = make_plan(source.spec, algo, preset, settings, agent, has_replay=replay is not None)
+        run = plan.run
+        building.check_hindsight(source, plan, replay, functions)
+        agent = building.make_agent(source.spec, plan, backend, networks, agent)
+        check_fit(agent.policy_network, source.spec)
+        replay = building.make_replay(source, plan, agent, functions, replay)
+        if not (folder and latest_checkpoint(folder)):
+            building.teach(agent, replay, plan, demonstrations)
+
+        schedule = _schedule_evaluation(source, run, eval_env, folder, agent)
+        record = records.settings_record(env, plan, getattr(agent, "backend_name", None))
+        args = LoopArgs(
+            **{name: getattr(run, name) for name in _PASSED_ON},
+            **_feeding(plan, agent),
+            logdir=folder,
+            record=record,
+            identity=records.identity(source, plan, functions),
+            callbacks=[hook for hook in (schedule, callback) if hook is not None],
+            close_envs=bool(run.workers),
+        )
+        extra = [one for one in (schedule, logger) if one is not None]
+        state = train_loop(
+            building.AgentSupply(agent),
+            lambda: replay,
+            source.for_training(),
+            lambda: default_logger(folder, run.steps, progress=run.progress, extra=extra),
+            args,
+        )
+    return Run(agent, agent.policy_network, replay, state.steps, state.seconds, record)
+
+
+_PASSED_ON = ("steps", "seed", "envs", "workers", "ray_address", "overlap", "save_every")
+
+
+def _refuse_with(name: str, part: Any, others: dict[str, Any]) -> None:
+    clashes = [key for key, value in others.items() if value is not None]
+    if part is not None and clashes:
+        raise UsageError(
+            f"{name} is already built, so {' and '.join(clashes)} would have no effect. Pass one or the other."
+        )
+
+
+def _feeding(plan: Plan, agent: Any) -> dict[str, Any]:
+    """How often the agent is trained, and on what."""
+    settings = plan.agent
+    if agent.on_policy:
+        return {"batch_size": getattr(settings, "rollouts", 1), "batch_length": agent.window}
+    return {
+        "batch_size": settings.batch_size,
+        "batch_length": agent.window,
+        "train_ratio": settings.updates_per_step * settings.batch_size * agent.window,
+        "warmup_steps": settings.warmup_steps,
+    }
+
+
+def _schedule_evaluation(
+    source: EnvSource, run: RunSettings, eval_env: Any, folder: Path | None, agent: Any
+) -> ScheduledEvaluation | None:
+    if run.eval_every is None and run.target_success is not None:
+        raise UsageError("target_success needs evaluations. Set eval_every to a number of steps.")
+    if run.eval_every is None or (run.eval_every > run.steps and eval_env is None):
+        return None
+    if eval_env is not None:
+        is_ours = isinstance(eval_env, str) or callable(eval_env)
+        env = make_env(eval_env, max_episode_length=run.max_episode_length)
+        check_fit(agent.policy_network, source.keep(env) if is_ours else env)
+        if env.unwrapped is source.probe.unwrapped:
+            raise UsageError("eval_env is the env that is trained on. Give a second one, its id, or a function.")
+        return ScheduledEvaluation(env, run, folder)
+    try:
+        return ScheduledEvaluation(source.for_evaluation(), run, folder)
+    except UsageError as error:
+        if run.target_success is not None:
+            raise UsageError(f"target_success needs an env to evaluate on: pass eval_env. {error}") from None
+        warnings.warn(f"There will be no evaluations unless you pass eval_env. {error}", stacklevel=3)
+        return None
