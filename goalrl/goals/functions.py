@@ -1,5 +1,6 @@
 """Calling a user's reward or terminal function, in batches only where that gives the right answer."""
 
+import contextlib
 import copy
 import math
 import warnings
@@ -30,9 +31,7 @@ class GoalFunction:
 
     def __init__(self, function: GoalCallable, name: str = "reward_fn") -> None:
         if not callable(function):
-            raise UsageError(
-                f"{name} must be a function of (achieved_goal, desired_goal, info), not {function!r}."
-            )
+            raise UsageError(f"{name} must be a function of (achieved_goal, desired_goal, info), not {function!r}.")
         self.function = function
         self.name = name
         self.forms = list(BATCHED_FORMS)
@@ -41,17 +40,17 @@ class GoalFunction:
         self._calls = 0
         self._warned = False
 
-    def one(
-        self, achieved: Any, desired: Any, info: Mapping[str, Any], read: set[str] | None = None
-    ) -> float:
+    def one(self, achieved: Any, desired: Any, info: Mapping[str, Any], read: set[str] | None = None) -> float:
         """The result for one step. The keys of `info` that the function looks at are added to `read`."""
-        read = set() if read is None else read
+        watched = _WatchedInfo(info)
         try:
-            result = _number(self.function(_copy(achieved), _copy(desired), _WatchedInfo(info, read)))
+            result = _number(self.function(_copy(achieved), _copy(desired), watched))
         except Exception as error:
-            result = self._as_batch_of_one(achieved, desired, info, read, error)
+            result, watched = self._as_batch_of_one(achieved, desired, info, error)
         if not math.isfinite(result):
             raise UsageError(f"{self.name} gave {result} for achieved {achieved} and desired {desired}.")
+        if read is not None:
+            read |= watched.read
         return result
 
     def __call__(self, achieved: Any, desired: Any, info: Mapping[str, Any] | None = None) -> np.ndarray:
@@ -113,21 +112,17 @@ class GoalFunction:
             results = results.reshape(count)
         except Exception:
             return None
-        return results if np.isfinite(results).all() else None
+        return results if np.count_nonzero(np.isfinite(results)) == count else None
 
     def _as_batch_of_one(
-        self, achieved: Any, desired: Any, info: Mapping[str, Any], read: set[str], error: Exception
-    ) -> float:
+        self, achieved: Any, desired: Any, info: Mapping[str, Any], error: Exception
+    ) -> tuple[float, "_WatchedInfo"]:
         """Some functions take nothing but batches."""
         achieved, desired = map_leaves(_add_axis, (achieved, desired))
-        for batched_info in (
-            _WatchedInfo(_info_with_axis(info), read),
-            _object_array([_WatchedInfo(info, read)]),
-        ):
-            try:
-                return _number(self.function(_copy(achieved), _copy(desired), batched_info))
-            except Exception:
-                continue
+        columns, single = _WatchedInfo(_info_with_axis(info)), _WatchedInfo(info)
+        for given, watched in ((columns, columns), (_object_array([single]), single)):
+            with contextlib.suppress(Exception):
+                return _number(self.function(_copy(achieved), _copy(desired), given)), watched
         raise UsageError(
             f"{self.name}(achieved_goal, desired_goal, info) must give one number for one step, but it "
             f"failed with {type(error).__name__}: {error}. That step's info has the keys {list(info)}."
@@ -137,34 +132,39 @@ class GoalFunction:
 class _WatchedInfo(dict):
     """An `info` that notes which of its keys are looked at."""
 
-    __slots__ = ("_read",)
+    __slots__ = ("read",)
 
-    def __init__(self, info: Mapping[str, Any], read: set[str]) -> None:
+    def __init__(self, info: Mapping[str, Any]) -> None:
         dict.__init__(self, info)
-        self._read = read
+        self.read: set[str] = set()
 
     def __getitem__(self, key: str) -> Any:
-        self._read.add(key)
+        self.read.add(key)
         return super().__getitem__(key)
 
     def __contains__(self, key: Any) -> bool:
-        self._read.add(key)
+        self.read.add(key)
         return super().__contains__(key)
 
-    def get(self, key: str, default: Any = None) -> Any:
-        return self[key] if key in self else default  # noqa: SIM401
-
     def __iter__(self) -> Iterator[str]:
-        # Noted lazily: a function that expects an array of dicts fails on the first key.
-        for key in super().__iter__():
-            yield key
-            self._read.add(key)
+        self.read.update(self.keys())
+        return super().__iter__()
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.read.add(key)
+        return super().get(key, default)
+
+    def pop(self, key: str, *default: Any) -> Any:
+        self.read.add(key)
+        return super().pop(key, *default)
 
     def items(self) -> Any:
-        return [(key, self[key]) for key in self]
+        self.read.update(self.keys())
+        return super().items()
 
     def values(self) -> Any:
-        return [self[key] for key in self]
+        self.read.update(self.keys())
+        return super().values()
 
 
 def _number(result: Any) -> float:

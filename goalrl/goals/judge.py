@@ -20,7 +20,16 @@ from goalrl.goals.functions import GoalCallable, GoalFunction
 from goalrl.rows import State
 
 TOLERANCE = 1e-6
+STEPS_ALL_PROBED = 500
+STEPS_BETWEEN_PROBES = 17
 UNSEEN = sys.float_info.max  # JSON has no infinity.
+
+
+class Goals(NamedTuple):
+    """The goals in one observation."""
+
+    achieved: Any
+    desired: Any
 
 
 class Verdict(NamedTuple):
@@ -35,7 +44,7 @@ class Verdict(NamedTuple):
     """The success flag in `info`."""
     success: bool
     terminal: bool
-    ends: bool | None
+    ends: bool
     """The terminal function's answer, if there is one."""
     could_end: bool
     read: set[str]
@@ -63,9 +72,16 @@ class Evidence:
     least_failing_shortfall: float = UNSEEN
     successes_that_ended: int = 0
     successes_that_went_on: int = 0
+    reads_info: bool = False
     function_can_end: bool = False
     function_credit: int = 0
     """Endings that the terminal function got right, less those it got wrong."""
+
+    @property
+    def can_skip_probe(self) -> bool:
+        """Whether trying a step with its goal reached has long told nothing new, and is not due again."""
+        settled = self.steps > STEPS_ALL_PROBED and not (self.reads_info or self.best_reward_varies)
+        return settled and self.steps % STEPS_BETWEEN_PROBES != 0
 
     @property
     def is_sparse(self) -> bool:
@@ -109,33 +125,30 @@ class Judge:
         """Whether `reward_fn` explains most steps, so that what it leaves out can be taken for a cost."""
         return 0 < 2 * self.evidence.steps_with_cost <= self.evidence.steps
 
-    def assess(
-        self, start: Any, achieved: Any, desired: Any, info: Mapping[str, Any], reward: Any, terminal: bool
-    ) -> Verdict:
-        """Judge a played step, and change nothing. `start` and `desired` are the goals from before it."""
+    def assess(self, before: Goals, after: Goals, info: Mapping[str, Any], reward: Any, terminal: bool) -> Verdict:
+        """Judge a played step from the goals in its two observations, and change nothing."""
+        evidence, achieved, desired = self.evidence, after.achieved, before.desired
         read: set[str] = set()
-        reached_info = as_if_reached(info)
         computed = self.reward.one(achieved, desired, info, read)
-        best = self.reward.one(achieved, achieved, reached_info, read)
         reward = computed if reward is None else float(reward)
-        # The recorded reward may have passed through float32.
-        cost = reward - computed if abs(reward - computed) > 1e-5 * max(1.0, abs(reward)) else 0.0
-        shortfall, flag = abs(best - computed), _success_flag(info)
-        success = shortfall <= (self.evidence.threshold or TOLERANCE) if flag is None else flag
+        if _cost(reward, computed):
+            # Some mazes show a new goal only one step after it has come into force.
+            shown_late = self.reward.one(achieved, after.desired, info, read)
+            if not _cost(reward, shown_late):
+                desired, computed = after.desired, shown_late
+        best, ends, could_end = evidence.best_reward, False, False
+        if terminal or read or not evidence.can_skip_probe:
+            reached_info = as_if_reached(info)
+            best = self.reward.one(achieved, achieved, reached_info, read)
+            could_end = bool(self._ends(achieved, achieved, reached_info, read))
+        if terminal or could_end or evidence.function_can_end or not evidence.can_skip_probe:
+            ends = self._ends(achieved, desired, info, read)
+        cost, shortfall, flag = _cost(reward, computed), abs(best - computed), _success_flag(info)
+        success = shortfall <= (evidence.threshold or TOLERANCE) if flag is None else flag
         if success and terminal and flag is None and read and not linked_keys(info):
             # A crash that pays the same wherever the goal is has no shortfall either.
-            success = abs(self.reward.one(start, desired, info) - computed) > TOLERANCE
-        ends, could_end = None, False
-        if self.terminal:
-            try:
-                ends = bool(self.terminal.one(achieved, desired, info, read))
-                could_end = ends or bool(self.terminal.one(achieved, achieved, reached_info, read))
-            except UsageError:
-                # Envs inherit an abstract compute_terminated that they never fill in.
-                if self._terminal_is_given:
-                    raise
-                ends = None
-        return Verdict(reward, cost, best, shortfall, flag, success, terminal, ends, could_end, read)
+            success = abs(self.reward.one(before.achieved, desired, info) - computed) > TOLERANCE
+        return Verdict(reward, cost, best, shortfall, flag, success, terminal, ends, could_end or ends, read)
 
     def learn(self, verdict: Verdict) -> bool:
         """Count a played step. Gives whether it is a crash: an ending that no other goal would undo."""
@@ -146,9 +159,8 @@ class Judge:
         elif not verdict.terminal and (verdict.success or verdict.shortfall <= TOLERANCE):
             evidence.successes_that_went_on += 1
         evidence.function_can_end |= verdict.could_end
-        if self.terminal and verdict.ends is None:
-            evidence.function_credit -= 1
-        elif verdict.ends or (verdict.success and verdict.terminal):
+        evidence.reads_info |= bool(verdict.read)
+        if verdict.ends or (verdict.success and verdict.terminal):
             evidence.function_credit += 1 if verdict.ends == verdict.terminal else -1
         return verdict.terminal and not (verdict.ends if self._uses_function else verdict.success)
 
@@ -220,6 +232,15 @@ class Judge:
     def _uses_function(self) -> bool:
         return self._terminal_is_given or (self.terminal is not None and self.evidence.function_credit >= 0)
 
+    def _ends(self, achieved: Any, desired: Any, info: Mapping[str, Any], read: set[str]) -> bool:
+        try:
+            return self.terminal is not None and self.terminal.one(achieved, desired, info, read) != 0
+        except UsageError:
+            # Many envs inherit an abstract compute_terminated. The played steps will contradict it.
+            if self._terminal_is_given:
+                raise
+            return False
+
     def _learn_rewards(self, verdict: Verdict) -> None:
         evidence, shortfall = self.evidence, verdict.shortfall
         if not evidence.steps:
@@ -240,6 +261,11 @@ class Judge:
         if kind not in self._warned:
             self._warned.add(kind)
             warnings.warn(message, stacklevel=2)
+
+
+def _cost(recorded: float, computed: float) -> float:
+    """What the function leaves out, beyond the rounding of a reward that has passed through float32."""
+    return recorded - computed if abs(recorded - computed) > 1e-5 * max(1.0, abs(recorded)) else 0.0
 
 
 def _success_flag(info: Mapping[str, Any]) -> bool | None:

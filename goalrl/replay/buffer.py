@@ -148,9 +148,7 @@ class ReplayBuffer(Saveable):
                 steps = read_path(self._layout, path)
                 checked.append((steps, self._assess(steps, shapes)))
             except UsageError as error:
-                raise UsageError(
-                    f"Demonstration {number} is malformed, so none was added. {error}"
-                ) from error
+                raise UsageError(f"Demonstration {number} is malformed, so none was added. {error}") from error
         if not checked:
             raise UsageError("There are no episodes in these demonstrations.")
         store = self._experience.store
@@ -233,9 +231,7 @@ class ReplayBuffer(Saveable):
 
     def _sample(self, batch_size: int, length: int, recurrent: bool) -> Batch:
         experience, generator = self._experience, self._generator
-        starts, weights = experience.store.draw(
-            whole_number("batch_size", batch_size), generator, self._focus
-        )
+        starts, weights = experience.store.draw(whole_number("batch_size", batch_size), generator, self._focus)
         batch = experience.batch(
             starts, generator, length=length, recurrent=recurrent, relabel_share=self._relabel_share
         )

@@ -28,7 +28,7 @@ def number(name: str, value: Any, most: float = math.inf) -> float:
 
 def check_finite(name: str, values: np.ndarray, *, by_step: bool = False) -> None:
     """With `by_step`, the first axis counts steps, and the first bad one is named."""
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
+    if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
         where = f" at step {np.argwhere(~np.isfinite(values))[0, 0]}" if by_step else ""
         raise UsageError(f"{name!r} holds NaN or infinity{where}, so nothing was stored. Check its source.")
 

@@ -42,9 +42,7 @@ class Experience:
         try:
             record = self.layout.pack(row, self._last_row_blanks if ends else ())
             if not begins and self.hindsight:
-                note = self.hindsight.assess(
-                    store.newest(worker), record, info or {}, record["reward"], terminal, {}
-                )
+                note = self.hindsight.assess(store.newest(worker), record, info or {}, record["reward"], terminal, {})
         except UsageError as error:
             step = 0 if begins else store.episodes["last"][store.open[worker]] + 1
             raise UsageError(f"Env {worker}, step {step} of its episode: {error}") from error.__cause__
@@ -63,9 +61,7 @@ class Experience:
                 raise UsageError("This buffer has no reward_fn, so the rewards must be given.")
             return [None] * len(path)
         notes: list[Note | None] = []
-        for before, after, info, terminal in zip(
-            path.before, path.after, path.infos, path.terminals, strict=True
-        ):
+        for before, after, info, terminal in zip(path.before, path.after, path.infos, path.terminals, strict=True):
             reward = after["reward"] if path.has_rewards else None
             try:
                 notes.append(self.hindsight.assess(before, after, info, reward, terminal, shapes))
@@ -73,9 +69,7 @@ class Experience:
                 raise UsageError(f"At step {len(notes)}: {error}") from error.__cause__
         return notes
 
-    def add_path(
-        self, path: Path, notes: list[Note | None], worker: int = PATH_WORKER, demo: bool = False
-    ) -> None:
+    def add_path(self, path: Path, notes: list[Note | None], worker: int = PATH_WORKER, demo: bool = False) -> None:
         """A worker's episode stays open for its next steps. A step that starts elsewhere opens a new one."""
         store = self.store
         self.has_demonstrations |= demo
@@ -116,10 +110,9 @@ class Experience:
         batch = windows.batch
         if self.has_demonstrations:
             batch["is_demo"] = windows.episodes["demo"][:, None].repeat(length, axis=1)
-        if self.hindsight and relabel_share:
-            (chosen,) = (generator.random(len(starts)) < relabel_share).nonzero()
-            if len(chosen):
-                self.hindsight.relabel(windows, chosen, generator)
+        # The starts are in random order, so the first ones will do, and slices are much faster than indices.
+        if self.hindsight and relabel_share and (count := generator.binomial(len(starts), relabel_share)):
+            self.hindsight.relabel(windows, count, generator)
         # Column 0's reward was earned before the window, perhaps under another goal, and padding earns none.
         batch["reward"][:, 0] = 0
         if length > 2:

@@ -10,7 +10,7 @@ from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, linked_keys, map_leaves, take_rows
 from goalrl.goals.functions import GoalCallable
-from goalrl.goals.judge import Judge, Scores, Verdict
+from goalrl.goals.judge import Goals, Judge, Scores, Verdict
 from goalrl.goals.strategies import Strategy, StrategyMix
 from goalrl.replay.infos import InfoColumns
 from goalrl.replay.layout import TransitionLayout
@@ -55,10 +55,9 @@ class Hindsight:
         space = layout.env_spec.observation_space
         # The structure of each goal, with the names of its columns for leaves.
         names = {name: name for name in layout.observations}
-        self._achieved, self._desired = (
-            rows.from_columns(space[key], names, key) for key in (ACHIEVED, DESIRED)
-        )
+        self._achieved, self._desired = (rows.from_columns(space[key], names, key) for key in (ACHIEVED, DESIRED))
         self._goal_columns = list(rows.leaf_spaces(space[ACHIEVED], ACHIEVED))
+        self._scored_columns = self._goal_columns + [self._links[name] for name in self._goal_columns]
         self.judge = Judge(reward_fn, terminal_fn)
         self._strategy = StrategyMix(strategy)
         self._tracks_movement = focus > 0
@@ -81,8 +80,7 @@ class Hindsight:
         shapes: dict,
     ) -> Note:
         """Judge a step between two records, and change nothing."""
-        start, achieved = _pick(self._achieved, before), _pick(self._achieved, after)
-        verdict = self.judge.assess(start, achieved, _pick(self._desired, before), info, reward, terminal)
+        verdict = self.judge.assess(self._goals_in(before), self._goals_in(after), info, reward, terminal)
         return Note(verdict, self._infos.pick(info, verdict.read, shapes))
 
     def record(self, worker: int, slot: int, before: np.void, note: Note) -> None:
@@ -98,34 +96,29 @@ class Hindsight:
         if self._tracks_movement and self._moved(before, store.table[slot]):
             store.focus_so_far(worker)
 
-    def relabel(self, windows: Windows, chosen: np.ndarray, generator: np.random.Generator) -> None:
-        """Give each of the `chosen` windows one new goal, in place."""
+    def relabel(self, windows: Windows, count: int, generator: np.random.Generator) -> None:
+        """Give each of the first `count` windows one new goal, in place."""
         batch, table = windows.batch, self._store.table
-        episodes, arrivals = windows.episodes.take(chosen), windows.slots.take(chosen, axis=0)[:, 1:]
-        choice = self._choose(episodes, windows.steps.take(chosen), generator)
-        count, span = arrivals.shape
-        columns = {}
+        episodes, arrivals = windows.episodes[:count], windows.slots[:count, 1:]
+        choice = self._choose(episodes, windows.steps[:count], generator)
         for achieved, desired in self._links.items():
-            goals = _goals(table[achieved], table[desired], choice)
-            batch[desired][chosen] = goals[:, None]
-            columns[desired] = goals if span == 1 else goals.repeat(span, axis=0)
-        for name in self._goal_columns:
-            columns[name] = batch[name][chosen, 1:].reshape(count * span, *batch[name].shape[2:])
-        scores = self._score(_pick(self._achieved, columns), _pick(self._desired, columns), arrivals, choice)
+            _spread(_goals(table[achieved], table[desired], choice), batch[desired][:count])
+        steps = {name: _arrivals(batch[name], count) for name in self._scored_columns}
+        scores = self._score(*self._goals_in(steps), arrivals, choice)
 
-        rewards = scores.rewards.reshape(count, span)
-        batch["reward"][chosen, 1:] = rewards + self._costs[arrivals] if self.judge.keeps_costs else rewards
-        if scores.ends is not None or episodes["terminal"].any():
-            terminal = batch["is_last"][chosen, 1:] & episodes["crashed"][:, None]
-            if scores.ends is not None:
-                terminal |= np.logical_or.accumulate(scores.ends.reshape(count, span), axis=1)
-            batch["is_terminal"][chosen, 1:] = terminal
-            batch["is_last"][chosen, 1:] |= terminal
+        batch["reward"][:count, 1:] = scores.rewards.reshape(arrivals.shape)
+        if self.judge.keeps_costs:
+            batch["reward"][:count, 1:] += self._costs[arrivals]
+        terminal = batch["is_terminal"][:count, 1:]
+        terminal &= episodes["crashed"][:, None]
+        if scores.ends is not None:
+            terminal |= np.logical_or.accumulate(scores.ends.reshape(arrivals.shape), axis=1)
+            batch["is_last"][:count, 1:] |= terminal
         if "is_demo" in batch:
-            batch["is_demo"][chosen] &= self._leads_to_goal(windows, chosen, choice)
+            batch["is_demo"][:count] &= self._leads_to_goal(windows.slots[:count], choice)
         if scores.met is not None:
             self._relabelled += count
-            self._met += int(np.count_nonzero(scores.met[::span]))
+            self._met += int(np.count_nonzero(scores.met[:: arrivals.shape[1]]))
 
     def metrics(self) -> dict[str, float]:
         figures = {"relabelled_success": self._met / self._relabelled} if self._relabelled else {}
@@ -136,7 +129,7 @@ class Hindsight:
         """A few `(achieved, desired, info)` to try the functions on."""
         slots = self._store.arrivals(self._store.starts.newest(4))
         records = self._store.table[slots] if len(slots) else np.zeros(1, self._store.table.dtype)
-        goals = (_pick(self._achieved, records), _pick(self._desired, records))
+        goals = self._goals_in(records)
         if not self._infos:
             return [(*take_rows(goals, row), {}) for row in range(len(records))]
         groups = self._infos.groups(slots, self._infos.gather(slots))
@@ -160,15 +153,16 @@ class Hindsight:
             self._costs = with_room(np.array(state["costs"]), len(self._store.table))
         self._distances = dict(zip(self._goal_columns, state["distances"], strict=True))
 
+    def _goals_in(self, columns: Any) -> Goals:
+        return Goals(_pick(self._achieved, columns), _pick(self._desired, columns))
+
     def _choose(self, episodes: np.ndarray, steps: np.ndarray, generator: np.random.Generator) -> Choice:
         store, first = self._store, episodes["first"]
         origins, lengths, steps = episodes["base"] + first, episodes["last"] - first, steps - first
         slots, asked = np.empty(len(steps), np.intp), None
         for strategy, dealt in self._strategy.deal(len(steps), generator):
             if callable(strategy):
-                slots[dealt] = store.index.take(
-                    origins[dealt] + strategy(steps[dealt], lengths[dealt], generator)
-                )
+                slots[dealt] = store.index.take(origins[dealt] + strategy(steps[dealt], lengths[dealt], generator))
             else:
                 slots[dealt] = store.arrivals(store.starts.draw(len(steps[dealt]), generator))
                 asked = dealt if strategy == "desired" else asked
@@ -186,15 +180,13 @@ class Hindsight:
             scores = self.judge.score(take_rows(achieved, group), take_rows(desired, group), info)
             for number, part in enumerate(scores):
                 if part is not None:
-                    merged[number] = (
-                        np.empty(len(slots), part.dtype) if merged[number] is None else merged[number]
-                    )
+                    merged[number] = np.empty(len(slots), part.dtype) if merged[number] is None else merged[number]
                     merged[number][group] = part
         return Scores(*merged)
 
-    def _leads_to_goal(self, windows: Windows, chosen: np.ndarray, choice: Choice) -> np.ndarray:
+    def _leads_to_goal(self, slots: np.ndarray, choice: Choice) -> np.ndarray:
         """Whether each row `[n, T]` comes before its new goal was reached, in the same episode."""
-        own, goal = self._store.places[windows.slots[chosen]], self._store.places[choice.slots, None]
+        own, goal = self._store.places[slots], self._store.places[choice.slots, None]
         leads = (own[..., 0] == goal[..., 0]) & (own[..., 1] < goal[..., 1])
         if choice.asked is not None:
             leads[choice.asked] = False
@@ -223,16 +215,12 @@ def _links(layout: TransitionLayout) -> dict[str, str]:
         )
     achieved, desired = (rows.leaf_spaces(space[key], key) for key in (ACHIEVED, DESIRED))
     goals = {name: DESIRED + name.removeprefix(ACHIEVED) for name in achieved}
-    if {goals[name]: leaf.shape for name, leaf in achieved.items()} != {
-        k: v.shape for k, v in desired.items()
-    }:
+    if {goals[name]: leaf.shape for name, leaf in achieved.items()} != {k: v.shape for k, v in desired.items()}:
         raise UsageError(
             f"An achieved goal must be able to stand in for a desired one, but {ACHIEVED!r} is "
             f"{space[ACHIEVED]} and {DESIRED!r} is {space[DESIRED]}. Give them one structure and shape."
         )
-    twins = {
-        name: twin for name, twin in linked_keys(leaves).items() if leaves[name].shape == leaves[twin].shape
-    }
+    twins = {name: twin for name, twin in linked_keys(leaves).items() if leaves[name].shape == leaves[twin].shape}
     return twins | goals
 
 
@@ -241,10 +229,33 @@ def _pick(names: Any, columns: Any) -> Any:
 
 
 def _goals(achieved: np.ndarray, desired: np.ndarray, choice: Choice) -> np.ndarray:
-    goals = achieved[choice.slots].astype(desired.dtype, copy=False)
+    goals = _gather(achieved, choice.slots).astype(desired.dtype, copy=False)
     if choice.asked is not None:
-        goals[choice.asked] = desired[choice.slots[choice.asked]]
+        goals[choice.asked] = _gather(desired, choice.slots[choice.asked])
     return goals
+
+
+def _gather(column: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    if column.ndim != 2:
+        return column[slots]
+    return _opaque(column)[slots].view(column.dtype).reshape(len(slots), -1)
+
+
+def _spread(goals: np.ndarray, windows: np.ndarray) -> None:
+    """Write goals `[n, ...]` to every row of windows `[n, T, ...]`."""
+    if goals.ndim == 2:
+        goals, windows = _opaque(goals), _opaque(windows)
+    windows[...] = goals[:, None]
+
+
+def _opaque(vectors: np.ndarray) -> np.ndarray:
+    """A view with each vector as one item. NumPy moves these several times faster than short vectors."""
+    return vectors.view(f"V{vectors.itemsize * vectors.shape[-1]}")[..., 0]
+
+
+def _arrivals(column: np.ndarray, count: int) -> np.ndarray:
+    """The rows after the first of `count` windows, on one axis."""
+    return column[:count, 1:].reshape(-1, *column.shape[2:])
 
 
 def _distance(one: np.ndarray, other: np.ndarray) -> float:

@@ -46,12 +46,14 @@ class Layout:
             if name not in row:
                 raise UsageError(f"{name!r} is missing from a row with the keys {list(row)}.")
             value = np.asarray(row[name])
-            if value.shape != view.shape and not value.size == view.size == 1:
-                raise UsageError(f"{name!r} must have shape {view.shape}, not {value.shape}.")
-            if value.dtype != view.dtype:
+            if value.shape != view.shape:
+                if not value.size == view.size == 1:
+                    raise UsageError(f"{name!r} must have shape {view.shape}, not {value.shape}.")
+                value = value.reshape(view.shape)
+            if value.dtype != view.dtype and not value.dtype.kind == view.dtype.kind == "f":
                 value = cast(as_numbers(value, name), view.dtype, name)
-            check_finite(name, value)
-            view[...] = value.reshape(view.shape)
+            view[...] = value
+            check_finite(name, view)
         return self._record[0]
 
 

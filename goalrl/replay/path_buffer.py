@@ -145,9 +145,7 @@ class HERReplayBuffer(PathBuffer):
     def _steps_of_closed(self) -> np.ndarray:
         """Every step but the last of the episodes that have just ended and are not evicted already."""
         store = self._played.store
-        live = [
-            episode for episode, serial in store.closed or () if store.episodes["serial"][episode] == serial
-        ]
+        live = [episode for episode, serial in store.closed or () if store.episodes["serial"][episode] == serial]
         return np.concatenate([np.zeros(0, np.int32), *(store.slots_of(episode)[:-2] for episode in live)])
 
     def _add_copies(self, starts: np.ndarray) -> None:

@@ -36,9 +36,7 @@ class Path:
 
 def read_path(layout: TransitionLayout, path: Mapping[str, Any]) -> Path:
     if not isinstance(path, Mapping):
-        raise UsageError(
-            f"A path must be a dict with the keys {[*REQUIRED_KEYS, 'rewards']}, not {path!r:.80}."
-        )
+        raise UsageError(f"A path must be a dict with the keys {[*REQUIRED_KEYS, 'rewards']}, not {path!r:.80}.")
     if missing := [key for key in REQUIRED_KEYS if key not in path]:
         raise UsageError(f"The path has no {missing[0]!r}. Its keys are {list(path)}.")
     observations = _observations(layout, path, "observations")
@@ -57,9 +55,7 @@ def read_path(layout: TransitionLayout, path: Mapping[str, Any]) -> Path:
     if np.ndim(truncations) == 0:
         truncations = [False] * (length - 1) + [truncations]
     truncations = _per_step(truncations, "truncations", length).astype(bool)
-    return Path(
-        before, after, terminals, truncations.tolist(), _infos(path.get("infos"), length), has_rewards
-    )
+    return Path(before, after, terminals, truncations.tolist(), _infos(path.get("infos"), length), has_rewards)
 
 
 def demonstration_paths(source: Any) -> Iterable[Any]:

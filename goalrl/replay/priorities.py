@@ -108,9 +108,7 @@ class Priorities:
         if priorities.shape != stepids.shape[:1]:
             raise UsageError(f"priorities must have shape {stepids.shape[:1]}, not {priorities.shape}.")
         if not (np.isfinite(priorities) & (priorities >= 0)).all():
-            raise UsageError(
-                "Priorities must be finite and 0 or more. NaN here means that training diverged."
-            )
+            raise UsageError("Priorities must be finite and 0 or more. NaN here means that training diverged.")
         values = np.maximum(priorities, LEAST_PRIORITY).repeat(stepids.shape[1]) ** self._priority_exponent
         stepids = stepids.ravel().astype(np.int64)
         slots = np.minimum(stepids & (2**SLOT_BITS - 1), len(self._reuses) - 1)

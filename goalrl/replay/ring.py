@@ -125,9 +125,7 @@ def _named_leaves(value: Any, name: str = "") -> list[tuple[str, Any]]:
     if not isinstance(value, dict | tuple):
         return [(name, value)]
     parts = value.items() if isinstance(value, dict) else enumerate(value)
-    return [
-        leaf for key, part in parts for leaf in _named_leaves(part, f"{name}/{key}" if name else str(key))
-    ]
+    return [leaf for key, part in parts for leaf in _named_leaves(part, f"{name}/{key}" if name else str(key))]
 
 
 def _without_tuples(value: Any) -> Any:

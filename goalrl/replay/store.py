@@ -33,9 +33,7 @@ EPISODE_FIELDS = EPISODE.names or ()
 class Store:
     """Holds up to `capacity` starts: rows that have `span` more rows of their episode after them."""
 
-    def __init__(
-        self, dtype: np.dtype, capacity: int, *, span: int = 1, priorities: Priorities | None = None
-    ) -> None:
+    def __init__(self, dtype: np.dtype, capacity: int, *, span: int = 1, priorities: Priorities | None = None) -> None:
         self.capacity, self.span, self.priorities = capacity, span, priorities
         # Room for one-step episodes costs nothing: freed slots are reused, so the rest is never touched.
         slots = min(2 * capacity + 64, max(capacity, total_memory() * 3 // 4 // dtype.itemsize))
@@ -156,9 +154,7 @@ class Store:
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """Starts `[count]`, the share `focus` of them from the focus queue, and their weights if any."""
         if not self.starts.size:
-            raise UsageError(
-                "The buffer has nothing to sample yet. Add to it until ready(batch_size) is true."
-            )
+            raise UsageError("The buffer has nothing to sample yet. Add to it until ready(batch_size) is true.")
         focused = int(focus * count + generator.random()) if focus and self.focus.size else 0
         weights = None
         if self.priorities:
@@ -168,7 +164,9 @@ class Store:
         else:
             slots = self.starts.draw(count - focused, generator)
         if focused:
-            slots = np.concatenate([slots, self.focus.draw(focused, generator)])
+            order = generator.permutation(count)
+            slots = np.concatenate([slots, self.focus.draw(focused, generator)]).take(order)
+            weights = None if weights is None else weights.take(order)
         return slots, weights
 
     def stepids(self, slots: np.ndarray) -> np.ndarray:
