@@ -29,7 +29,7 @@ def check_hindsight(source: EnvSource, plan: Plan, replay: Any, functions: Mappi
     if given and not isinstance(plan.replay, HindsightSettings):
         raise UsageError(f"{given[0]} serves hindsight, which needs an off-policy algorithm and an env with goals.")
     if replay is not None:
-        functions = getattr(replay, "goal_functions", {})
+        functions = getattr(replay, "_goal_functions", {})
     if (relabels or functions.get("reward_fn")) and plan.run.check and isinstance(source.probe, gymnasium.Env):
         quick_check(source.probe, seed=plan.run.seed, **functions)
 

@@ -62,6 +62,10 @@ class ReplayBuffer(Saveable):
         return self._layout.env_spec
 
     @property
+    def _goal_functions(self) -> dict[str, Any]:
+        return {name: self._arguments.get(name) for name in ("reward_fn", "terminal_fn")}
+
+    @property
     def n_transitions_stored(self) -> int:
         return self._experience.store.starts.size
 

@@ -110,6 +110,8 @@ class Experience:
         batch = windows.batch
         if self.has_demonstrations:
             batch["is_demo"] = windows.episodes["demo"][:, None].repeat(length, axis=1)
+        if self.hindsight:
+            batch["leads_to_goal"] = np.zeros(windows.slots.shape, bool)
         # The starts are in random order, so the first ones will do, and slices are much faster than indices.
         if self.hindsight and relabel_share and (count := generator.binomial(len(starts), relabel_share)):
             self.hindsight.relabel(windows, count, generator)

@@ -35,6 +35,8 @@ class Choice(NamedTuple):
     """The rows that they come from."""
     asked: np.ndarray | None
     """The index of those that are a row's desired goal, and not its achieved one."""
+    is_ahead: np.ndarray
+    """Whether each was reached later in its window's own episode."""
 
 
 class Hindsight:
@@ -115,10 +117,14 @@ class Hindsight:
             terminal |= np.logical_or.accumulate(scores.ends.reshape(arrivals.shape), axis=1)
             batch["is_last"][:count, 1:] |= terminal
         if "is_demo" in batch:
-            batch["is_demo"][:count] &= self._leads_to_goal(windows.slots[:count], choice)
+            batch["is_demo"][:count] &= self._precedes_goal(windows.slots[:count], choice)
+        leads = batch["leads_to_goal"][:count, 0]
+        leads[:] = choice.is_ahead
         if scores.met is not None:
+            met = scores.met[:: arrivals.shape[1]]
+            leads &= ~met
             self._relabelled += count
-            self._met += int(np.count_nonzero(scores.met[:: arrivals.shape[1]]))
+            self._met += int(np.count_nonzero(met))
 
     def metrics(self) -> dict[str, float]:
         figures = {"relabelled_success": self._met / self._relabelled} if self._relabelled else {}
@@ -160,13 +166,15 @@ class Hindsight:
         store, first = self._store, episodes["first"]
         origins, lengths, steps = episodes["base"] + first, episodes["last"] - first, steps - first
         slots, asked = np.empty(len(steps), np.intp), None
+        is_ahead = np.zeros(len(steps), bool)
         for strategy, dealt in self._strategy.deal(len(steps), generator):
             if callable(strategy):
-                slots[dealt] = store.index.take(origins[dealt] + strategy(steps[dealt], lengths[dealt], generator))
+                chosen = strategy(steps[dealt], lengths[dealt], generator)
+                slots[dealt], is_ahead[dealt] = store.index.take(origins[dealt] + chosen), chosen > steps[dealt]
             else:
                 slots[dealt] = store.arrivals(store.starts.draw(len(steps[dealt]), generator))
                 asked = dealt if strategy == "desired" else asked
-        return Choice(slots, asked)
+        return Choice(slots, asked, is_ahead)
 
     def _score(self, achieved: Any, desired: Any, arrivals: np.ndarray, choice: Choice) -> Scores:
         if not self._infos:
@@ -184,7 +192,7 @@ class Hindsight:
                     merged[number][group] = part
         return Scores(*merged)
 
-    def _leads_to_goal(self, slots: np.ndarray, choice: Choice) -> np.ndarray:
+    def _precedes_goal(self, slots: np.ndarray, choice: Choice) -> np.ndarray:
         """Whether each row `[n, T]` comes before its new goal was reached, in the same episode."""
         own, goal = self._store.places[slots], self._store.places[choice.slots, None]
         leads = (own[..., 0] == goal[..., 0]) & (own[..., 1] < goal[..., 1])
