@@ -1,0 +1,1 @@
+"""Speed and learning, measured. Run each as `python -m benchmarks.NAME`; docs/benchmarks.md has the method."""

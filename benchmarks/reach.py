@@ -1,0 +1,39 @@
+"""Time to 90% on FetchReach-v4, beside the peer's tuned preset."""
+
+from functools import partial
+from statistics import median
+
+from benchmarks import peer
+from benchmarks.common import RESULTS, curve_of, in_processes, solve, write
+from goalrl.api.plotting import draw_curves
+
+ENV, SEEDS = "FetchReach-v4", range(5)
+CONTENDERS = {
+    "goalrl, preset small": {"backend": "torch", "preset": "small"},
+    "goalrl, preset small, TensorFlow": {"backend": "tf", "preset": "small"},
+    "goalrl, defaults": {"backend": "torch"},
+}
+
+
+def main() -> None:
+    _, threads = peer.fastest_threads(peer.TQC, ENV, peer.REACH, steps=100)
+    runs = {"Stable-Baselines3, tuned": [peer.solve_reach(seed, threads, every=250) for seed in SEEDS]}
+    for label, settings in CONTENDERS.items():
+        runs[label] = in_processes(partial(solve, ENV, 250, steps=4000, seed=seed, **settings) for seed in SEEDS)
+    medians = {label: median(run["seconds"] for run in group) for label, group in runs.items()}
+    summary = {
+        label: {
+            "solved": [run["solved"] for run in group],
+            "steps": [run["steps"] for run in group],
+            "seconds": [run["seconds"] for run in group],
+            "times_faster": round(medians["Stable-Baselines3, tuned"] / medians[label], 1),
+        }
+        for label, group in runs.items()
+    }
+    write("reach", summary, runs=runs)
+    curves = {label: [curve_of(run, "seconds") for run in group] for label, group in runs.items()}
+    draw_curves(curves, RESULTS / "reach.png", x_label="Seconds", y_label="Success rate", title=ENV, log_x=True)
+
+
+if __name__ == "__main__":
+    main()

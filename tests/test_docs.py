@@ -1,0 +1,41 @@
+"""The manual's code runs, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import goalrl
+
+ROOT = Path(__file__).parent.parent
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
+MOST_STEPS, MOST_EPISODES = 600, 2
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name)
+@pytest.mark.filterwarnings("ignore")
+def test_the_code_runs(page, tmp_path, monkeypatch, backends):
+    train, evaluate = goalrl.train, goalrl.evaluate
+    monkeypatch.setattr(
+        goalrl, "train", lambda env, steps=MOST_STEPS, **rest: train(env, steps=min(steps, MOST_STEPS), **rest)
+    )
+    monkeypatch.setattr(goalrl, "evaluate", lambda *both, **rest: evaluate(*both, **rest | {"episodes": MOST_EPISODES}))
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "manual"}
+    for block in blocks(page):
+        exec(compile(block, name(page), "exec"), namespace)
+    assert len(namespace) > 2
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name)
+def test_the_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
