@@ -17,6 +17,11 @@ def settings_record(env: Any, plan: Plan, backend: str | None) -> dict[str, Any]
     return _plain(chosen | plan.run.as_dict() | plan.learning_settings())
 
 
+def name_parts(**parts: Any) -> dict[str, str]:
+    """The parts that were given: an id as it is, and anything else by name, to show that no file can repeat it."""
+    return {key: part if isinstance(part, str) else _name(part) for key, part in parts.items() if part is not None}
+
+
 def identity(source: EnvSource, plan: Plan, parts: Mapping[str, Any]) -> dict[str, Any]:
     """`parts` are the functions and the like that shape learning; they are known by name."""
     learning = {name: value for name, value in plan.learning_settings().items() if name not in FREE_TO_CHANGE}
@@ -39,4 +44,8 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, str | int | float | None):
         return value
+    return _name(value)
+
+
+def _name(value: Any) -> str:
     return f"<{getattr(value, '__name__', type(value).__name__)}>"

@@ -61,6 +61,7 @@ def train(
     given = {"policy": policy, "qf": qf, "value_function": value_function}
     networks = {name: network for name, network in given.items() if network is not None}
     functions = {"reward_fn": reward_fn, "terminal_fn": terminal_fn}
+    parts = records.name_parts(demonstrations=demonstrations, eval_env=eval_env, agent=agent, **networks, **functions)
     _refuse_with("agent", agent, {"algo": algo, "preset": preset, **networks})
     _refuse_with("replay", replay, functions)
     if backend is not None:
@@ -79,7 +80,7 @@ def train(
             building.teach(agent, replay, plan, demonstrations)
 
         schedule = _schedule_evaluation(source, run, eval_env, folder, agent)
-        record = records.settings_record(env, plan, getattr(agent, "backend_name", None))
+        record = records.settings_record(env, plan, getattr(agent, "backend_name", None)) | parts
         args = LoopArgs(
             **{name: getattr(run, name) for name in _PASSED_ON},
             **_feeding(plan, agent),
