@@ -6,7 +6,7 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -23,16 +23,19 @@ def setting(default: Any, meaning: str, *, low: float = 0, high: float = math.in
 class Settings:
     """Accepts `1e6` for a count and a list for a tuple, and names whatever else does not fit."""
 
+    def __init_subclass__(cls) -> None:
+        """A subclass that only changes a default keeps the setting's meaning and range."""
+        for field in dataclasses.fields(cls):
+            default = vars(cls).get(field.name, field)
+            if not isinstance(default, dataclasses.Field):
+                setattr(cls, field.name, dataclasses.field(default=default, metadata=field.metadata))
+
     def __post_init__(self) -> None:
+        annotations = _annotations(type(self))
         for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            annotation = _annotations(type(self))[field.name]
-            low, high = field.metadata.get("low", 0), field.metadata.get("high", math.inf)
-            try:
-                object.__setattr__(self, field.name, _convert(value, annotation, low, high))
-            except TypeError:
-                expected = _describe(annotation, low, high)
-                raise UsageError(f"{field.name} must be {expected}, not {value!r}.") from None
+            limits = {name: field.metadata[name] for name in ("low", "high") if name in field.metadata}
+            value = checked(field.name, getattr(self, field.name), annotations[field.name], **limits)
+            object.__setattr__(self, field.name, value)
 
     @classmethod
     def names(cls) -> list[str]:
@@ -50,7 +53,15 @@ class Settings:
         return {name: getattr(self, name) for name in self.names()}
 
 
-_annotations = functools.cache(typing.get_type_hints)
+def checked(name: str, value: Any, annotation: Any, *, low: float = 0, high: float = math.inf) -> Any:
+    """`value` as the annotated type, or an error that says what `name` must be."""
+    try:
+        return _convert(value, annotation, low, high)
+    except TypeError:
+        raise UsageError(f"{name} must be {_describe(annotation, low, high)}, not {value!r}.") from None
+
+
+_annotations: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 _UNIONS = (types.UnionType, typing.Union)
 
 

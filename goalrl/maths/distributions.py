@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from goalrl.errors import UsageError
 from goalrl.maths import Ops, Tensor, choices
 
 Parameters = Mapping[str, np.ndarray]
@@ -40,10 +41,10 @@ class Distribution:
         return parameters["mode"]
 
     def log_prob(self, action: Tensor) -> Tensor:
-        raise TypeError("A deterministic policy has no log-likelihood.")
+        raise UsageError("A deterministic policy has no log-likelihood. Use a Gaussian, Beta or categorical one.")
 
     def entropy(self) -> Tensor:
-        raise TypeError("A deterministic policy has no entropy.")
+        raise UsageError("A deterministic policy has no entropy. Use a Gaussian, Beta or categorical one.")
 
 
 class Tanh(Distribution):

@@ -22,6 +22,8 @@ class Adam:
         self, variables: Mapping[str, Tensor], learning_rate: float, max_gradient_norm: float | None = None
     ) -> None:
         self.names = [name for name, variable in variables.items() if self.runtime.is_trainable(variable)]
+        if not self.names:
+            raise UsageError(f"None of the weights {list(variables)} is trainable. Unfreeze at least one.")
         self.variables = [variables[name] for name in self.names]
         self.learning_rate, self.max_gradient_norm = learning_rate, max_gradient_norm
         self.means = [self.zeros_like(variable) for variable in self.variables]

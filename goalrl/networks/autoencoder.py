@@ -10,15 +10,20 @@ from goalrl.errors import UsageError
 from goalrl.maths import Tensor, losses
 from goalrl.networks import blocks
 from goalrl.networks.arguments import as_columns
-from goalrl.networks.network import Network
+from goalrl.networks.network import Network, require_spec
 from goalrl.networks.options import CNNOptions
-from goalrl.settings import setting
+from goalrl.settings import checked, setting
 from goalrl.spec import EnvSpec
 
 
 @dataclass(frozen=True, kw_only=True)
 class AutoEncoderOptions(CNNOptions):
     latent_dim: int = setting(8, "Numbers in a code", low=1)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.embedding_dim is not None:
+            raise UsageError("VariationalAutoEncoder reconstructs numbers, not ids. Leave embedding_dim out.")
 
 
 class VariationalAutoEncoder(Network):
@@ -27,7 +32,7 @@ class VariationalAutoEncoder(Network):
     options_type = AutoEncoderOptions
 
     def __init__(self, env_spec: EnvSpec, **options: Any) -> None:
-        space = env_spec.observation_space
+        space = require_spec(env_spec, type(self).__name__).observation_space
         if isinstance(space, spaces.Dict) and "achieved_goal" in space.spaces:
             space = space["achieved_goal"]
         if not isinstance(space, spaces.Box):
@@ -56,9 +61,10 @@ class VariationalAutoEncoder(Network):
         if codes.ndim < 2 or codes.shape[-1] != self.latent_dim:
             raise UsageError(f"Codes must have shape (n, {self.latent_dim}), not {codes.shape}.")
         flat, normalizer = self.run(self._decode, codes), self.inputs.normalizer
-        values = (
-            (255 * flat).round() if isinstance(self.space, spaces.Image) else flat / normalizer.scale + normalizer.mean
-        )
+        is_image = isinstance(self.space, spaces.Image)
+        values = 255 * flat if is_image else flat / normalizer.scale + normalizer.mean
+        if self.space.low.dtype.kind != "f":
+            values = values.round()
         shaped = values.reshape(codes.shape[:-1] + self.space.shape)
         return shaped.clip(self.space.low, self.space.high).astype(self.space.dtype)
 
@@ -72,25 +78,26 @@ class VariationalAutoEncoder(Network):
         beta: float = 0.01,
     ) -> np.ndarray:
         """Minimise the summed squared error plus `beta` times the KL divergence. Gives each update's loss."""
-        ops, runtime = self.backend.ops, self.backend.runtime
-        optimizer = self.backend.Adam(self.named_variables(), learning_rate)
+        updates, batch_size = checked("updates", updates, int), checked("batch_size", batch_size, int, low=1)
+        optimizer = self.backend.Adam(self.named_variables(), checked("learning_rate", learning_rate, float))
+        beta = checked("beta", beta, float)
+        data = as_columns(self.space, observations)["observation"].reshape(-1, *self.space.shape)
+        self.inputs.observe({"observation": data})
 
         def update(inputs: Tensor, noise: Tensor) -> Tensor:
-            def loss() -> tuple[Tensor, dict[str, Tensor]]:
-                mean, log_std = self(inputs)
-                error = self.decoder(mean + ops.exp(log_std) * noise) - inputs
-                divergence = losses.unit_gaussian_divergence(ops, mean, log_std)
-                return ops.mean(ops.sum(error * error, axis=-1) + beta * divergence), {}
+            return optimizer.minimize(lambda: (self._loss(inputs, noise, beta), {}))[0]
 
-            return optimizer.minimize(loss)[0]
-
-        columns = as_columns(self.space, observations)
-        self.inputs.observe(columns)
-        step, data, history = runtime.compile(update, self.devices[0]), columns["observation"], []
+        step, history = self.backend.runtime.compile(update, self.devices[0]), []
         for _ in range(updates):
             inputs = self.inputs({"observation": data[self.generator.integers(len(data), size=batch_size)]})
             history.append(step(inputs, self.generator.standard_normal((batch_size, self.latent_dim), np.float32)))
         return np.array(history)
+
+    def _loss(self, inputs: Tensor, noise: Tensor, beta: float) -> Tensor:
+        ops = self.backend.ops
+        mean, log_std = self(inputs)
+        error = self.decoder(mean + ops.exp(log_std) * noise) - inputs
+        return ops.mean(ops.sum(error * error, axis=-1) + beta * losses.unit_gaussian_divergence(ops, mean, log_std))
 
     def _decode(self, codes: Tensor) -> Tensor:
         return self.decoder(codes)

@@ -34,12 +34,22 @@ def load_backend(name: str | None = None) -> Backend:
 
 def backend_of(module: object) -> str:
     """The back end of a network, or of a user's own module."""
-    packages = {base.__module__.partition(".")[0] for base in type(module).__mro__}
-    if "torch" in packages:
-        return "torch"
-    if packages & {"keras", "tensorflow"}:
-        return "tf"
-    raise UsageError(f"Expected a torch.nn.Module or a Keras model, not {module!r}.")
+    for base in type(module).__mro__:
+        if base.__name__ in ("Module", "Layer") and (name := backend_defining(base)):
+            return name
+    raise UsageError(f"Expected a torch.nn.Module or a Keras model, or a function that builds one, not {module!r}.")
+
+
+def backend_defining(thing: object) -> str | None:
+    """The back end whose framework defines a class, a function or an object's class, if either does."""
+    package = (getattr(thing, "__module__", None) or "").partition(".")[0]
+    return {"torch": "torch", "tensorflow": "tf", "keras": "tf"}.get(package)
+
+
+def may_hold_weights(value: object) -> bool:
+    """Whether `value` is a layer or a variable of either framework."""
+    kinds = ("Module", "Layer", "Parameter", "Variable")
+    return any(base.__name__ in kinds and backend_defining(base) for base in type(value).__mro__)
 
 
 @functools.cache

@@ -12,6 +12,8 @@ class Categories:
 
     def __init__(self, name: str, space: gymnasium.Space) -> None:
         self.name, self.space, self.shape = name, space, tuple(space.shape or ())
+        starts: np.ndarray
+        sizes: np.ndarray
         if isinstance(space, spaces.Discrete):
             starts, sizes = np.array(space.start), np.array(space.n)
         elif isinstance(space, spaces.MultiDiscrete):

@@ -1,5 +1,6 @@
 """Users' own modules, dressed as networks, and the checks that any network passes before an agent takes it."""
 
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any, Self
@@ -24,56 +25,72 @@ class Custom(Network):
 
     output_dim: int
 
-    def hold(self, module: Any, factory: Any, role: str, action_size: int = 0) -> None:
-        """Take the module, and call it once: `[B, 1]` against `[B]` would otherwise broadcast silently."""
-        runtime = self.backend.runtime
-        self.module, self.factory = self.add_layer("module", runtime.adopt(module)), factory
+    def hold(self, source: Any, role: str, action_size: int = 0) -> None:
+        """Take a module, or a function that builds one."""
+        module = _build(source)
+        common_backend(self.backend_name, **{role: module})
+        self.module, self.factory = self.backend.runtime.adopt(module), source if _is_factory(source) else None
         self.state_size = getattr(module, "state_size", 0)
-        leading = (_TRIAL_BATCH, _TRIAL_STEPS) if self.state_size else (_TRIAL_BATCH,)
-        shapes = [(*leading, self.input_dim)]
-        shapes += [(_TRIAL_BATCH, self.state_size), leading] if self.state_size else []
-        shapes += [(*leading, action_size)] if action_size else []
-        name = f"The {role} {type(module).__name__}"
+        self.joins_action = bool(action_size) and not self.state_size and _takes_one_tensor(self.module)
+        self._try_out(f"The {role} {type(module).__name__}", action_size)
+
+    def _try_out(self, name: str, action_size: int) -> None:
+        """Call the module once: `[B, 1]` against `[B]` would otherwise broadcast silently."""
+        shapes = self._trial_shapes(action_size)
         try:
-            result = runtime.try_call(self.module, [np.zeros(shape, np.float32) for shape in shapes])
+            result = self.backend.runtime.try_call(self.module, [np.zeros(shape, np.float32) for shape in shapes])
             output, state = result if self.state_size else (result, None)
             shape = tuple(output.shape)
         except Exception as error:
             raise UsageError(f"{name} must turn float32 tensors of {shapes} into a tensor, but: {error}") from error
-        if shape != (*leading, self.output_dim) and not (self.output_dim == 1 and shape == leading):
-            raise UsageError(
-                f"{name} has the wrong output shape: {shape} for {shapes}, not {(*leading, self.output_dim)}."
-            )
+        expected = (*shapes[0][:-1], self.output_dim)
+        if shape != expected and (*shape, 1) != expected:
+            raise UsageError(f"{name} has the wrong output shape: {shape} for {shapes}, not {expected}.")
         if state is not None and tuple(state.shape) != shapes[1]:
             raise UsageError(f"{name} gives a state of shape {tuple(state.shape)}, not {shapes[1]}.")
         if not self.learned_variables:
             raise UsageError(f"{name} has no trainable weights.")
 
+    def _trial_shapes(self, action_size: int) -> list[tuple[int, ...]]:
+        if self.joins_action:
+            return [(_TRIAL_BATCH, self.input_dim + action_size)]
+        leading = (_TRIAL_BATCH, _TRIAL_STEPS) if self.state_size else (_TRIAL_BATCH,)
+        memory = [(_TRIAL_BATCH, self.state_size), leading] if self.state_size else []
+        return [(*leading, self.input_dim), *memory, *([(*leading, action_size)] if action_size else [])]
+
     def compute(self, *tensors: Tensor) -> Any:
-        reshape = self.backend.ops.reshape
-        shape = (-1, *tensors[0].shape[1:-1], self.output_dim)
+        ops, shape = self.backend.ops, (-1, *tensors[0].shape[1:-1], self.output_dim)
         if self.state_size:
             output, state = self.module(*tensors)
-            return reshape(output, shape), state
-        return reshape(self.module(*(reshape(tensor, (-1, tensor.shape[-1])) for tensor in tensors)), shape)
+            return ops.reshape(output, shape), state
+        flat = [ops.reshape(tensor, (-1, tensor.shape[-1])) for tensor in tensors]
+        return ops.reshape(self.module(ops.concat(flat)) if self.joins_action else self.module(*flat), shape)
 
     def sibling(self) -> Self:
         module = self.factory or self.backend.runtime.fresh_copy(self.module)
         network = type(self)(self.env_spec, **{**self.arguments(), "module": module})
+        if set(map(id, network.learned_variables)) & set(map(id, self.learned_variables)):
+            raise UsageError(
+                f"Copies of this {type(self.module).__name__} share weights, so a target could not trail them. "
+                "Pass a function that builds a new module, with new layers, each time it is called."
+            )
         network.inputs = self.inputs
         return network
 
+    def arguments(self) -> dict[str, Any]:
+        return {"module": self.factory or self.module}
 
-class CustomPolicy(Custom, Policy):  # type: ignore[misc]
+
+class CustomPolicy(Custom, Policy):
     """A user's module whose outputs are the raw parameters of the distribution named `family`."""
 
     def __init__(self, env_spec: EnvSpec, module: Any, family: str) -> None:
         object.__setattr__(self, "family", getattr(distributions, family))
         super().__init__(env_spec)
-        self.hold(*_build(module), "policy")
+        self.hold(module, "policy")
 
     def arguments(self) -> dict[str, Any]:
-        return {"module": self.module, "family": self.family.__name__}
+        return {**super().arguments(), "family": self.family.__name__}
 
 
 class CustomCritic(Custom, QFunction):
@@ -83,19 +100,37 @@ class CustomCritic(Custom, QFunction):
         super().__init__(env_spec)
         self.actions = describe_actions(env_spec.action_space, type(self).__name__)
         self.output_dim, self.takes_action = outputs, takes_action
-        self.hold(*_build(module), "critic", self.actions.size if takes_action else 0)
+        self.hold(module, "critic", self.actions.size if takes_action else 0)
 
     def arguments(self) -> dict[str, Any]:
-        return {"module": self.module, "outputs": self.output_dim, "takes_action": self.takes_action}
+        return {**super().arguments(), "outputs": self.output_dim, "takes_action": self.takes_action}
 
 
-def is_factory(source: Any) -> bool:
+def _is_factory(source: Any) -> bool:
     """Whether `source` is a function or class that makes a module, and not a module."""
-    return inspect.isroutine(source) or isinstance(source, type) or hasattr(source, "func")
+    return inspect.isroutine(source) or isinstance(source, type | functools.partial)
 
 
-def _build(source: Any) -> tuple[Any, Any]:
-    return (source(), source) if is_factory(source) else (source, None)
+def _build(source: Any) -> Any:
+    try:
+        module = source() if _is_factory(source) else source
+    except TypeError as error:
+        raise UsageError(f"A function that builds a network is called without arguments, but: {error}") from error
+    backend_of(module)
+    return module
+
+
+def _takes_one_tensor(module: Any) -> bool:
+    """As a Sequential does. Keras would take a second tensor for the `training` flag, and ignore it."""
+    try:
+        method = getattr(module, "forward", None) or getattr(module, "call", module)
+        parameters = inspect.signature(method).parameters.values()
+    except (TypeError, ValueError):  # Compiled modules have no signature.
+        return False
+    kinds = [
+        each.kind for each in parameters if each.name not in ("training", "mask") and each.kind < each.KEYWORD_ONLY
+    ]
+    return len(kinds) == 1 and kinds[0] is not inspect.Parameter.VAR_POSITIONAL
 
 
 def common_backend(requested: str | None, **sources: Any) -> str | None:
@@ -104,7 +139,7 @@ def common_backend(requested: str | None, **sources: Any) -> str | None:
     for role, given in sources.items():
         for source in given if isinstance(given, Sequence) else [given]:
             if source is not None:
-                found[f"{role} ({type(source).__name__})"] = backend_of(_build(source)[0])
+                found[f"{role} ({type(source).__name__})"] = backend_of(_build(source))
     if len(set(found.values())) > 1:
         listing = ", ".join(f"{role} is {name}" for role, name in found.items())
         raise UsageError(f"These are from different back ends: {listing}. Use goalrl.torch or goalrl.tf for all.")
@@ -119,7 +154,7 @@ def adopt_policy(env_spec: EnvSpec, source: Any, owner: str, families: Sequence[
     if not isinstance(source, Policy) or source.family not in families:
         kinds = " or ".join(family.__name__ for family in families)
         raise UsageError(f"{owner} needs a policy whose distribution is {kinds}, not a {type(source).__name__}.")
-    _check_spaces(env_spec, source)
+    source.require_spaces(env_spec)
     return source
 
 
@@ -128,17 +163,10 @@ def adopt_critic(env_spec: EnvSpec, source: Any, backend: str, outputs: int, tak
     common_backend(backend, critic=source)
     if not isinstance(source, Network):
         return load_backend(backend).networks.CustomCritic(env_spec, source, outputs, takes_action)
-    _check_spaces(env_spec, source)
+    source.require_spaces(env_spec)
     if not isinstance(source, Critic) or (source.output_dim, source.takes_action) != (outputs, takes_action):
         reads = "an observation and an action" if takes_action else "an observation"
         raise UsageError(
             f"A critic that gives {outputs} value(s) for {reads} is needed, and this {type(source).__name__} does not."
         )
     return source
-
-
-def _check_spaces(env_spec: EnvSpec, network: Network) -> None:
-    for name in ("observation_space", "action_space"):
-        theirs, ours = getattr(network.env_spec, name), getattr(env_spec, name)
-        if theirs != ours:
-            raise UsageError(f"This {type(network).__name__} was built for the {name} {theirs}, not for {ours}.")

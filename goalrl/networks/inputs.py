@@ -31,7 +31,11 @@ class Segment:
 
     @property
     def channels_first(self) -> bool:
-        return len(self.shape) == 3 and self.shape[0] <= 4 < self.shape[2]
+        """Whether the last axis is too long for colours, and the first holds colours or a stack of square frames."""
+        if len(self.shape) != 3:
+            return False
+        first, middle, last = self.shape
+        return last > 4 and (first <= 4 or first < middle == last)
 
     @property
     def image_shape(self) -> tuple[int, ...]:

@@ -9,16 +9,19 @@ from goalrl import spaces
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor
 from goalrl.networks.actions import Actions
-from goalrl.networks.backends import Backend, load_backend
+from goalrl.networks.arguments import action_columns, as_columns
+from goalrl.networks.backends import Backend, backend_defining, load_backend, may_hold_weights
 from goalrl.networks.initializers import INITIALIZERS, Shape
 from goalrl.networks.inputs import Inputs
 from goalrl.networks.options import Options
+from goalrl.networks.pickling import portable
 from goalrl.rows import Batch, State
 from goalrl.seeding import make_generator
 from goalrl.spec import EnvSpec
 
 FORMAT_VERSION = 1
 Weights = dict[str, np.ndarray]
+Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
 class Network:
@@ -36,13 +39,26 @@ class Network:
     reads_previous_action = False
 
     __call__: Callable[..., Any]
+    _cache: "_Cache"
+
+    def __new__(cls, *positional: Any, **keywords: Any) -> Self:
+        network = super().__new__(cls)
+        # Only a user's own constructor needs its call repeated; ours describe themselves in `arguments`.
+        is_ours = cls.__init__.__module__.startswith("goalrl.")
+        vars(network)["_cache"] = _Cache(None if is_ours else (positional, keywords))
+        return network
 
     def __init__(self, env_spec: EnvSpec, **options: Any) -> None:
         super().__init__()
-        if not isinstance(env_spec, EnvSpec):
-            raise UsageError(f"{type(self).__name__} takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
-        self.env_spec = env_spec
+        self.env_spec = require_spec(env_spec, type(self).__name__)
+        self.check_observations()
         self.options: Any = self.options_type.parse(options, type(self).__name__)
+        for name, value in options.items():
+            if backend_defining(value) not in (None, self.backend_name):
+                raise UsageError(
+                    f"{name}={value!r} is from another back end than goalrl.{self.backend_name}. "
+                    "Use that framework's own, or a name."
+                )
         self.inputs = Inputs(
             env_spec.observation_space,
             self.options.observation_keys,
@@ -51,8 +67,9 @@ class Network:
         )
         self.generator = make_generator()
         self.devices: tuple[str, ...] = ("cpu",)
-        self._layer_names: tuple[str, ...] = ()
-        self._cache = _Cache()
+
+    def check_observations(self) -> None:
+        """Refuse an observation space. By default any will do."""
 
     def compute(self, *tensors: Tensor) -> Any:
         """The forward pass."""
@@ -73,15 +90,30 @@ class Network:
 
     # Building
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Any layer or variable that is assigned is trained and stored, as in the frameworks themselves."""
+        super().__setattr__(name, value)
+        if may_hold_weights(value) and not isinstance(value, Network) and name not in self._cache.layer_names:
+            self._cache.layer_names.append(name)
+
     def add_layer(self, name: str, layer: Any) -> Any:
         setattr(self, name, layer)
-        self._layer_names += (name,)
         return layer
 
     def initial_weight(self, initializer: Any, shape: Shape) -> np.ndarray:
         if callable(initializer):
             return self.backend.layers.initial_weight(initializer, shape)
         return INITIALIZERS[initializer](shape, self.generator).astype(np.float32)
+
+    def require_spaces(self, env_spec: EnvSpec) -> None:
+        """Refuse to serve an env with other spaces. The order of keys counts, since the layouts follow it."""
+        own, other = self.env_spec.to_json(), env_spec.to_json()
+        for name in ("observation_space", "action_space"):
+            if own[name] != other[name]:
+                raise UsageError(
+                    f"This {type(self).__name__} was built for the {name} {getattr(self.env_spec, name)}, "
+                    f"not for {getattr(env_spec, name)}. Build it from this env's spec."
+                )
 
     def require_image(self, message: str) -> None:
         space = self.env_spec.observation_space
@@ -92,6 +124,21 @@ class Network:
             )
 
     # Running
+
+    def read(self, observations: Any, actions: Any = None) -> tuple[Batch, Shape]:
+        """A user's batch as columns for `feed`, and its leading axes: `(n,)` or `(B, T)`.
+
+        For a recurrent network, `n` observations become `n` sequences of one step.
+        """
+        columns = as_columns(self.env_spec.observation_space, observations)
+        leading = self.inputs.leading_shape(columns)
+        if actions is not None:
+            columns |= action_columns(self.env_spec.action_space, actions, leading)
+        elif self.reads_previous_action and len(leading) == 2:
+            raise UsageError(f"{type(self).__name__} reads the previous action, so sequences need their actions.")
+        if self.state_size and len(leading) == 1:
+            columns = {key: column[:, None] for key, column in columns.items()}
+        return columns, leading
 
     def feed(self, columns: Batch, memory: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
         """The arguments of a call. If recurrent, `columns` are `[B, T, ...]` and `memory` precedes row 0."""
@@ -123,17 +170,21 @@ class Network:
         """Keep the weights on the first device, and split each batch over all of them."""
         self.backend.runtime.place(self, devices[0])
         self.devices = devices
-        self._cache = _Cache()
+        self._cache.functions, self._cache.learned = {}, []
 
     # Weights
 
     def named_variables(self) -> dict[str, Tensor]:
-        """Named and shaped as in a PyTorch `state_dict`, on both back ends."""
-        return {
-            f"{name}.{part}": variable
-            for name in self._layer_names
-            for part, variable in self.backend.runtime.named_variables(getattr(self, name)).items()
-        }
+        """Named and shaped as in a PyTorch `state_dict`, on both back ends. A tied weight is listed once."""
+        found: dict[int, tuple[str, Tensor]] = {}
+        for name in self._cache.layer_names:
+            layer = getattr(self, name)
+            variables = self.backend.runtime.named_variables(layer)
+            if not variables and not getattr(layer, "built", True):
+                raise UsageError(f"{type(self).__name__}.{name} is not built yet. Call its build(shape) in __init__.")
+            for part, variable in variables.items():
+                found.setdefault(id(variable), (f"{name}.{part}", variable))
+        return dict(found.values())
 
     @property
     def learned_variables(self) -> list[Tensor]:
@@ -176,7 +227,8 @@ class Network:
 
     def sibling(self) -> Self:
         """The same architecture on the same inputs, with weights of its own."""
-        network = type(self)(self.env_spec, **self.arguments())
+        positional, keywords = self._constructor_call()
+        network = type(self)(*positional, **keywords)
         network.inputs = self.inputs
         return network
 
@@ -195,28 +247,41 @@ class Network:
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         # Built afresh from its arguments, since a Keras layer that took a spec cannot be copied as it is.
-        return type(self).restore, (self.env_spec, self.arguments(), self.pickled_state())
+        positional, keywords = self._constructor_call()
+        call = tuple(map(portable, positional)), {name: portable(value) for name, value in keywords.items()}
+        return type(self).restore, (*call, self.pickled_state())
 
     @classmethod
-    def restore(cls, env_spec: EnvSpec, arguments: dict[str, Any], state: State) -> Self:
+    def restore(cls, positional: tuple[Any, ...], keywords: dict[str, Any], state: State) -> Self:
         """Open a pickle. Stored pickles name this method."""
         if state["version"] > FORMAT_VERSION:
             raise UsageError(
                 f"This {cls.__name__} has format version {state['version']}, and this goalrl reads up to "
                 f"{FORMAT_VERSION}. Upgrade goalrl."
             )
-        network = cls(env_spec, **arguments)
+        network = cls(*positional, **keywords)
         network.load_pickled_state(state)
         return network
 
     def arguments(self) -> dict[str, Any]:
-        """The keywords that rebuild this network for a copy or a pickle. A subclass adds its own."""
+        """The keywords that rebuild a built-in network for a copy, a pickle or a checkpoint."""
         return self.options.as_dict()
+
+    def _constructor_call(self) -> Call:
+        return self._cache.call or ((self.env_spec,), self.arguments())
+
+
+def require_spec(env_spec: Any, owner: str) -> EnvSpec:
+    if not isinstance(env_spec, EnvSpec):
+        raise UsageError(f"{owner} takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
+    return env_spec
 
 
 class _Cache:
-    """Keras rewraps any dict that a layer holds directly, and searches it for weights."""
+    """Keras rewraps any dict or list that a layer holds directly, and searches it for weights."""
 
-    def __init__(self) -> None:
+    def __init__(self, call: Call | None) -> None:
+        self.call = call
+        self.layer_names: list[str] = []
         self.functions: dict[str, Callable[..., Any]] = {}
         self.learned: list[Tensor] = []

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from goalrl.errors import UsageError, unknown
 from goalrl.networks.initializers import INITIALIZERS
-from goalrl.settings import Settings, setting
+from goalrl.settings import Settings, checked, setting
 
 NONLINEARITIES = ("relu", "tanh", "elu", "silu", "sigmoid", "softplus")
 
@@ -29,7 +31,7 @@ class Options(Settings):
         if not (nonlinearity is None or callable(nonlinearity) or nonlinearity in NONLINEARITIES):
             raise unknown("nonlinearity", nonlinearity, NONLINEARITIES)
         for initializer in (self.hidden_w_init, self.output_w_init):
-            if not (callable(initializer) or initializer in INITIALIZERS):
+            if not (callable(initializer) or (isinstance(initializer, str) and initializer in INITIALIZERS)):
                 raise unknown("initialiser", initializer, INITIALIZERS)
 
 
@@ -61,37 +63,57 @@ class CNNOptions(Options):
     strides: Any = setting(None, "The stride of each convolution; None for 1")
     padding: Literal["same", "valid", "SAME", "VALID"] = setting("valid", "As in Keras")
 
+    def __post_init__(self) -> None:
+        """Bring either form to the long one, in plain numbers that a checkpoint can store."""
+        super().__post_init__()
+        filters, strides = self._long_form(), None
+        if filters is not None:
+            strides = _one_for_each(1 if self.strides is None else self.strides, "strides", filters, "filters")
+            strides = checked("strides", strides, tuple[int, ...], low=1)
+        elif self.strides is not None:
+            raise UsageError("strides need filters, or hidden_channels and kernel_sizes, to go with them.")
+        for name, value in (
+            ("filters", filters),
+            ("strides", strides),
+            ("hidden_channels", None),
+            ("kernel_sizes", None),
+        ):
+            object.__setattr__(self, name, value)
+
     def convolutions(self) -> list[Convolution] | None:
-        filters = self.filters
-        if (self.hidden_channels, self.kernel_sizes) != (None, None):
-            if filters is not None or self.hidden_channels is None or self.kernel_sizes is None:
-                raise UsageError("Give either filters, or both hidden_channels and kernel_sizes.")
-            channels = [self.hidden_channels] if isinstance(self.hidden_channels, int) else self.hidden_channels
-            sides = _one_for_each(self.kernel_sizes, "kernel_sizes", channels, "hidden_channels")
-            kernels = [(side, side) if isinstance(side, int) else side for side in sides]
-            filters = list(zip(channels, kernels, strict=True))
-        if filters is None:
-            if self.strides is not None:
-                raise UsageError("strides need filters, or hidden_channels and kernel_sizes, to go with them.")
+        if self.filters is None:
             return None
-        strides = _one_for_each(1 if self.strides is None else self.strides, "strides", filters, "filters")
-        try:
-            layers = [
-                Convolution(int(channels), (int(height), int(width)), int(stride), self.padding.lower())
-                for (channels, (height, width)), stride in zip(filters, strides, strict=True)
-            ]
-        except (TypeError, ValueError):
-            layers = []
-        if not layers or min(min(layer.channels, layer.stride, *layer.kernel) for layer in layers) < 1:
-            raise UsageError(
-                f"filters must be ((channels, (height, width)), ...) with a stride each, all positive, "
-                f"not {filters!r} with strides {strides!r}."
-            )
-        return layers
+        layers = zip(self.filters, self.strides, strict=True)
+        return [Convolution(channels, kernel, stride, self.padding.lower()) for (channels, kernel), stride in layers]
+
+    def _long_form(self) -> tuple[Any, ...] | None:
+        if self.hidden_channels is None and self.kernel_sizes is None:
+            return None if self.filters is None else _checked_filters(self.filters)
+        if self.filters is not None or self.hidden_channels is None or self.kernel_sizes is None:
+            raise UsageError("Give either filters, or both hidden_channels and kernel_sizes.")
+        channels = _repeated(self.hidden_channels, 1)
+        sides = _one_for_each(self.kernel_sizes, "kernel_sizes", channels, "hidden_channels")
+        return _checked_filters([(count, _repeated(side, 2)) for count, side in zip(channels, sides, strict=True)])
+
+
+def _checked_filters(filters: Any) -> tuple[Any, ...]:
+    try:
+        numbers = [checked("filters", (count, *kernel), tuple[int, ...], low=1) for count, kernel in filters]
+        tidy = tuple((count, (height, width)) for count, height, width in numbers)
+    except (TypeError, ValueError):
+        tidy = ()
+    if not tidy:
+        raise UsageError(f"filters must be ((channels, (height, width)), ...), all from 1 up, not {filters!r}.")
+    return tidy
+
+
+def _repeated(values: Any, count: int) -> list[Any]:
+    """A list as it is, and anything else `count` times."""
+    return list(values) if isinstance(values, list | tuple | np.ndarray) else [values] * count
 
 
 def _one_for_each(values: Any, name: str, others: Any, others_name: str) -> list[Any]:
-    values = [values] * len(others) if isinstance(values, int) else list(values)
+    values = _repeated(values, len(others))
     if len(values) != len(others):
         raise UsageError(f"{others_name} and {name} must have equal lengths, not {len(others)} and {len(values)}.")
     return values

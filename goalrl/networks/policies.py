@@ -19,7 +19,6 @@ class LayeredPolicy(Policy):
 
     def __init__(self, env_spec: EnvSpec, **options: Any) -> None:
         super().__init__(env_spec, **options)
-        self.check_observations()
         self.trunk: Any = (
             blocks.RecurrentTrunk(self, self.cell_type) if self.cell_type else blocks.feedforward_trunk(self)
         )
@@ -30,9 +29,6 @@ class LayeredPolicy(Policy):
             self.top = blocks.Chain(self.output_dim, mean, log_std)
         else:
             self.top = blocks.Chain(self.output_dim, blocks.head(self, "head", self.trunk.size, self.output_dim))
-
-    def check_observations(self) -> None:
-        """The encoder takes any space."""
 
     def compute(self, *tensors: Tensor) -> Any:
         if not self.state_size:
@@ -79,7 +75,13 @@ class CategoricalCNNPolicy(LayeredPolicy):
     def __init__(self, env_spec: EnvSpec | None = None, *, env: Any = None, **options: Any) -> None:
         if (env_spec is None) == (env is None):
             raise UsageError(f"{type(self).__name__} takes either env_spec or env.")
-        super().__init__(env_spec or EnvSpec(env.observation_space, env.action_space), **options)
+        super().__init__(env_spec or self._spec_of(env), **options)
+
+    def _spec_of(self, env: Any) -> EnvSpec:
+        if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
+            raise UsageError(f"{type(self).__name__} needs an env as env=, as in GymEnv(id), not {env!r}.")
+        spec = getattr(env, "spec", None)
+        return spec if isinstance(spec, EnvSpec) else EnvSpec(env.observation_space, env.action_space)
 
     def check_observations(self) -> None:
         is_dict = isinstance(self.env_spec.observation_space, spaces.Dict)
@@ -124,10 +126,14 @@ class DiscreteQFArgmaxPolicy(Policy):
     def __init__(self, env_spec: EnvSpec, qf: Any) -> None:
         super().__init__(env_spec)
         self.qf = adopt_critic(env_spec, qf, self.backend_name, outputs=self.actions.size)
-        self.inputs = self.qf.inputs
+        self.inputs, self.state_size = self.qf.inputs, self.qf.state_size
 
     def compute(self, *tensors: Tensor) -> Tensor:
         return self.qf(*tensors)
+
+    def place(self, devices: tuple[str, ...]) -> None:
+        self.qf.place(devices[:1])
+        super().place(devices)
 
     def named_variables(self) -> dict[str, Tensor]:
         return self.qf.named_variables()

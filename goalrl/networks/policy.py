@@ -1,11 +1,11 @@
 """How a policy acts, whatever its layers."""
 
+import copy
 from typing import Any, ClassVar
 
 import numpy as np
 
 from goalrl import rows
-from goalrl.errors import UsageError
 from goalrl.maths import Tensor, distributions
 from goalrl.networks.actions import ContinuousActions, describe_actions
 from goalrl.networks.arguments import as_columns
@@ -49,10 +49,10 @@ class Policy(Network):
 
     def reset(self, do_resets: Any = None) -> None:
         """Clear a recurrent policy's state: all of it, or that of the envs where `do_resets` is true."""
-        if do_resets is None or self._memory is None or len(do_resets) != len(self._memory):
+        if do_resets is None or self._memory is None or np.size(do_resets) != len(self._memory):
             self._memory = None
         else:
-            self._memory[np.asarray(do_resets, bool)] = 0
+            self._memory[np.asarray(do_resets, bool).ravel()] = 0
 
     def log_likelihood(self, observations: Any, actions: Any) -> np.ndarray:
         """The log-density of each action in the env's own units. A recurrent policy starts from cleared state."""
@@ -101,19 +101,12 @@ class Policy(Network):
             self._memory = self.remember(step, step["action"])
         info = {key: value for key, value in step.items() if key not in ("action", "raw", "state", "mode")}
         if self.family is distributions.Gaussian and isinstance(self.actions, ContinuousActions):
-            center, radius = self.actions.center, self.actions.radius
+            center, radius = self.actions.center.astype(np.float32), self.actions.radius.astype(np.float32)
             info = {"mean": center + radius * info["mean"], "log_std": info["log_std"] + np.log(radius)}
         return self.actions.decode(step["action"]), info
 
     def _measure(self, method: Any, observations: Any, actions: Any) -> np.ndarray:
-        columns = as_columns(self.env_spec.observation_space, observations)
-        leading = self.inputs.leading_shape(columns)
-        if actions is not None:
-            columns |= as_columns(self.env_spec.action_space, actions, ACTION)
-        elif self.reads_previous_action and len(leading) > 1:
-            raise UsageError(f"{type(self).__name__} reads the previous action, so sequences need their actions.")
-        if self.state_size and len(leading) == 1:
-            columns = {key: column[:, None] for key, column in columns.items()}
+        columns, leading = self.read(observations, actions)
         encoded = np.zeros(0, np.float32) if actions is None else self.actions.encode(columns)
         return self.run(method, encoded, *self.feed(columns)).reshape(leading)
 
@@ -131,7 +124,7 @@ class Policy(Network):
 
     def load_pickled_state(self, state: State) -> None:
         super().load_pickled_state(state)
-        self._memory = state["memory"]
+        self._memory = copy.copy(state["memory"])
 
 
 def _at(columns: Batch, t: int) -> Batch:

@@ -8,9 +8,10 @@ from goalrl.errors import UsageError
 from goalrl.maths import Tensor, choices
 from goalrl.networks import blocks
 from goalrl.networks.actions import describe_actions
-from goalrl.networks.arguments import as_columns
 from goalrl.networks.critic import Critic, QFunction
 from goalrl.networks.options import CNNOptions, RecurrentOptions
+from goalrl.networks.policies import LayeredPolicy
+from goalrl.settings import checked
 from goalrl.spec import EnvSpec
 
 
@@ -22,10 +23,10 @@ class ContinuousMLPQFunction(QFunction):
     def __init__(self, env_spec: EnvSpec, *, quantiles: int = 1, **options: Any) -> None:
         super().__init__(env_spec, **options)
         self.actions = describe_actions(env_spec.action_space, type(self).__name__, False, self.instead)
-        self.output_dim = quantiles
+        self.output_dim = checked("quantiles", quantiles, int, low=1)
         self.trunk: Any = self.make_trunk()
         joint = blocks.hidden_layers(self, self.trunk.size + self.actions.size, *self.joint_layers())
-        self.top = blocks.Chain(quantiles, joint, blocks.head(self, "head", joint.size, quantiles))
+        self.top = blocks.Chain(self.output_dim, joint, blocks.head(self, "head", joint.size, self.output_dim))
 
     def make_trunk(self) -> Any:
         """The layers that read the observation alone."""
@@ -48,9 +49,8 @@ class ContinuousCNNQFunction(ContinuousMLPQFunction):
 
     options_type, instead = CNNOptions, "DiscreteCNNQFunction"
 
-    def make_trunk(self) -> Any:
+    def check_observations(self) -> None:
         self.require_image("Use ContinuousMLPQFunction instead.")
-        return super().make_trunk()
 
 
 class ContinuousGRUQFunction(ContinuousMLPQFunction):
@@ -77,14 +77,11 @@ class DiscreteMLPQFunction(QFunction):
     def __init__(self, env_spec: EnvSpec, *, dueling: bool = False, **options: Any) -> None:
         super().__init__(env_spec, **options)
         self.actions = describe_actions(env_spec.action_space, type(self).__name__, True, self.instead)
-        self.output_dim, self.dueling = self.actions.size, dueling
-        self.trunk = self.make_trunk()
+        self.output_dim, self.dueling = self.actions.size, checked("dueling", dueling, bool)
+        self.trunk = blocks.feedforward_trunk(self)
         self.head = blocks.head(self, "head", self.trunk.size, self.output_dim)
         if dueling:
             self.value_head = blocks.head(self, "value_head", self.trunk.size, 1)
-
-    def make_trunk(self) -> blocks.Chain:
-        return blocks.feedforward_trunk(self)
 
     def compute(self, *tensors: Tensor) -> Tensor:
         features = self.trunk(*tensors)
@@ -101,9 +98,8 @@ class DiscreteCNNQFunction(DiscreteMLPQFunction):
 
     options_type, instead = CNNOptions, "ContinuousCNNQFunction"
 
-    def make_trunk(self) -> blocks.Chain:
+    def check_observations(self) -> None:
         self.require_image("Use DiscreteMLPQFunction instead.")
-        return super().make_trunk()
 
 
 class ValueFunction(Critic):
@@ -116,7 +112,8 @@ class ValueFunction(Critic):
         self.policy = policy
         if policy is None:
             self.trunk: Any = blocks.feedforward_trunk(self)
-        elif hasattr(policy, "trunk") and getattr(policy, "backend_name", None) == self.backend_name:
+        elif isinstance(policy, LayeredPolicy) and policy.backend_name == self.backend_name:
+            policy.require_spaces(env_spec)
             self.trunk, self.inputs, self.actions = policy.trunk, policy.inputs, policy.actions
             self.state_size, self.reads_previous_action = policy.state_size, policy.reads_previous_action
         else:
@@ -132,11 +129,9 @@ class ValueFunction(Critic):
         features, state = self.trunk(*tensors)
         return self.head(features), state
 
-    def get_value(self, observations: Any) -> np.ndarray:
-        """Values `(n, 1)`. On a recurrent trunk, each observation counts as the first of its episode."""
-        columns = as_columns(self.env_spec.observation_space, observations)
-        leading = self.inputs.leading_shape(columns)
-        columns = {key: column.reshape(-1, 1, *column.shape[len(leading) :]) for key, column in columns.items()}
+    def get_value(self, observations: Any, actions: Any = None) -> np.ndarray:
+        """Values `(n, 1)`, from cleared state. Sequences need their `actions` if the trunk reads the previous one."""
+        columns, leading = self.read(observations, actions)
         return self.run(self.outputs, *self.feed(columns)).reshape(*leading, 1)
 
     def arguments(self) -> dict[str, Any]:
