@@ -130,8 +130,7 @@ def _collect(value: Any, seen: set[int]) -> list[tf.Variable]:
         return []
     seen.add(id(value))
     if isinstance(value, keras.Layer | tf.Module):
-        held = [item for name, item in vars(value).items() if not name.startswith("_")]
-        value = [*value.weights, *held] if isinstance(value, keras.Layer) else held
+        value = [*(value.weights if isinstance(value, keras.Layer) else ()), *vars(value).values()]
     items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
     return [variable for item in items for variable in _collect(item, seen)]
 

@@ -96,8 +96,8 @@ def variable(values: np.ndarray, device: str) -> Tensor:
     return torch.tensor(values, dtype=torch.float32, device=device, requires_grad=True)
 
 
-def named_variables(module: nn.Module) -> dict[str, Tensor]:
-    return module.state_dict(keep_vars=True)
+def named_variables(module: nn.Module | nn.Parameter) -> dict[str, Tensor]:
+    return {"0": module} if isinstance(module, nn.Parameter) else module.state_dict(keep_vars=True)
 
 
 def is_trainable(variable: Tensor) -> bool:
