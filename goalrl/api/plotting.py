@@ -195,5 +195,5 @@ def _labels(groups: Sequence[Sequence[_Run]]) -> list[str]:
 
 def _shared_name(group: Sequence[_Run]) -> str:
     """`paper` for the folders `paper-0` and `paper-1`, or for `paper/0` and `paper/1`."""
-    prefix = os.path.commonprefix([str(run.folder.absolute()) for run in group])
+    prefix = os.path.commonprefix([str(run.folder.absolute()) for run in group])  # noqa: RUF071
     return Path(prefix.removesuffix("seed").rstrip("-_. ") if len(group) > 1 else prefix).name

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from goalrl.cli.commands import make_parser
-from goalrl.cli.settings import refuse_unknown
 from goalrl.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Gives the exit status: 0, 1 if `check` found problems, 2 for bad input, 130 after Ctrl-C."""
-    arguments, leftover = make_parser().parse_known_args(argv)
+    words = sys.argv[1:] if argv is None else argv
     try:
-        refuse_unknown(leftover, arguments.parser)
+        arguments = make_parser().parse_args(words or ["--help"])
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return arguments.command(arguments) or 0

@@ -3,38 +3,53 @@
 import argparse
 import importlib.metadata
 import json
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from goalrl.api.evaluation import evaluate
+from goalrl.api.exporting import export
 from goalrl.api.loading import load_policy
 from goalrl.api.plan import RunSettings, make_plan, pick
+from goalrl.api.plotting import plot
+from goalrl.api.recording import check_film, record
 from goalrl.api.records import settings_record
 from goalrl.api.sources import EnvSource
 from goalrl.api.training import train
 from goalrl.cli import config, settings
+from goalrl.cli.parser import Parser
 from goalrl.envs.checker import check_env
 from goalrl.errors import UsageError
+from goalrl.networks.backends import choose_backend
 from goalrl.run.checkpoints import read_record
 
 Arguments = argparse.Namespace
 
+_EXAMPLE = "Try: goalrl train goalrl/PointReach-v0 --steps 4000 --logdir runs/point"
+_ABOUT_SETTINGS = (
+    "An agent's defaults depend on its algorithm: --print-config shows them. "
+    "A switch such as --progress is turned off by --no-progress."
+)
+
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("goalrl", description="Goal-conditioned reinforcement learning with hindsight.")
+    parser = Parser("goalrl", description="Goal-conditioned reinforcement learning with hindsight.", epilog=_EXAMPLE)
     parser.add_argument("--version", action="version", version=importlib.metadata.version("goalrl"))
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, command: Callable[[Arguments], int | None]) -> argparse.ArgumentParser:
         added = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
-        added.set_defaults(command=command, parser=added)
+        added.set_defaults(command=command)
         return added
 
     training = add("train", _train)
-    training.add_argument("env", nargs="?", metavar="ENV", help="an env id, such as FetchPush-v4 or my_module:MyEnv-v0")
-    training.add_argument("--config", metavar="FILE", help="settings in TOML, or a run's run.json; flags override them")
-    training.add_argument("--print-config", action="store_true", help="print every setting as TOML, and do not train")
+    training.usage = "%(prog)s ENV [--SETTING VALUE ...]"
+    training.description = f"{training.description} {_ABOUT_SETTINGS}"
+    training.add_argument("env", nargs="?", metavar="ENV", help="An env id, such as FetchPush-v4 or my_module:MyEnv-v0")
+    training.add_argument("--config", metavar="FILE", help="Settings in TOML, or a run's run.json; flags override them")
+    training.add_argument("--print-config", action="store_true", help="Print every setting as TOML, and do not train")
     settings.add_flags(training)
 
     evaluation = add("eval", _evaluate)
@@ -46,7 +61,9 @@ def make_parser() -> argparse.ArgumentParser:
     _add_episodes(checking, episodes=5)
 
     plotting = add("plot", _plot)
-    plotting.add_argument("runs", nargs="+", metavar="RUN", help="logdirs; those of equal settings are joined")
+    plotting.add_argument(
+        "runs", nargs="+", metavar="RUN", help="logdirs, or folders of them; equal settings are joined"
+    )
     plotting.add_argument("--output", required=True, metavar="FILE", help="a .png, .svg or .pdf")
     plotting.add_argument("--x", choices=("steps", "time"), default="steps", help="the horizontal axis")
     plotting.add_argument("--metric", help="a key of metrics.jsonl; by default success, or else the return")
@@ -80,6 +97,12 @@ def _add_playing(parser: argparse.ArgumentParser, episodes: int) -> None:
     _add_episodes(parser, episodes)
 
 
+def _allow_local_modules(*env_ids: str | None) -> None:
+    """An id such as `my_module:MyEnv-v0` may name a file in this folder, where an installed command does not look."""
+    if any(":" in (env_id or "") for env_id in env_ids):
+        sys.path.append(str(Path.cwd()))
+
+
 def _episode_options(arguments: Arguments, recorded: dict[str, Any]) -> dict[str, Any]:
     given = settings.parse_mapping("env_kwargs", arguments.env_kwargs or [])
     length = arguments.max_episode_length
@@ -98,8 +121,10 @@ def _playing(arguments: Arguments) -> dict[str, Any]:
         recorded = {"env": arguments.env}
     if not recorded.get("env"):
         raise UsageError(f"{arguments.run} was trained on an env that was made in Python. Name one with --env.")
+    _allow_local_modules(recorded["env"])
+    options = _episode_options(arguments, recorded)
     policy = load_policy(arguments.run, backend=arguments.backend, which=arguments.which)
-    return {"policy": policy, "env": recorded["env"], **_episode_options(arguments, recorded)}
+    return {"policy": policy, "env": recorded["env"], **options}
 
 
 def _train(arguments: Arguments) -> None:
@@ -107,7 +132,8 @@ def _train(arguments: Arguments) -> None:
     chosen = (config.read(arguments.config) if arguments.config else {}) | settings.from_flags(arguments)
     configured = chosen.pop("env", None)
     if not (env := arguments.env or configured):
-        raise UsageError("Name an env, as in: goalrl train FetchReach-v4")
+        raise UsageError("Name an env before the flags, as in: goalrl train FetchReach-v4 --steps 4000")
+    _allow_local_modules(env, chosen.get("eval_env"))
     if arguments.print_config:
         print(config.as_toml(_resolve(env, chosen)), end="")
         return
@@ -118,13 +144,12 @@ def _train(arguments: Arguments) -> None:
 
 
 def _resolve(env: str, chosen: dict[str, Any]) -> dict[str, Any]:
-    rest = {name: value for name, value in chosen.items() if name not in settings.CHOICES}
+    rest = {name: value for name, value in chosen.items() if name not in settings.TEXTS}
     with ExitStack() as stack:
         spec = EnvSource(env, RunSettings(**pick(rest, RunSettings)), stack).spec
     plan = make_plan(spec, chosen.get("algo"), chosen.get("preset"), rest)
-    return settings_record(env, plan, chosen.get("backend")) | {
-        name: chosen[name] for name in ("logdir", "demonstrations") if name in chosen
-    }
+    places = {name: chosen.get(name) for name in ("logdir", "demonstrations", "eval_env")}
+    return settings_record(env, plan, choose_backend(chosen.get("backend"))) | places
 
 
 def _evaluate(arguments: Arguments) -> None:
@@ -141,6 +166,7 @@ def _evaluate(arguments: Arguments) -> None:
 
 def _check(arguments: Arguments) -> int:
     """Say what in an env would break hindsight."""
+    _allow_local_modules(arguments.env)
     report = check_env(arguments.env, **_episode_options(arguments, {}))
     print(report)
     return int(not report.ok)
@@ -148,23 +174,18 @@ def _check(arguments: Arguments) -> int:
 
 def _plot(arguments: Arguments) -> None:
     """Draw the learning curves of runs."""
-    from goalrl.api.plotting import plot
-
     plot(arguments.runs, arguments.output, x=arguments.x, metric=arguments.metric)
     print(f"Wrote {arguments.output}")
 
 
 def _record(arguments: Arguments) -> None:
     """Film a run's policy."""
-    from goalrl.api.recording import record
-
+    check_film(arguments.output)
     record(output=arguments.output, **_playing(arguments))
     print(f"Wrote {arguments.output}")
 
 
 def _export(arguments: Arguments) -> None:
     """Write a run's policy as an ONNX file."""
-    from goalrl.api.exporting import export
-
     export(arguments.run, arguments.output, which=arguments.which)
     print(f"Wrote {arguments.output}")

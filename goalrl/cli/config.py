@@ -20,9 +20,12 @@ def read(name: str) -> dict[str, Any]:
     path = path / RECORD if path.is_dir() else path
     if not path.is_file():
         raise UsageError(f"There is no file {path}. --config takes a TOML file, a run.json or a run's logdir.")
-    values = _read_run(path) if path.suffix == ".json" else _read_toml(path)
-    texts = {"env", *settings.CHOICES}
-    known = texts | {field.name for _, field in settings.fields()}
+    try:
+        values = _read_run(path) if path.suffix.lower() == ".json" else _read_toml(path)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    texts = {"env", *settings.TEXTS}
+    known = texts | settings.FIELDS.keys()
     chosen: dict[str, Any] = {}
     for written, value in values.items():
         key = written.strip().lower().replace("-", "_")
@@ -38,7 +41,14 @@ def read(name: str) -> dict[str, Any]:
 
 
 def _read_run(path: Path) -> dict[str, Any]:
-    return dict(storage.read_json(path).get("record", {}))
+    try:
+        record = storage.read_json(path).get("record", {})
+    except storage.DamagedError:
+        raise UsageError(f"{path} is not a sound {RECORD} of a run. Write settings of your own in TOML.") from None
+    for key, value in record.items():
+        if found := re.search(r'"(<[^"]+>)"', json.dumps(value)):
+            raise UsageError(f"{path}: {key} held {found[1]}, which was made in Python. Repeat the run from there.")
+    return record
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -54,13 +64,22 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 def as_toml(values: Mapping[str, Any]) -> str:
     """Text that `read` turns back into `values`."""
-    kept = {key: value for key, value in values.items() if value is not None or key not in settings.CHOICES}
+    kept = {key: value for key, value in values.items() if value is not None or key not in settings.TEXTS}
     return "".join(f"{key} = {_toml_value(value)}\n" for key, value in kept.items())
 
 
 def _toml_value(value: Any) -> str:
+    if isinstance(value, Mapping | list) and _holds_none(value):  # `read` takes JSON in quotes, which has a null.
+        value = json.dumps(value)
+    if isinstance(value, float):
+        return repr(value)
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{json.dumps(key)} = {_toml_value(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_toml_value, value)) + "]"
     return json.dumps("none" if value is None else value, ensure_ascii=False)
+
+
+def _holds_none(value: Any) -> bool:
+    items = list(value.values()) if isinstance(value, Mapping) else value
+    return value is None or (isinstance(items, list) and any(map(_holds_none, items)))

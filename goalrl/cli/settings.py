@@ -3,81 +3,90 @@
 import argparse
 import ast
 import dataclasses
+import functools
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+import typing
+from collections.abc import Sequence
 from typing import Any
 
 from goalrl.api.plan import SETTINGS_TYPES, HindsightSettings, RunSettings
 from goalrl.api.presets import ALGORITHMS, PRESETS
-from goalrl.errors import UsageError, unknown
+from goalrl.errors import UsageError
 
-CHOICES = {
-    "algo": f"{', '.join(ALGORITHMS)}; by default the spaces decide",
-    "backend": "torch or tf; by default torch if it is installed",
-    "logdir": "where to keep the run; the same command on the same folder resumes",
-    "preset": f"{' or '.join(PRESETS)}: a named set of settings",
-    "demonstrations": "the id of a local Minari dataset",
-    "eval_env": "the id of another env to evaluate on",
+TEXTS = {
+    "algo": ("NAME", f"{', '.join(ALGORITHMS)}; by default the spaces decide"),
+    "backend": ("NAME", "torch or tf; by default torch if it is installed"),
+    "logdir": ("FOLDER", "Where to keep the run; the same command on the same folder resumes"),
+    "preset": ("NAME", f"{' or '.join(PRESETS)}: a named set of settings"),
+    "demonstrations": ("ID", "A local Minari dataset to fill the buffer with"),
+    "eval_env": ("ID", "Another env to evaluate on"),
 }
 """The keywords of `train` that are text, and no setting of a dataclass."""
+FIELDS: dict[str, dataclasses.Field[Any]] = {}
+"""Every setting. Where several classes have one, the first explains it."""
+for _field in itertools.chain(*map(dataclasses.fields, SETTINGS_TYPES)):
+    FIELDS.setdefault(_field.name, _field)
+_MAPPINGS = ("env_kwargs", "strategy")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
-def fields() -> Iterator[tuple[type, dataclasses.Field[Any]]]:
-    """Each setting once, with the class that explains it."""
-    seen = set()
-    for kind in SETTINGS_TYPES:
-        for base in reversed(kind.__mro__[:-2]):
-            for field in dataclasses.fields(base):
-                if field.name not in seen:
-                    seen.add(field.name)
-                    yield kind, field
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    for name, meaning in CHOICES.items():
-        parser.add_argument(*_spellings(name), dest=name, default=argparse.SUPPRESS, help=meaning)
-    titles = {RunSettings: "the run", HindsightSettings: "replay and hindsight"}
-    groups = {kind: parser.add_argument_group(title) for kind, title in titles.items()}
-    agents = parser.add_argument_group("the agent", "These differ by algorithm: --print-config shows the defaults.")
-    for kind, field in fields():
-        shown = f" (default: {field.default})" if kind in groups and isinstance(field.default, int | float) else ""
-        options: dict[str, Any] = {"dest": field.name, "default": argparse.SUPPRESS}
-        add = groups.get(kind, agents).add_argument
-        flag, *others = _spellings(field.name)
-        nargs = "?" if field.type is bool else "+" if _is_collection(field) else None
-        options_with_value = options | {"nargs": nargs, "metavar": "X"} | ({"const": "true"} if nargs == "?" else {})
-        add(flag, help=field.metadata["meaning"] + shown, **options_with_value)
-        for other in others:
-            add(other, help=argparse.SUPPRESS, **options_with_value)
+    """A flag that is not given stays out of the result, so that it overrides nothing."""
+    for name, (metavar, meaning) in TEXTS.items():
+        parser.add_argument(flag(name), default=argparse.SUPPRESS, metavar=metavar, help=meaning)
+    group = functools.cache(parser.add_argument_group)
+    for name, field in FIELDS.items():
+        add = functools.partial(group(_title(name)).add_argument, dest=name, default=argparse.SUPPRESS)
+        meaning = field.metadata["meaning"].replace("%", "%%")
+        if name in RunSettings.names() + HindsightSettings.names() and isinstance(field.default, int | float):
+            meaning += f" (default: {field.default})"
+        add(flag(name), help=meaning, **_shape(field))
         if field.type is bool:
-            add(f"--no-{flag[2:]}", action="store_const", const="false", help=argparse.SUPPRESS, **options)
+            add(flag(f"no_{name}"), action="store_const", const="false", help=argparse.SUPPRESS)
 
 
-def _spellings(name: str) -> list[str]:
-    return list(dict.fromkeys([f"--{name.replace('_', '-')}", f"--{name}"]))
+def _title(name: str) -> str:
+    if name in RunSettings.names():
+        return "the run"
+    if name in HindsightSettings.names():
+        return "replay and hindsight"
+    others = [algo for algo, (agent, _) in ALGORITHMS.items() if name not in agent.settings_type.names()]
+    if len(others) > 3:
+        return f"for {', '.join(algo for algo in ALGORITHMS if algo not in others)}"
+    return f"for every algorithm but {', '.join(others)}" if others else "for every algorithm"
 
 
-def _is_collection(field: dataclasses.Field[Any]) -> bool:
-    return field.name in ("env_kwargs", "strategy") or "tuple" in str(field.type)
+def _shape(field: dataclasses.Field[Any]) -> dict[str, Any]:
+    """How many words the flag takes, and how the help shows them."""
+    kinds = (field.type, *typing.get_args(field.type))
+    if field.type is bool:
+        return {"nargs": "?", "const": "true", "metavar": "BOOL"}
+    if field.name in _MAPPINGS:
+        return {"nargs": "+", "metavar": "K=V"}
+    if tuple in map(typing.get_origin, kinds):
+        return {"nargs": "+", "metavar": "X"}
+    if typing.get_origin(field.type) is typing.Literal:
+        return {"metavar": "|".join(kinds[1:])}
+    return {"metavar": "N" if int in kinds else "X"}
 
 
 def from_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     """The settings that were given."""
     given = vars(arguments)
-    chosen = {name: given[name] for name in CHOICES if name in given}
-    for _, field in fields():
-        if field.name in given:
-            chosen[field.name] = _parse(field, given[field.name])
-    return chosen
+    texts = {name: given[name] for name in TEXTS if name in given}
+    return texts | {name: _parse(name, given[name]) for name in FIELDS if name in given}
 
 
-def _parse(field: dataclasses.Field[Any], words: Any) -> Any:
+def _parse(name: str, words: str | list[str]) -> Any:
     if isinstance(words, str):
         return literal(words)
-    if "tuple" not in str(field.type):
-        is_name = field.name == "strategy" and len(words) == 1 and words[0].isidentifier()
-        return words[0] if is_name else parse_mapping(field.name, words)
+    if name in _MAPPINGS:
+        return literal(words[0]) if len(words) == 1 and words[0].isidentifier() else parse_mapping(name, words)
     items = [literal(item) for item in " ".join(words).strip("[]()").replace(",", " ").split()]
     return None if items == [None] else items
 
@@ -88,9 +97,11 @@ def literal(text: str) -> Any:
         return _WORDS[text.strip().lower()]
     for parse in (json.loads, ast.literal_eval):
         try:
-            return parse(text.strip())
+            value = parse(text.strip())
         except (ValueError, SyntaxError, TypeError):
             continue
+        # Python would read 60,000 as the pair (60, 0).
+        return text if isinstance(value, tuple) and not text.strip().startswith("(") else value
     return text
 
 
@@ -99,12 +110,5 @@ def parse_mapping(name: str, words: Sequence[str]) -> dict[str, Any]:
     if len(words) == 1 and isinstance(whole := literal(words[0]), dict):
         return whole
     if not all("=" in word for word in words):
-        raise UsageError(f"{name} takes key=value pairs or a JSON object, not {' '.join(words)!r}.")
+        raise UsageError(f"{flag(name)} takes key=value pairs or a JSON object, not {' '.join(words)!r}.")
     return {key: literal(value) for key, _, value in (word.partition("=") for word in words)}
-
-
-def refuse_unknown(leftover: Sequence[str], parser: argparse.ArgumentParser) -> None:
-    if flags := [word.partition("=")[0] for word in leftover if word.startswith("--")]:
-        raise unknown("setting", flags[0], [flag for flag in parser._option_string_actions if "_" not in flag])
-    if leftover:
-        raise UsageError(f"Unexpected argument {leftover[0]!r}. See: {parser.prog} --help")

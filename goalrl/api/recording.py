@@ -1,0 +1,118 @@
+"""A film of a policy at work."""
+
+import ctypes.util
+import math
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from goalrl.api.evaluation import check_fit, episode_seeds, play
+from goalrl.api.outputs import check_output, drafting
+from goalrl.envs.making import make_env
+from goalrl.errors import UsageError, require
+from goalrl.run.storage import PathLike
+
+_LEAST_SIDE = 256
+"""Smaller frames are enlarged until their longer side has this many pixels."""
+_USUAL_FPS, _MOST_GIF_FPS = 30, 50
+"""Browsers slow down a GIF that asks for more."""
+_HEADLESS_LIBRARIES = {"osmesa": "OSMesa", "egl": "EGL"}
+"""By their value of MUJOCO_GL. OSMesa comes first, since EGL is often installed with no driver behind it."""
+_HEADLESS_ADVICE = "Without a display, MuJoCo needs OSMesa (apt install libosmesa6), or a GPU and MUJOCO_GL=egl."
+
+
+def check_film(output: PathLike) -> Path:
+    """Refuse a file that cannot be written, or whose encoder is not installed."""
+    path = check_output(output, (".gif", ".mp4"))
+    require("imageio", "video")
+    if path.suffix.lower() == ".mp4":
+        require("imageio_ffmpeg", "video")
+    return path
+
+
+def record(
+    policy: Any,
+    env: Any,
+    output: PathLike,
+    *,
+    episodes: int = 3,
+    seed: int = 0,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_length: int | None = None,
+) -> None:
+    """Film, as a GIF or an MP4, the episodes that `evaluate` plays with this seed on an env id or a function."""
+    path, seeds = check_film(output), episode_seeds(seed, episodes)
+    _choose_renderer()
+    with closing(_make_filmable(env, env_kwargs, max_episode_length)) as made, drafting(path) as draft:
+        check_fit(policy, made)
+        _try_rendering(made)
+        with _open_writer(draft, made.metadata.get("render_fps") or _USUAL_FPS) as writer:
+            for frame in _frames(policy, made, seeds):
+                writer.append_data(_enlarge(frame))
+
+
+def _lacks_renderer() -> bool:
+    return sys.platform == "linux" and not any(map(os.environ.get, ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY")))
+
+
+def _choose_renderer() -> None:
+    """MuJoCo reads MUJOCO_GL when it is imported, which making the env does."""
+    for name, library in _HEADLESS_LIBRARIES.items():
+        if _lacks_renderer() and ctypes.util.find_library(library):
+            os.environ["MUJOCO_GL"] = name
+
+
+def _make_filmable(env: Any, env_kwargs: Mapping[str, Any] | None, length: int | None) -> gymnasium.Env:
+    advice = 'It must take render_mode="rgb_array", and give pictures from render().'
+    try:
+        made = make_env(env, env_kwargs=env_kwargs, max_episode_length=length, render_mode="rgb_array")
+    except UsageError as error:
+        if "render_mode" not in str(error):
+            raise
+        raise UsageError(f"The env cannot be filmed. {advice} {error}") from error
+    if made.render_mode != "rgb_array":
+        made.close()
+        raise UsageError(f"The env cannot be filmed. {advice}")
+    return made
+
+
+def _try_rendering(env: gymnasium.Env) -> None:
+    is_mujoco = any(hasattr(part, "mujoco_renderer") for part in (env.unwrapped, *vars(env.unwrapped).values()))
+    if is_mujoco and _lacks_renderer():  # It would end the process rather than raise.
+        raise UsageError(f"The env cannot be filmed here. {_HEADLESS_ADVICE}")
+    env.reset(seed=0)
+    try:
+        frame = env.render()
+    except Exception as error:
+        raise UsageError(f"The env failed to render: {error!r}. {_HEADLESS_ADVICE * is_mujoco}".strip()) from error
+    if not isinstance(frame, np.ndarray) or frame.shape[2:] != (3,) or frame.dtype != np.uint8:
+        raise UsageError(f"The env's render() must give a uint8 array [height, width, 3], not {frame!r:.60}.")
+
+
+def _open_writer(path: Path, fps: float) -> Any:
+    from imageio.v2 import get_writer
+
+    if path.suffix == ".gif":
+        return get_writer(path, duration=1000 / min(fps, _MOST_GIF_FPS), loop=0)
+    return get_writer(path, fps=fps, macro_block_size=2, quality=8, ffmpeg_log_level="error")
+
+
+def _frames(policy: Any, env: gymnasium.Env, seeds: Sequence[int]) -> Iterator[np.ndarray]:
+    """The picture after each reset and each step."""
+    collecting: Any = gymnasium.wrappers.RenderCollection(env)
+    for seed in seeds:
+        for _ in play(policy, collecting, seed):
+            yield from collecting.render()
+
+
+def _enlarge(frame: np.ndarray) -> np.ndarray:
+    """Whole pixels are repeated, so edges stay sharp. H.264 needs even sides."""
+    factor = math.ceil(_LEAST_SIDE / max(frame.shape[:2]))
+    frame = frame.repeat(factor, axis=0).repeat(factor, axis=1)
+    return np.pad(frame, ((0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)), mode="edge")

@@ -1,0 +1,80 @@
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import goalrl
+import goalrl.torch as networks
+from goalrl import rows
+from goalrl.envs import RandomEnv
+from goalrl.spaces import Box, Dict, Discrete, Image, MultiBinary, MultiDiscrete
+from goalrl.spaces.batching import batch_columns
+from goalrl.torch.export import write_onnx
+
+LOPSIDED = Box(np.float32([-1, 2]), np.float32([5, 3]))
+
+
+def compare(policy, path, batch=16, steps=1):
+    """Asserts that the file acts as the policy does, and that this is no constant."""
+    session, spec, seen = onnxruntime.InferenceSession(path), policy.env_spec, []
+    names = [output.name for output in session.get_outputs()]
+    memory = {"memory": np.zeros((batch, policy.memory_size), np.float32)} if policy.state_size else {}
+    spec.observation_space.seed(0)
+    for _ in range(steps):
+        observations = [spec.observation_space.sample() for _ in range(batch)]
+        columns = batch_columns(spec.observation_space, observations, rows.observation_name(spec.observation_space))
+        outputs = dict(zip(names, session.run(None, columns | memory), strict=True))
+        memory = memory and {"memory": outputs.pop("next_memory")}
+        expected = rows.to_columns(spec.action_space, policy.get_actions(observations, deterministic=True)[0], "action")
+        assert outputs.keys() == expected.keys()
+        for name, value in expected.items():
+            np.testing.assert_allclose(outputs[name], value, atol=1e-4, strict=True)
+        seen += list(outputs[names[0]])
+    assert np.ptp(seen, axis=0).max() > 1e-3
+
+
+def test_a_tensorflow_run_with_far_goals_and_lopsided_bounds(succeed, backends):
+    far = Box(1000, 1000.05, (2,), np.float64)
+    env = RandomEnv(Dict(observation=Box(-3, 3, (2, 2)), achieved_goal=far, desired_goal=far), LOPSIDED)
+    spec = goalrl.EnvSpec(env.observation_space, LOPSIDED)
+    policy = backends["tf"].ContinuousMLPPolicy(
+        spec, hidden_sizes=(8,), relative_goal=True, output_w_init="fan_in_uniform"
+    )
+    spec.observation_space.seed(1)
+    policy.inputs.observe(
+        batch_columns(spec.observation_space, [spec.observation_space.sample() for _ in range(9)], "")
+    )
+    goalrl.train(env, algo="ddpg", policy=policy, replay_k=0, hidden_sizes=(8,), steps=0, logdir="run")
+    assert succeed("export run --output a.onnx") == "Wrote a.onnx\n"
+    assert not succeed.errors
+    assert policy.inputs.normalizer.count
+    compare(policy, "a.onnx", batch=1, steps=8)
+
+
+def test_images_ids_and_nested_discrete_actions():
+    observations = Dict(view=Image((8, 8, 1)), tokens=MultiDiscrete([5, 7]), inner=Dict(bits=MultiBinary(3)))
+    spec = goalrl.EnvSpec(observations, Dict(first=Discrete(5, start=-2), second=MultiDiscrete([[2, 3]])))
+    qf = networks.DiscreteMLPQFunction(spec, hidden_sizes=(16,), embedding_dim=3, dueling=True)
+    qf.write_weights({name: 10 * value for name, value in qf.read_weights().items()})
+    policy = networks.DiscreteQFArgmaxPolicy(spec, qf)
+    write_onnx(policy, "a.onnx")
+    compare(policy, "a.onnx")
+
+
+def test_a_recurrent_policy_takes_and_gives_its_memory():
+    spec = goalrl.EnvSpec(Discrete(4, start=1), LOPSIDED)
+    policy = networks.GaussianGRUPolicy(spec, hidden_sizes=(8,), hidden_dim=8)
+    policy.write_weights({name: policy.generator.normal(size=old.shape) for name, old in policy.read_weights().items()})
+    write_onnx(policy, "a.onnx")
+    compare(policy, "a.onnx", steps=4)
+
+
+def test_what_cannot_be_exported_is_refused(succeed, refuse, point_run, monkeypatch):
+    assert "must end in .onnx" in refuse(f"export {point_run} --output a.pt")
+    assert "no folder robot" in refuse(f"export {point_run} --output robot/a.onnx")
+    assert "holds no run" in refuse("export nowhere --output a.onnx")
+    succeed("train goalrl/BitFlip-v0 --algo exp3 --lowest-reward -1 --steps 2 --logdir bandit")
+    assert "no network to export" in refuse("export bandit --output a.onnx")
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    assert '".[export]"' in refuse(f"export {point_run} --output a.onnx")

@@ -1,0 +1,79 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from goalrl.api import plotting
+
+
+def write_run(folder, values=(0.0, 1.0), metric="eval/success_rate", **settings):
+    Path(folder).mkdir(parents=True)
+    record = {"env": "Task-v0", "algo": "ddpg", "replay_k": 4, "backend": "torch", **settings}
+    Path(folder, "run.json").write_text(json.dumps({"version": 1, "record": record}))
+    lines = [{"step": 100 * (i + 1), "time/seconds": i + 0.5, metric: value} for i, value in enumerate(values)]
+    Path(folder, "metrics.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines) + '{"step": 9')
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    found = {}
+    monkeypatch.setattr(plotting, "draw_curves", lambda curves, output, **labels: found.update(labels, curves=curves))
+    return found
+
+
+@pytest.mark.parametrize(("name", "start"), [("a.png", b"\x89PNG"), ("a.PDF", b"%PDF"), ("a.svg", b"<?xml")])
+def test_a_real_run_is_drawn(succeed, point_run, name, start):
+    succeed(f"plot {point_run} --x time --output {name}")
+    assert [path.name for path in Path().iterdir()] == [name]
+    assert Path(name).read_bytes().startswith(start)
+
+
+def test_equal_settings_are_joined_and_differences_named(succeed, drawn):
+    write_run("runs/a", seed=0)
+    write_run("runs/b", (0.5, None, 1.0), seed=1, steps=9, backend="tf")
+    write_run("runs/more/c", replay_k=0)
+    write_run("runs/more/d", algo="sac", entropy=1)
+    succeed("plot runs runs/a --output a.png")
+    assert list(drawn["curves"]) == ["ddpg, replay_k=4", "ddpg, replay_k=0", "sac"]
+    assert drawn["curves"]["ddpg, replay_k=4"] == [([100, 200], [0.0, 1.0]), ([100, 300], [0.5, 1.0])]
+    assert (drawn["title"], drawn["y_label"]) == ("Task-v0", "Success rate")
+    succeed("plot runs/a runs/b --x time --output a.png")
+    assert drawn["curves"]["ddpg, backend=tf"] == [([0.5, 2.5], [0.5, 1.0])]
+
+
+def test_folders_name_runs_that_differ_in_much(succeed, drawn):
+    for seed in range(2):
+        write_run(f"runs/paper-{seed}", a=0, b=0, c=0, d=0)
+        write_run(f"runs/ours/seed{seed}", a=1, b=1, c=1, d=1)
+    succeed("plot runs --output a.png")
+    assert list(drawn["curves"]) == ["ddpg, ours", "ddpg, paper"]
+
+
+def test_the_return_stands_in_and_an_empty_run_is_left_out(succeed, drawn):
+    write_run("runs/a", metric="episode/return")
+    write_run("runs/b", ())
+    succeed("plot runs --output a.png")
+    assert drawn["y_label"] == "Return in training" and len(drawn["curves"]["ddpg"]) == 1
+    assert "b is left out" in succeed.errors
+
+
+def test_a_run_that_stopped_keeps_its_last_value():
+    xs, ys = plotting.align([([0, 1], [0, 1]), ([0, 2], [0, 0.5]), ([0, 8], [0, 0.8])])
+    np.testing.assert_allclose(xs, [0, 1, 2])
+    np.testing.assert_allclose(ys, [[0, 1, 1], [0, 0.25, 0.5], [0, 0.1, 0.2]])
+
+
+def test_what_cannot_be_drawn_is_refused(refuse, monkeypatch):
+    write_run("run")
+    write_run("empty", ())
+    Path("folder.png").mkdir()
+    assert "must end in .png" in refuse("plot run --output a.gif")
+    assert "no folder figures" in refuse("plot run --output figures/a.png")
+    assert "it is a folder" in refuse("plot run --output folder.png")
+    assert "holds no run" in refuse("plot nowhere --output a.png")
+    assert "nothing to draw" in refuse("plot empty --output a.png")
+    assert "Did you mean 'eval/success_rate'" in refuse("plot run --metric eval/success --output a.png")
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    assert '".[plot]"' in refuse("plot run --output a.png")

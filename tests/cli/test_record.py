@@ -1,0 +1,85 @@
+import os
+import sys
+from pathlib import Path
+
+import gymnasium
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+
+import goalrl
+from goalrl.api import recording
+from goalrl.envs.point_reach import PointReach
+
+
+@pytest.fixture(autouse=True)
+def _headless(monkeypatch):
+    names = ("MUJOCO_GL", "DISPLAY", "WAYLAND_DISPLAY")
+    monkeypatch.setattr(os, "environ", {key: value for key, value in os.environ.items() if key not in names})
+
+
+class Tiny(PointReach):
+    """Its picture is 3 by 7, and grows lighter with each call."""
+
+    shade = 0
+
+    def render(self):
+        self.shade += 10
+        return np.full((3, 7, 3), self.shade, np.uint8)
+
+
+class Failing(Tiny):
+    def step(self, action):
+        if self.shade > 30:
+            raise RuntimeError("The env broke.")
+        return super().step(action)
+
+
+def film(run, env, output):
+    recording.record(goalrl.load_policy(run), env, output, episodes=2, max_episode_length=3)
+
+
+def test_a_gif_begins_with_the_reset_that_evaluation_plays(succeed, point_run):
+    succeed(f"record {point_run} --which best --episodes 1 --seed 4 --output a.gif")
+    env = gymnasium.make("goalrl/PointReach-v0", render_mode="rgb_array")
+    env.reset(seed=recording.episode_seeds(4, 1)[0])
+    np.testing.assert_array_equal(imageio.mimread("a.gif")[0][..., :3], env.render())
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.mp4"])
+def test_every_step_is_a_frame_and_tiny_ones_are_enlarged(point_run, name, capfd):
+    film(point_run, Tiny, name)
+    assert capfd.readouterr() == ("", "")
+    frames = np.array(imageio.mimread(name))
+    assert frames.shape[:3] == (8, 112, 260)
+    np.testing.assert_allclose(frames[:, 50, 50, 0], np.arange(20, 100, 10), atol=3)
+
+
+def test_a_failure_leaves_the_old_file(point_run):
+    Path("a.gif").write_text("old")
+    with pytest.raises(RuntimeError, match="broke"):
+        film(point_run, Failing, "a.gif")
+    assert [path.read_text() for path in Path().iterdir()] == ["old"]
+
+
+def test_what_cannot_be_filmed_is_refused(refuse, point_run, monkeypatch):
+    assert "must end in .gif or .mp4" in refuse("record nowhere --output a.avi")
+    assert "no folder films" in refuse(f"record {point_run} --output films/a.gif")
+    with pytest.raises(goalrl.UsageError, match="cannot be filmed"):
+        film(point_run, lambda: PointReach(), "a.gif")
+    monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
+    assert '".[video]"' in refuse(f"record {point_run} --output a.mp4")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems always have a renderer.")
+def test_mujoco_gets_a_renderer_or_a_message(point_run, monkeypatch):
+    monkeypatch.setattr(Tiny, "mujoco_renderer", None, raising=False)
+    monkeypatch.setattr("ctypes.util.find_library", lambda name: None)
+    with pytest.raises(goalrl.UsageError, match="libosmesa6"):
+        film(point_run, Tiny, "a.gif")
+    monkeypatch.setattr("ctypes.util.find_library", lambda name: name)
+    film(point_run, Tiny, "a.gif")
+    assert os.environ["MUJOCO_GL"] == "osmesa"
+    os.environ["MUJOCO_GL"] = "egl"
+    film(point_run, Tiny, "a.gif")
+    assert os.environ["MUJOCO_GL"] == "egl"
