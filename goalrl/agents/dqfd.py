@@ -1,6 +1,6 @@
 """Deep Q-learning from demonstrations (Hester et al., 2018), without the paper's weight decay."""
 
-from collections.abc import Mapping
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,9 @@ from goalrl.agents.off_policy import Data
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor, losses
 from goalrl.replay import ReplayBuffer
-from goalrl.replay.paths import demonstration_paths
+from goalrl.replay.checks import whole_number
+from goalrl.replay.layout import TransitionLayout
+from goalrl.replay.paths import demonstration_paths, read_path
 from goalrl.rows import Batch
 from goalrl.settings import setting
 
@@ -42,20 +44,34 @@ class DQfD(DQN):
 
     def observe_demos(self, demonstrations: Any) -> None:
         """Keep a list of paths or a Minari dataset. `goalrl.train` puts them into its buffer too."""
-        paths = [*self.demonstrations, *demonstration_paths(demonstrations)]
-        steps = sum(np.size(path.get("terminals")) for path in paths if isinstance(path, Mapping))
+        paths = [*self.demonstrations, *map(copy.deepcopy, demonstration_paths(demonstrations))]
+        steps = sum(self._checked_length(number, path) for number, path in enumerate(paths))
         replay = ReplayBuffer(self.env_spec, steps + 1, prioritized=True)
         replay.set_window(self.window)
         replay.add_demonstrations(paths)
         self.demonstrations, self._replay = paths, replay
 
+    def _checked_length(self, number: int, path: Any) -> int:
+        """A buffer stores values outside their space as given, but the network could not read them."""
+        layout = TransitionLayout(self.env_spec)
+        try:
+            steps = read_path(layout, path)
+            before, after = ({name: rows[name] for name in layout.names} for rows in (steps.before, steps.after))
+            self.actions.encode(before)
+            self.actor.inputs(before)
+            self.actor.inputs(after)
+        except UsageError as error:
+            raise UsageError(f"Demonstration {number} does not fit, so none was added. {error}") from None
+        return len(steps)
+
     def update_from_demos(self, updates: int = 1) -> dict[str, Any]:
         """Learn from what `observe_demos` was given, and give the last update's metrics."""
         if self._replay is None:
             raise UsageError("There are no demonstrations yet: call observe_demos first.")
-        return self.pretrain(self._replay, updates)
+        return self.pretrain(self._replay, whole_number("updates", updates, least=0))
 
     def pretrain(self, replay: Any, updates: int) -> dict[str, Any]:
+        """Learn from a buffer without acting."""
         metrics: dict[str, Any] = {}
         for _ in range(updates):
             batch = replay.sample(self.settings.batch_size)
@@ -64,9 +80,10 @@ class DQfD(DQN):
         return metrics
 
     def prepare(self, batch: Batch) -> Data:
+        """The one-step transition, with the n-step one under `far`."""
         data = super().prepare({key: column[:, :2] for key, column in batch.items()})
         far = super().prepare(batch)
-        is_demo = batch["is_demo"][:, 0] if "is_demo" in batch else 0 * data["weight"]
+        is_demo = batch["is_demo"][:, 0] if "is_demo" in batch else np.zeros(len(data["weight"]))
         far_keys = ("reward", "discount", "next_actor_inputs", "lowest", "highest")
         return {**data, "far": {key: far[key] for key in far_keys}, "is_demo": is_demo}
 

@@ -46,15 +46,9 @@ class DQN(OffPolicyAgent):
         """Give a `qf`, or a `DiscreteQFArgmaxPolicy` that holds one, or neither."""
         super().__init__(env_spec, backend, settings, policy=policy, qf=qf)
         if policy is None:
-            if qf is None:
-                qf = self.backend.DiscreteMLPQFunction(
-                    env_spec, dueling=self.settings.dueling, **self.network_options()
-                )
-            policy = self.backend.DiscreteQFArgmaxPolicy(env_spec, qf)
-        elif qf is not None and not (hasattr(policy, "qf") and qf in (policy.qf, getattr(policy.qf, "module", None))):
-            raise UsageError(
-                f"{self.name}'s policy must be DiscreteQFArgmaxPolicy(env_spec, qf) of the qf that it is given."
-            )
+            policy = self.backend.DiscreteQFArgmaxPolicy(env_spec, self._default_qf() if qf is None else qf)
+        elif qf is not None and not _holds(policy, qf):
+            raise UsageError(f"{self.name}'s policy must be DiscreteQFArgmaxPolicy(env_spec, qf) of the given qf.")
         self.install(adopt_policy(env_spec, policy, self.name, [distributions.Argmax]))
         if self.actor.state_size:
             raise UsageError(f"{self.name} needs a Q-function without memory. PPO takes recurrent policies.")
@@ -62,6 +56,9 @@ class DQN(OffPolicyAgent):
         self.target = self.make_target("actor", self.actor)
         self.optimizer = self.make_optimizer("actor", self.actor.named_variables())
         self.worker_epsilon: float | None = None
+
+    def _default_qf(self) -> Any:
+        return self.backend.DiscreteMLPQFunction(self.env_spec, dueling=self.settings.dueling, **self.network_options())
 
     def assign(self, worker: int, workers: int, seed: int) -> None:
         super().assign(worker, workers, seed)
@@ -88,9 +85,17 @@ class DQN(OffPolicyAgent):
         return {**metrics, "critic_loss": total}
 
     def value(self, values: Tensor, action: Tensor) -> Tensor:
+        """`[B]`: the value of the one-hot `action`, among those of all actions."""
         return choices.expected(self.ops, values, action, self.actions.sizes)
 
     def best_value(self, inputs: Tensor) -> Tensor:
+        """`[B]`: what the target network expects of the best action."""
         values = self.target(inputs)
         ranking = self.actor(inputs) if self.settings.double else values
         return self.value(values, choices.greedy(self.ops, ranking, self.actions.sizes))
+
+
+def _holds(policy: Any, qf: Any) -> bool:
+    """Whether `policy` acts by `qf`, which it has wrapped if that is a user's module."""
+    held = getattr(policy, "qf", None)
+    return qf is held or qf is getattr(held, "module", None)

@@ -11,7 +11,7 @@ import numpy as np
 from goalrl import spaces
 from goalrl.errors import UsageError
 from goalrl.networks.arguments import as_columns
-from goalrl.rows import ACTION, Batch, State
+from goalrl.rows import ACTION, Batch, State, leaf_spaces
 from goalrl.seeding import make_generator
 from goalrl.settings import Settings, setting
 from goalrl.spec import EnvSpec
@@ -39,18 +39,10 @@ class Exp3:
     on_policy, takes, window = True, (), 2
 
     def __init__(self, env_spec: EnvSpec, **settings: Any) -> None:
+        if not isinstance(env_spec, EnvSpec):
+            raise UsageError(f"Exp3 takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
         self.env_spec, self.settings = env_spec, Exp3Settings.parse(settings, "Exp3")
-        self.space = space = env_spec.action_space
-        observed = getattr(env_spec.observation_space, "spaces", {})
-        if isinstance(space, spaces.Discrete):
-            arms = int(space.n)
-        elif isinstance(space, spaces.MultiDiscrete) and np.ptp(space.nvec) == 0 and "rewards" in observed:
-            arms = int(space.nvec.flat[0])
-        else:
-            raise UsageError(
-                f"Exp3 needs Discrete actions, or a batch of equal choices whose rewards are observed under "
-                f"'rewards', as in goalrl/Bandit-v0. The action space is {space}. Use DQN, SAC or PPO instead."
-            )
+        self.space, arms = env_spec.action_space, _count_arms(env_spec)
         self.weights, self.times_taken = np.zeros(arms), np.zeros(arms)
         self.generator = make_generator()
 
@@ -59,6 +51,7 @@ class Exp3:
         return self
 
     def probabilities(self) -> np.ndarray:
+        """The chance of each arm."""
         # Without the times taken, an arm would gain by being pulled, and an early leader would lock in.
         scores = self.settings.learning_rate * (self.weights - self.times_taken)
         odds = np.exp(scores - scores.max())
@@ -76,9 +69,10 @@ class Exp3:
 
     def _pull(self, count: int, deterministic: bool) -> np.ndarray:
         chances, shape = self.probabilities(), (count, *self.space.shape)
-        arms = (
-            np.full(shape, chances.argmax()) if deterministic else self.generator.choice(len(chances), shape, p=chances)
-        )
+        if deterministic:
+            arms = np.full(shape, chances.argmax())
+        else:
+            arms = self.generator.choice(len(chances), shape, p=chances)
         return (arms + self.space.start).astype(self.space.dtype)
 
     def init_policy(self, batch_size: int) -> None:
@@ -91,18 +85,23 @@ class Exp3:
         return carry, {ACTION: action}, {"probability": self.probabilities()[action - self.space.start]}
 
     def train(self, carry: None, batch: Batch) -> tuple[None, Batch, dict[str, Any]]:
-        low, high = self.settings.lowest_reward, self.settings.highest_reward
         taken = ~batch["is_last"][:, :-1]
-        rewards = batch["rewards" if self.space.shape else "reward"][:, 1:][taken]
+        rewards = self._scaled(batch["rewards" if self.space.shape else "reward"][:, 1:][taken])
+        arms = batch[ACTION][:, :-1][taken] - self.space.start
+        np.add.at(self.weights, arms, 1 - (1 - rewards) / batch["probability"][:, :-1][taken])
+        np.add.at(self.times_taken, arms, 1)
+        return carry, {}, {"top_probability": self.probabilities().max()}
+
+    def _scaled(self, rewards: np.ndarray) -> np.ndarray:
+        """Rewards brought to [0, 1]."""
+        low, high = self.settings.lowest_reward, self.settings.highest_reward
         outside = ~((rewards >= low) & (rewards <= high))
         if outside.any():
             raise UsageError(
-                f"Exp3 got the reward {rewards[outside][0]}, outside [{low}, {high}]. Set lowest_reward and highest_reward."
+                f"Exp3 got the reward {rewards[outside][0]}, outside [{low}, {high}]. "
+                "Set lowest_reward and highest_reward to the env's range."
             )
-        arms = batch[ACTION][:, :-1][taken] - self.space.start
-        np.add.at(self.weights, arms, 1 - (1 - (rewards - low) / (high - low)) / batch["probability"][:, :-1][taken])
-        np.add.at(self.times_taken, arms, 1)
-        return carry, {}, {"top_probability": self.probabilities().max()}
+        return (rewards - low) / (high - low)
 
     def report(self, carry: None, batch: Batch) -> tuple[None, dict[str, Any]]:
         return carry, {"probabilities": self.probabilities()}
@@ -111,14 +110,17 @@ class Exp3:
         return {"policy_weights": {"weights": self.weights.copy(), "times_taken": self.times_taken.copy()}}
 
     def set_weights(self, policy_weights: Mapping[str, Any], value_function_weights: None = None) -> None:
-        shapes = {name: np.shape(array) for name, array in policy_weights.items()}
-        expected = dict.fromkeys(("weights", "times_taken"), self.weights.shape)
-        if shapes != expected or value_function_weights is not None:
-            raise UsageError(f"Exp3 has no value function, and its policy's weights are {expected}, not {shapes}.")
-        arrays = np.array([policy_weights[name] for name in expected], float)
-        if not np.isfinite(arrays).all():
+        if value_function_weights is not None:
+            raise UsageError("Exp3 has no value function. Leave value_function_weights out.")
+        if not isinstance(policy_weights, Mapping):
+            raise UsageError(f"The weights of Exp3 are a dict of arrays, not a {type(policy_weights).__name__}.")
+        arrays = {name: np.asarray(array) for name, array in policy_weights.items()}
+        shapes = {name: array.shape for name, array in arrays.items()}
+        if shapes != (expected := dict.fromkeys(("weights", "times_taken"), self.weights.shape)):
+            raise UsageError(f"The weights of Exp3 have the names and shapes {expected}, not {shapes}.")
+        if not all(array.dtype.kind in "iuf" and np.isfinite(array).all() for array in arrays.values()):
             raise UsageError("The weights given to Exp3 are not all finite numbers.")
-        self.weights, self.times_taken = arrays
+        self.weights, self.times_taken = (arrays[name].astype(float) for name in expected)
 
     def worker_recipe(self) -> Callable[[], "Exp3"]:
         return functools.partial(Exp3, self.env_spec, **self.settings.as_dict())
@@ -142,5 +144,21 @@ class Exp3:
         }
 
     def load(self, state: State) -> None:
+        if state["algorithm"] != "Exp3":
+            raise UsageError(f"This state is of a {state['algorithm']}, and the agent is an Exp3.")
         self.load_actor(state["weights"])
         self.generator.bit_generator.state = state["generator"]
+
+
+def _count_arms(env_spec: EnvSpec) -> int:
+    space = env_spec.action_space
+    if isinstance(space, spaces.Discrete):
+        return int(space.n)
+    observed = leaf_spaces(env_spec.observation_space, "").get("rewards")
+    is_batch = isinstance(space, spaces.MultiDiscrete) and np.ptp(space.nvec) == 0
+    if is_batch and observed is not None and observed.shape == space.shape:
+        return int(space.nvec.flat[0])
+    raise UsageError(
+        "Exp3 needs Discrete actions, or a batch of equal choices with a reward for each observed under 'rewards', "
+        f"as in goalrl/Bandit-v0. The action space is {space}. Use DQN, SAC or PPO instead."
+    )

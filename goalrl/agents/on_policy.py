@@ -15,6 +15,7 @@ from goalrl.spec import EnvSpec
 
 Data = dict[str, Any]
 
+_CONTINUOUS_FAMILIES = (distributions.Gaussian, distributions.Beta, distributions.TanhGaussian)
 _POLICIES = {
     (True, "mlp"): "CategoricalMLPPolicy",
     (True, "gru"): "CategoricalGRUPolicy",
@@ -23,6 +24,7 @@ _POLICIES = {
     (False, "beta"): "BetaMLPPolicy",
     (False, "gru"): "GaussianGRUPolicy",
 }
+"""The default policy, by whether the actions are discrete and by `policy_type`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +32,8 @@ class OnPolicySettings(AgentSettings):
     rollout_length: int = setting(32, "Consecutive steps of one env in each rollout", low=1)
     rollouts: int = setting(16, "Rollouts in each batch", low=1)
     policy_type: Literal["mlp", "beta", "gru", "lstm"] = setting("mlp", "The kind of the default policy")
-    share_trunk: bool = setting(
-        False, "The default value function shares the policy's trunk, as it does any recurrent one's"
-    )
+    hidden_dim: int = setting(64, "Units in the cell of a recurrent default policy", low=1)
+    share_trunk: bool = setting(False, "The default value function shares the policy's trunk; always, if recurrent")
     value_weight: float = setting(0.5, "Weight on the value function's squared error")
     entropy_weight: float = setting(0.0, "Weight on the policy's entropy")
     hidden_sizes: tuple[int, ...] = (64, 64)
@@ -57,26 +58,9 @@ class OnPolicyAgent(Agent):
         **settings: Any,
     ) -> None:
         super().__init__(env_spec, backend, settings, policy=policy, value_function=value_function)
-        families = (
-            [distributions.Categorical]
-            if self.actions.discrete
-            else [distributions.Gaussian, distributions.Beta, distributions.TanhGaussian]
-        )
+        families = [distributions.Categorical] if self.actions.discrete else _CONTINUOUS_FAMILIES
         policy = adopt_policy(env_spec, self._default_policy() if policy is None else policy, self.name, families)
-        if value_function is None:
-            shared = self.settings.share_trunk or (policy.state_size and hasattr(policy, "trunk"))
-            value_function = self.backend.ValueFunction(
-                env_spec, policy=policy if shared else None, **self.network_options()
-            )
-        self.policy_network, self.critic = (
-            policy,
-            adopt_critic(env_spec, value_function, self.backend_name, outputs=1),
-        )
-        trunk_owner = getattr(self.critic, "policy", None)
-        if trunk_owner is not policy and (trunk_owner is not None or self.critic.state_size):
-            raise UsageError(
-                f"{self.name}'s value function must have no memory, or share the trunk of the agent's own policy."
-            )
+        self.policy_network, self.critic = policy, self._make_critic(policy, value_function)
         self.register(policy=policy, critic=self.critic)
         self.optimizer = self.make_optimizer("all", self.variables_of("policy", "critic"))
         self._update = self.compile(self.update)
@@ -87,7 +71,22 @@ class OnPolicyAgent(Agent):
         if (self.actions.discrete, kind) not in _POLICIES:
             fitting = [name for discrete, name in _POLICIES if discrete == self.actions.discrete]
             raise UsageError(f"policy_type={kind!r} does not fit {self.env_spec.action_space}. Use one of {fitting}.")
-        return getattr(self.backend, _POLICIES[self.actions.discrete, kind])(self.env_spec, **self.network_options())
+        options = self.network_options() | ({"hidden_dim": self.settings.hidden_dim} if kind in ("gru", "lstm") else {})
+        return getattr(self.backend, _POLICIES[self.actions.discrete, kind])(self.env_spec, **options)
+
+    def _make_critic(self, policy: Any, value_function: Any) -> Any:
+        if value_function is None:
+            shared = self.settings.share_trunk or (policy.state_size and hasattr(policy, "trunk"))
+            options = self.network_options()
+            value_function = self.backend.ValueFunction(self.env_spec, policy=policy if shared else None, **options)
+        critic = adopt_critic(self.env_spec, value_function, self.backend_name, outputs=1)
+        # Rows record the policy's memory alone, and only this policy's trunk is trained.
+        trunk_owner = getattr(critic, "policy", None)
+        if trunk_owner is not policy and (trunk_owner is not None or critic.state_size):
+            raise UsageError(
+                f"{self.name}'s value function must have no memory, or share the trunk of the agent's own policy."
+            )
+        return critic
 
     @property
     def window(self) -> int:
@@ -123,6 +122,7 @@ class OnPolicyAgent(Agent):
         }
 
     def policy_loss(self, data: Data, log_prob: Tensor) -> Tensor:
+        """The loss of each row, given its action's log-probability."""
         raise NotImplementedError
 
     def update(self, data: Data) -> dict[str, Tensor]:

@@ -1,6 +1,11 @@
-"""Proximal policy optimisation (Schulman et al., 2017), with generalised advantage estimation."""
+"""Proximal policy optimisation (Schulman et al., 2017), with generalised advantage estimation.
+
+The clip range and the learning rate stay fixed, and the value loss is not clipped.
+"""
 
 import math
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,41 +32,39 @@ class PPO(OnPolicyAgent):
     settings_type = PPOSettings
 
     def train(self, carry: None, batch: Batch) -> tuple[None, Batch, dict[str, Any]]:
-        settings = self.settings
         data, seen = self.prepare(batch)
-        taken = per_row(~batch["is_last"][:, :-1])
-        advantage = per_row(
-            returns.generalized_advantage(
-                batch["reward"],
-                seen["value"],
-                batch["is_last"],
-                batch["is_terminal"],
-                settings.discount,
-                settings.gae_lambda,
-            )
-        )
-        target = seen["value"] + advantage
-        if settings.normalize_advantages and taken.sum() > 1:
-            advantage = (advantage - advantage[taken].mean()) / (advantage[taken].std() + 1e-8)
-        data |= {
-            "advantage": advantage,
-            "target": target,
-            "behaviour_log_prob": seen["behaviour_log_prob"],
-            "weight": taken,
-        }
-
-        count, size = len(taken), math.ceil(settings.batch_size / settings.rollout_length)
-        if not self.actor.state_size:
-            data = _map(lambda rows: rows[:, :-1].reshape(-1, *rows.shape[2:]), data)
-            count, size = len(data["weight"]), settings.batch_size
-        history = []
-        for _ in range(settings.epochs):
-            for chosen in np.array_split(self.generator.permutation(count), math.ceil(count / size)):
-                part = _map(lambda rows: rows[chosen], data)  # noqa: B023
-                history.append(self._update({**part, "weight": shares(part["weight"])}))
+        data |= self._estimate(batch, seen["value"]) | {"behaviour_log_prob": seen["behaviour_log_prob"]}
+        history = [self._update(part) for part in self._minibatches(data)]
         self.updates += len(history)
+        # Only now, so that the updates saw the inputs that the policy acted on.
         self.observe(batch)
         return carry, {}, {name: np.mean([metrics[name] for metrics in history]) for name in history[0]}
+
+    def _estimate(self, batch: Batch, value: np.ndarray) -> Data:
+        """Each row's `advantage` and value `target`, and whether a step was `taken` from it."""
+        settings, is_last = self.settings, batch["is_last"]
+        advantage = returns.generalized_advantage(
+            batch["reward"], value, is_last, batch["is_terminal"], settings.discount, settings.gae_lambda
+        )
+        advantage, taken = per_row(advantage), per_row(~is_last[:, :-1])
+        target = value + advantage
+        if settings.normalize_advantages and taken.sum() > 1:
+            advantage = (advantage - advantage[taken].mean()) / (advantage[taken].std() + 1e-8)
+        return {"advantage": advantage, "target": target, "taken": taken}
+
+    def _minibatches(self, data: Data) -> Iterator[Data]:
+        """Shuffled steps, or whole rollouts if the policy has memory, for every epoch."""
+        size = self.settings.batch_size
+        if self.actor.state_size:
+            size = math.ceil(size / self.settings.rollout_length)
+        else:
+            data = _map(lambda rows: rows[:, :-1].reshape(-1, *rows.shape[2:]), data)
+        count = len(data["taken"])
+        for _ in range(self.settings.epochs):
+            for chosen in np.array_split(self.generator.permutation(count), math.ceil(count / size)):
+                part = _map(operator.itemgetter(chosen), data)
+                part["weight"] = shares(part.pop("taken"))
+                yield part
 
     def policy_loss(self, data: Data, log_prob: Tensor) -> Tensor:
         # The limit keeps the ratio finite in rows that weigh nothing, such as an episode's last.
@@ -69,7 +72,8 @@ class PPO(OnPolicyAgent):
         return losses.clipped_surrogate(self.ops, ratio, data["advantage"], self.settings.clip_range)
 
 
-def _map(function: Any, data: Data) -> Data:
+def _map(function: Callable[[np.ndarray], np.ndarray], data: Data) -> Data:
+    """Apply `function` to every array. A network's inputs are a tuple of them."""
     return {
         key: tuple(map(function, value)) if isinstance(value, tuple) else function(value) for key, value in data.items()
     }
