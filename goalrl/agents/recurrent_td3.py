@@ -1,11 +1,13 @@
 """TD3 with memory, for tasks that are partly observed (Heess et al., 2015; Ni et al., 2022).
 
-The actor and the critics each have a GRU of their own, and learn from every step of a relabelled sequence.
+The actor and each critic have a GRU, and learn from every step of a relabelled sequence.
 The state starts cleared at the head of a sequence, which is its episode's start if the episode fits.
 """
 
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from goalrl.agents.off_policy import Data
 from goalrl.agents.td3 import TD3, TD3Settings
@@ -19,8 +21,11 @@ class RecurrentTD3Settings(TD3Settings):
     hidden_sizes: tuple[int, ...] = (64,)
     hidden_dim: int = setting(64, "Units in each GRU", low=1)
     sequence_length: int | None = setting(None, "Steps in a sequence; None for a whole episode, up to 64", low=1)
-    batch_size: int = 32
-    updates_per_step: float = 0.5
+    batch_size: int = setting(64, "Sequences in each update", low=1)
+    # Stepping through time makes an update dear, so there are few of them, and each goes far.
+    updates_per_step: float = 0.25
+    learning_rate: float = 3e-3
+    critics: int = 1
     n_step: int = setting(1, "Only 1 here", low=1, high=1)
 
 
@@ -55,6 +60,8 @@ class RecurrentTD3(TD3):
             "weight": weight,
             "taken": taken / taken.sum(axis=1, keepdims=True).clip(1),
         }
+        if self.settings.imitation and "leads_to_goal" in batch:
+            data["imitate"] = self.settings.imitation * _approach(batch, taken) / taken.mean()
         return self.add_noise(data | self.target_limits(batch))
 
     def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
@@ -68,6 +75,12 @@ class RecurrentTD3(TD3):
         # Every row feeds the memory, but one has no action to value: any will do there.
         padded = self.ops.concat([action[:, :1], action] if when else [action, action[:, :1]], axis=1)
         return _rows(critic.outputs(*data["critic_inputs"], padded), when)[..., 0]
+
+
+def _approach(batch: Batch, taken: np.ndarray) -> np.ndarray:
+    """The steps `[B, T - 1]` that lead to a hindsight goal. It counts as reached at the first best reward."""
+    arrival = np.where(taken, batch["reward"][:, 1:], -np.inf).argmax(axis=1)
+    return batch["leads_to_goal"][:, :1] & (np.arange(taken.shape[1]) <= arrival[:, None])
 
 
 def _rows(sequence: Tensor, when: str) -> Tensor:
