@@ -123,6 +123,7 @@ def named_variables(module: Any) -> dict[str, tf.Variable]:
 def _collect(value: Any, seen: set[int]) -> list[tf.Variable]:
     """Keras overlooks a raw `tf.Variable`, and a `tf.Module` overlooks Keras's, so look for both."""
     if isinstance(value, keras.Variable):
+        value.value._trainable = value.trainable  # Freezing a Keras layer does not reach the variable inside.
         return [value.value]
     if isinstance(value, tf.Variable):
         return [value]
