@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import types
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -29,7 +30,8 @@ class Custom(Network):
         """Take a module, or a function that builds one."""
         module = _build(source)
         common_backend(self.backend_name, **{role: module})
-        self.module, self.factory = self.backend.runtime.adopt(module), source if _is_factory(source) else None
+        self.module = self.backend.runtime.adopt(module)
+        self._given = types.SimpleNamespace(source=source)  # Boxed, or it would count as a second layer.
         self.state_size = getattr(module, "state_size", 0)
         self.joins_action = bool(action_size) and not self.state_size and _takes_one_tensor(self.module)
         self._try_out(f"The {role} {type(module).__name__}", action_size)
@@ -67,7 +69,8 @@ class Custom(Network):
         return ops.reshape(self.module(ops.concat(flat)) if self.joins_action else self.module(*flat), shape)
 
     def sibling(self) -> Self:
-        module = self.factory or self.backend.runtime.fresh_copy(self.module)
+        source = self._given.source
+        module = source if _is_factory(source) else self.backend.runtime.fresh_copy(source)
         network = type(self)(self.env_spec, **{**self.arguments(), "module": module})
         if set(map(id, network.learned_variables)) & set(map(id, self.learned_variables)):
             raise UsageError(
@@ -78,7 +81,7 @@ class Custom(Network):
         return network
 
     def arguments(self) -> dict[str, Any]:
-        return {"module": self.factory or self.module}
+        return {"module": self._given.source}
 
 
 class CustomPolicy(Custom, Policy):

@@ -6,15 +6,34 @@ from typing import Any
 
 import cloudpickle
 
+from goalrl.errors import UsageError
+from goalrl.networks.backends import may_hold_weights
+
 
 def portable(argument: Any) -> Any:
-    """`argument`, or for a function, something that plain `pickle` opens as that function, a lambda too."""
-    return _Function(argument) if isinstance(argument, types.FunctionType | functools.partial) else argument
+    """`argument`, or something that plain `pickle` opens as its like.
+
+    That covers lambdas, and Keras models whose classes Keras itself would not find again. Those come back
+    with new weights, which the network that holds them then replaces.
+    """
+    if isinstance(argument, types.FunctionType | functools.partial):
+        return _Call(cloudpickle.loads, cloudpickle.dumps(argument))
+    if may_hold_weights(argument) and hasattr(argument, "from_config") and not hasattr(argument, "backend_name"):
+        try:
+            return _Call(type(argument).from_config, argument.get_config())
+        except NotImplementedError as error:
+            raise UsageError(
+                f"Keras cannot describe this {type(argument).__name__}, so it cannot be pickled. "
+                "Pass a function that builds it, or give it a get_config."
+            ) from error
+    return argument
 
 
-class _Function:
-    def __init__(self, function: Any) -> None:
-        self.function = function
+class _Call:
+    """Opens as `function(argument)`."""
+
+    def __init__(self, function: Any, argument: Any) -> None:
+        self.function, self.argument = function, argument
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return cloudpickle.loads, (cloudpickle.dumps(self.function),)
+        return self.function, (self.argument,)
