@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +49,7 @@ def record(
     """Film, as a GIF or an MP4, the episodes that `evaluate` plays with this seed on an env id or a function."""
     path, seeds = check_film(output), episode_seeds(seed, episodes)
     _choose_renderer()
-    with closing(_make_filmable(env, env_kwargs, max_episode_length)) as made, drafting(path) as draft:
+    with _closing(_make_filmable(env, env_kwargs, max_episode_length)) as made, drafting(path) as draft:
         check_fit(policy, made)
         _try_rendering(made)
         with _open_writer(draft, made.metadata.get("render_fps") or _USUAL_FPS) as writer:
@@ -82,8 +82,23 @@ def _make_filmable(env: Any, env_kwargs: Mapping[str, Any] | None, length: int |
     return made
 
 
+def _mujoco_parts(env: gymnasium.Env) -> list[Any]:
+    """The env, or the envs that it is built around as a maze is, if MuJoCo draws them."""
+    return [part for part in (env.unwrapped, *vars(env.unwrapped).values()) if hasattr(part, "mujoco_renderer")]
+
+
+@contextmanager
+def _closing(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
+    try:
+        yield env
+    finally:
+        env.close()
+        for part in _mujoco_parts(env):  # A renderer that lives until the interpreter exits prints a traceback then.
+            part.mujoco_renderer = None
+
+
 def _try_rendering(env: gymnasium.Env) -> None:
-    is_mujoco = any(hasattr(part, "mujoco_renderer") for part in (env.unwrapped, *vars(env.unwrapped).values()))
+    is_mujoco = bool(_mujoco_parts(env))
     if is_mujoco and _lacks_renderer():  # It would end the process rather than raise.
         raise UsageError(f"The env cannot be filmed here. {_HEADLESS_ADVICE}")
     env.reset(seed=0)

@@ -2,7 +2,6 @@ import sys
 
 import numpy as np
 import onnxruntime
-import pytest
 
 import goalrl
 import goalrl.torch as networks
