@@ -45,7 +45,7 @@ class AgentSettings(Settings):
 class Agent:
     """Follows the loop's protocol. A subclass builds its networks, then calls `register`."""
 
-    settings_type: ClassVar[type[AgentSettings]]
+    settings_type: ClassVar[Any]
     discrete: ClassVar[bool | None] = None
     """The kind of action that the algorithm takes; None for both."""
     instead: ClassVar[str] = ""

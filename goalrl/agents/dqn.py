@@ -4,7 +4,7 @@ The target network trails by a Polyak average, not by copies at long intervals.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from goalrl.agents.off_policy import Data, OffPolicyAgent, OffPolicySettings
 from goalrl.errors import UsageError
@@ -31,7 +31,7 @@ class DQNSettings(OffPolicySettings):
 class DQN(OffPolicyAgent):
     """Learns the value of every discrete action, and takes the best."""
 
-    settings_type: Any = DQNSettings
+    settings_type: ClassVar[Any] = DQNSettings
     discrete, instead = True, "DDPG, TD3, SAC or PPO"
 
     def __init__(

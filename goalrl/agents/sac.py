@@ -6,7 +6,7 @@ With discrete actions, expectations are exact sums and no samples (Christodoulou
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -34,7 +34,7 @@ class SACSettings(ActorCriticSettings):
 class SAC(ActorCritic):
     """A stochastic actor maximises the lowest critic's value plus its own entropy."""
 
-    settings_type: Any = SACSettings
+    settings_type: ClassVar[Any] = SACSettings
 
     def family(self) -> Family:
         return distributions.Categorical if self.actions.discrete else distributions.TanhGaussian

@@ -4,7 +4,7 @@ From Plappert et al. (2018) come the clipped targets, the penalty on large actio
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class DDPGSettings(TD3Settings):
 class TD3(ActorCritic):
     """A deterministic actor climbs the first critic; targets take the lowest critic at a smoothed action."""
 
-    settings_type: Any = TD3Settings
+    settings_type: ClassVar[Any] = TD3Settings
     discrete, instead = False, "DQN, SAC or PPO"
 
     def family(self) -> Family:

@@ -53,7 +53,11 @@ class HindsightSettings(ReplaySettings):
     focus: float = setting(0.7, "Share of samples taken from before the achieved goal last moved", high=1)
 
 
-SETTINGS_TYPES = (RunSettings, HindsightSettings, *(agent.settings_type for agent, _ in ALGORITHMS.values()))
+SETTINGS_TYPES: tuple[Any, ...] = (
+    RunSettings,
+    HindsightSettings,
+    *(agent.settings_type for agent, _ in ALGORITHMS.values()),
+)
 
 
 @dataclass(frozen=True)

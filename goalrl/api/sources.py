@@ -25,6 +25,7 @@ class EnvSource:
     def __init__(self, source: Any, run: RunSettings, stack: ExitStack) -> None:
         self._stack, self._run = stack, run
         self._given: Any = None
+        self.probe: Any
         self.make: Callable[[], gymnasium.Env] | None
         options: dict[str, Any] = {"env_kwargs": run.env_kwargs, "max_episode_length": run.max_episode_length}
         self.make = functools.partial(make_env, source, **options)
