@@ -69,7 +69,7 @@ def draw_curves(
         for index, (label, runs) in enumerate(curves.items()):
             xs, ys = align(runs)
             turn, place = divmod(index, len(_COLOURS))
-            style = {"color": _COLOURS[place], "linestyle": _DASHES[turn % len(_DASHES)]}
+            style: dict[str, Any] = {"color": _COLOURS[place], "linestyle": _DASHES[turn % len(_DASHES)]}
             named = f"{label} ({len(runs)} runs)" if len(runs) > 1 else label
             axes.plot(xs, np.median(ys, axis=0), label=named, marker="o" if len(xs) == 1 else None, **style)
             axes.fill_between(xs, ys.min(axis=0), ys.max(axis=0), color=style["color"], alpha=0.18, linewidth=0)

@@ -71,7 +71,7 @@ def _shape(field: dataclasses.Field[Any]) -> dict[str, Any]:
     if tuple in map(typing.get_origin, kinds):
         return {"nargs": "+", "metavar": "X"}
     if typing.get_origin(field.type) is typing.Literal:
-        return {"metavar": "|".join(kinds[1:])}
+        return {"metavar": "|".join(typing.get_args(field.type))}
     return {"metavar": "N" if int in kinds else "X"}
 
 
