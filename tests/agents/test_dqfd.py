@@ -57,12 +57,12 @@ def test_it_reproduces_twenty_demonstrations(backend_name):
 def test_it_solves_bit_flipping_with_hindsight(backend_name):
     env = BitFlip(6)
     demonstrations = [expert_path(env, seed) for seed in range(60)]
-    small = {"hidden_sizes": (64,), "batch_size": 64, "learning_rate": 5e-3, "pretrain_updates": 300}
+    small = {"hidden_sizes": (64,), "batch_size": 64, "learning_rate": 1e-2, "pretrain_updates": 200}
     run = goalrl.train(
-        env, algo="dqfd", backend=backend_name, demonstrations=demonstrations, steps=300, **small, **QUIET
+        env, algo="dqfd", backend=backend_name, demonstrations=demonstrations, steps=200, **small, **QUIET
     )
     assert goalrl.evaluate(run.policy, BitFlip(6), episodes=40, seed=1000).success_rate >= 0.9
-    assert run.agent.updates == pytest.approx(600, abs=2)
+    assert run.agent.updates == pytest.approx(400, abs=2)
 
 
 def test_observed_demonstrations_are_copied_and_stay_in_the_runs_buffer():

@@ -25,8 +25,8 @@ def test_dqn_learns_the_values_of_the_grid(backend_name, settings, steps):
 @pytest.mark.parametrize(("hindsight", "lowest", "highest"), [({}, 0.9, 1), ({"replay_k": 0}, 0, 0.3)], ids=str)
 def test_dqn_flips_bits_only_with_hindsight(backend_name, hindsight, lowest, highest):
     task = {"env": "goalrl/BitFlip-v0", "env_kwargs": {"n_bits": 9}}
-    small = {"hidden_sizes": (64,), "batch_size": 128, "learning_rate": 5e-3, "updates_per_step": 0.5}
-    run = goalrl.train(**task, algo="dqn", backend=backend_name, steps=1600, **small, **hindsight, **QUIET)
+    small = {"hidden_sizes": (64,), "batch_size": 128, "learning_rate": 5e-3, "updates_per_step": 0.4}
+    run = goalrl.train(**task, algo="dqn", backend=backend_name, steps=1600, envs=8, **small, **hindsight, **QUIET)
     assert lowest <= goalrl.evaluate(run.policy, **task, episodes=40, seed=1).success_rate <= highest
 
 

@@ -30,9 +30,9 @@ class Cue(gymnasium.Env):
         return np.zeros(1, np.float32), float(success), self.wait < 0, False, {"is_success": success}
 
 
-@pytest.mark.parametrize(("algo", "steps"), [("ppo", 4000), ("impala", 4000)])
-def test_the_grid_is_learned(backend_name, algo, steps):
-    run = goalrl.train(**GRID, algo=algo, backend=backend_name, steps=steps, **QUIET)
+@pytest.mark.parametrize(("algo", "envs", "steps"), [("ppo", 16, 3072), ("impala", 4, 4000)])
+def test_the_grid_is_learned(backend_name, algo, envs, steps):
+    run = goalrl.train(**GRID, algo=algo, backend=backend_name, envs=envs, steps=steps, **QUIET)
     chances = run.policy.get_actions([0, 1])[1]["prob"]
     down, right = 2, 1
     assert chances[0, down] >= 0.95
