@@ -211,7 +211,8 @@ class Agent:
         parts: dict[str, Weights] = {name: {} for name in self.critic_names()}
         if not parts or not isinstance(weights, Mapping):
             raise UsageError(
-                f"value_function_weights must be a dict as get_weights gives it; {self.name} has the critics {list(parts)}."
+                f"value_function_weights must be a dict as get_weights gives it, for {self.name}'s critics, "
+                f"which are {list(parts) or 'none'}."
             )
         for key, array in weights.items():
             name, _, rest = key.partition("/")

@@ -1,6 +1,7 @@
 """Deep Q-learning from demonstrations (Hester et al., 2018), without the paper's weight decay."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,7 @@ from goalrl.errors import UsageError
 from goalrl.maths import Tensor, losses
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.checks import whole_number
-from goalrl.replay.layout import TransitionLayout
-from goalrl.replay.paths import demonstration_paths, read_path
+from goalrl.replay.paths import demonstration_paths
 from goalrl.rows import Batch
 from goalrl.settings import setting
 
@@ -45,24 +45,11 @@ class DQfD(DQN):
     def observe_demos(self, demonstrations: Any) -> None:
         """Keep a list of paths or a Minari dataset. `goalrl.train` puts them into its buffer too."""
         paths = [*self.demonstrations, *map(copy.deepcopy, demonstration_paths(demonstrations))]
-        steps = sum(self._checked_length(number, path) for number, path in enumerate(paths))
+        steps = sum(np.size(path.get("terminals", ())) for path in paths if isinstance(path, Mapping))
         replay = ReplayBuffer(self.env_spec, steps + 1, prioritized=True)
         replay.set_window(self.window)
         replay.add_demonstrations(paths)
         self.demonstrations, self._replay = paths, replay
-
-    def _checked_length(self, number: int, path: Any) -> int:
-        """A buffer stores values outside their space as given, but the network could not read them."""
-        layout = TransitionLayout(self.env_spec)
-        try:
-            steps = read_path(layout, path)
-            before, after = ({name: rows[name] for name in layout.names} for rows in (steps.before, steps.after))
-            self.actions.encode(before)
-            self.actor.inputs(before)
-            self.actor.inputs(after)
-        except UsageError as error:
-            raise UsageError(f"Demonstration {number} does not fit, so none was added. {error}") from None
-        return len(steps)
 
     def update_from_demos(self, updates: int = 1) -> dict[str, Any]:
         """Learn from what `observe_demos` was given, and give the last update's metrics."""

@@ -29,9 +29,15 @@ def check_hindsight(source: EnvSource, plan: Plan, replay: Any, functions: Mappi
     if given and not isinstance(plan.replay, HindsightSettings):
         raise UsageError(f"{given[0]} serves hindsight, which needs an off-policy algorithm and an env with goals.")
     if replay is not None:
-        functions = getattr(replay, "_goal_functions", {})
+        functions = {name: settings_of(replay).get(name) for name in functions}
     if (relabels or functions.get("reward_fn")) and plan.run.check and isinstance(source.probe, gymnasium.Env):
         quick_check(source.probe, seed=plan.run.seed, **functions)
+
+
+def settings_of(replay: Any) -> dict[str, Any]:
+    """What one of our buffers was built with, but for its spec and seed."""
+    arguments = getattr(replay, "_arguments", {})
+    return {name: value for name, value in arguments.items() if name not in ("env_spec", "seed")}
 
 
 def make_agent(spec: EnvSpec, plan: Plan, backend: str | None, networks: Mapping[str, Any], agent: Any) -> Any:

@@ -72,6 +72,7 @@ def train(
         source = EnvSource(env, RunSettings(**pick(settings, RunSettings)), stack)
         plan = make_plan(source.spec, algo, preset, settings, agent, has_replay=replay is not None)
         run = plan.run
+        own_replay = building.settings_of(replay)
         building.check_hindsight(source, plan, replay, functions)
         agent = building.make_agent(source.spec, plan, backend, networks, agent)
         check_fit(agent.policy_network, source.spec)
@@ -86,7 +87,7 @@ def train(
             **_feeding(plan, agent),
             logdir=folder,
             record=record,
-            identity=records.identity(source, plan, functions),
+            identity=records.identity(source, plan, functions | own_replay),
             callbacks=[hook for hook in (schedule, callback) if hook is not None],
             close_envs=bool(run.workers),
         )

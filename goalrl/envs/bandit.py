@@ -29,9 +29,7 @@ class BatchedBandit(Task):
         super().__init__(render_mode)
         self.means = np.array(means, np.float64)
         if self.means.ndim != 1 or not self.means.size or not ((self.means >= 0) & (self.means <= 1)).all():
-            raise UsageError(
-                f"means must be a list with a probability from 0 to 1 for each arm, not {means!r}."
-            )
+            raise UsageError(f"means must be a list with a probability from 0 to 1 for each arm, not {means!r}.")
         self.batch_size = checked_count("batch_size", batch_size)
         self.observation_space = Dict(rewards=Box(0, 1, (self.batch_size,)))
         self.action_space = MultiDiscrete([len(self.means)] * self.batch_size)

@@ -71,9 +71,7 @@ class DummyDictEnv(RandomEnv):
             raise unknown("obs_space_type", obs_space_type, observations)
         if act_space_type not in actions:
             raise unknown("act_space_type", act_space_type, actions)
-        space = Dict(
-            achieved_goal=_box(200, 3), desired_goal=_box(200, 3), observation=observations[obs_space_type]
-        )
+        space = Dict(achieved_goal=_box(200, 3), desired_goal=_box(200, 3), observation=observations[obs_space_type])
         super().__init__(space, actions[act_space_type], terminal_probability=0)
 
     def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:

@@ -94,7 +94,7 @@ def _find_id(env_id: str) -> str:
     if module:
         try:
             importlib.import_module(module)
-        except ModuleNotFoundError as error:
+        except (ModuleNotFoundError, TypeError) as error:  # The latter is for a name that starts with a dot.
             raise UsageError(f"The env id names the module {module!r}, but: {error}.") from error
     for suite in SUITES:
         if env_id not in gymnasium.registry and importlib.util.find_spec(suite):
@@ -131,13 +131,9 @@ def _call_maker(maker: Callable, arguments: dict[str, Any], rendering: dict[str,
 def _as_gymnasium(source: Any) -> gymnasium.Env:
     env = next(layers(source))
     if isinstance(env, gymnasium.vector.VectorEnv):
-        raise UsageError(
-            "One env is needed here, not a vector env. Give its id or a function that makes one."
-        )
+        raise UsageError("One env is needed here, not a vector env. Give its id or a function that makes one.")
     if not isinstance(env, gymnasium.Env):
-        raise UsageError(
-            f"Expected an env id, a gymnasium env or a function that makes one, but got {source!r:.80}."
-        )
+        raise UsageError(f"Expected an env id, a gymnasium env or a function that makes one, but got {source!r:.80}.")
     return env
 
 

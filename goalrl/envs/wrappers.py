@@ -31,9 +31,7 @@ class GoalWrapper(gymnasium.Wrapper):
         terminate_on_success: bool = False,
     ) -> None:
         if not callable(achieved_goal) or not callable(sample_goal):
-            raise UsageError(
-                "GoalWrapper needs two functions: achieved_goal(observation) and sample_goal(rng)."
-            )
+            raise UsageError("GoalWrapper needs two functions: achieved_goal(observation) and sample_goal(rng).")
         if not isinstance(tolerance, int | float | np.number) or not 0 <= float(tolerance) < np.inf:
             raise UsageError(f"tolerance must be a distance from 0 up, not {tolerance!r}.")
         super().__init__(make_env(env))
@@ -97,15 +95,11 @@ class LatentGoalWrapper(gymnasium.Wrapper):
         super().__init__(make_env(env))
         space = from_gym(self.env.observation_space)
         if not isinstance(space, Dict) or not all(isinstance(space.spaces.get(key), Box) for key in GOALS):
-            raise UsageError(
-                f"LatentGoalWrapper needs images as achieved_goal and desired_goal, not {space}."
-            )
+            raise UsageError(f"LatentGoalWrapper needs images as achieved_goal and desired_goal, not {space}.")
         if find_attribute(self.env, "compute_reward") is None:
             raise UsageError("LatentGoalWrapper needs an env with compute_reward(achieved, desired, info).")
         if not hasattr(autoencoder, "latent_dim") or not hasattr(autoencoder, "encode"):
-            raise UsageError(
-                f"The autoencoder needs latent_dim and encode(images), but is {autoencoder!r:.80}."
-            )
+            raise UsageError(f"The autoencoder needs latent_dim and encode(images), but is {autoencoder!r:.80}.")
         self.autoencoder = autoencoder
         code = Box(-np.inf, np.inf, (autoencoder.latent_dim,))
         self.observation_space = Dict([(key, code if key in GOALS else part) for key, part in space.items()])

@@ -126,7 +126,7 @@ class DiscreteQFArgmaxPolicy(Policy):
     def __init__(self, env_spec: EnvSpec, qf: Any) -> None:
         super().__init__(env_spec)
         self.qf = adopt_critic(env_spec, qf, self.backend_name, outputs=self.actions.size)
-        self.inputs, self.state_size = self.qf.inputs, self.qf.state_size
+        self.inputs, self.options, self.state_size = self.qf.inputs, self.qf.options, self.qf.state_size
 
     def compute(self, *tensors: Tensor) -> Tensor:
         return self.qf(*tensors)

@@ -10,7 +10,7 @@ from goalrl.goals.fields import take_rows
 from goalrl.replay.checks import check_memory, whole_number
 from goalrl.replay.experience import PATH_WORKER, Experience
 from goalrl.replay.layout import TransitionLayout, bytes_per_transition
-from goalrl.replay.paths import Path, demonstration_paths, read_path
+from goalrl.replay.paths import Path, check_choices, demonstration_paths, read_path
 from goalrl.replay.priorities import Priorities, window_stepids
 from goalrl.replay.saving import Saveable, restore_generator
 from goalrl.replay.store import Store
@@ -60,10 +60,6 @@ class ReplayBuffer(Saveable):
     @property
     def env_spec(self) -> EnvSpec:
         return self._layout.env_spec
-
-    @property
-    def _goal_functions(self) -> dict[str, Any]:
-        return {name: self._arguments.get(name) for name in ("reward_fn", "terminal_fn")}
 
     @property
     def n_transitions_stored(self) -> int:
@@ -150,6 +146,7 @@ class ReplayBuffer(Saveable):
         for number, path in enumerate(demonstration_paths(source)):
             try:
                 steps = read_path(self._layout, path)
+                check_choices(self._layout, steps)
                 checked.append((steps, self._assess(steps, shapes)))
             except UsageError as error:
                 raise UsageError(f"Demonstration {number} is malformed, so none was added. {error}") from error

@@ -76,9 +76,7 @@ class RunFolder:
             self._path.mkdir(parents=True, exist_ok=True)
             lock.acquire(timeout=0)
         except filelock.Timeout:
-            raise UsageError(
-                f"Another run is writing {self._path}. Stop it, or use another logdir."
-            ) from None
+            raise UsageError(f"Another run is writing {self._path}. Stop it, or use another logdir.") from None
         except OSError as error:
             raise UsageError(f"Cannot write {self._path} ({error.strerror}). Use another logdir.") from None
         try:

@@ -52,9 +52,7 @@ class LocalDriver:
     def start(self, step: int, episodes: Mapping[int, int]) -> None:
         seeds = ResetSeeds(self._seed, self._indices, episodes)
         first = self._envs[0]
-        self._stepper = (
-            Vectorised(first, seeds) if isinstance(first, VectorEnv) else EnvList(self._envs, seeds)
-        )
+        self._stepper = Vectorised(first, seeds) if isinstance(first, VectorEnv) else EnvList(self._envs, seeds)
         self._outcomes = self._stepper.reset()
         self._carry = self._agent.init_policy(len(self._indices))
 

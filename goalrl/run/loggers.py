@@ -36,9 +36,7 @@ def default_logger(
         loggers.append(ProgressBar(total_steps) if sys.stderr.isatty() else ProgressLines(total_steps))
     for logger in extra:
         if not (hasattr(logger, "write") and hasattr(logger, "close")):
-            raise UsageError(
-                f"A logger needs the methods write(step, metrics) and close(); {logger!r} lacks one."
-            )
+            raise UsageError(f"A logger needs the methods write(step, metrics) and close(); {logger!r} lacks one.")
         loggers.append(logger)
     return JoinedLogger([*loggers, Watchdog()])
 
@@ -129,9 +127,7 @@ class TensorBoardLogger:
 
         # Event files are named by the second, so a quick resume would overwrite the last one.
         suffix = f".{len(list(self._folder.glob('events.*'))):04d}"
-        self._writer = SummaryWriter(
-            str(self._folder), purge_step=purge_step, flush_secs=10, filename_suffix=suffix
-        )
+        self._writer = SummaryWriter(str(self._folder), purge_step=purge_step, flush_secs=10, filename_suffix=suffix)
 
     def _write_pictures(self, key: str, array: np.ndarray, step: int) -> None:
         """TensorBoard plays an animated GIF where an image stands, so video needs only Pillow."""
@@ -146,14 +142,10 @@ class TensorBoardLogger:
             scale = 1 if array.dtype.kind in "iu" else 255
             array = np.clip(np.nan_to_num(array * float(scale)), 0, 255).astype(np.uint8)
         frames = array if array.ndim == 4 else np.atleast_3d(array)[None]
-        first, *rest = (
-            pillow.fromarray(frame[..., 0] if frame.shape[-1] == 1 else frame) for frame in frames
-        )
+        first, *rest = (pillow.fromarray(frame[..., 0] if frame.shape[-1] == 1 else frame) for frame in frames)
         encoded = io.BytesIO()
         if rest:
-            first.save(
-                encoded, "GIF", save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0
-            )
+            first.save(encoded, "GIF", save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0)
         else:
             first.save(encoded, "PNG")
         _, height, width, channels = frames.shape

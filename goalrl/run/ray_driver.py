@@ -158,9 +158,7 @@ class RayDriver:
     def _least_busy_node(self) -> str:
         """The node with the fewest workers for each core. Nodes that offer no cores come last."""
         taken = collections.Counter(post.node for post in self._posts)
-        cores = {
-            node["NodeID"]: node["Resources"].get("CPU", 0) for node in self._ray.nodes() if node["Alive"]
-        }
+        cores = {node["NodeID"]: node["Resources"].get("CPU", 0) for node in self._ray.nodes() if node["Alive"]}
         return min(cores, key=lambda node: (not cores[node], taken[node] / (cores[node] or 1)))
 
     def _dismiss_all(self) -> None:

@@ -75,9 +75,7 @@ class Vectorised:
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._takes_seed_list = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        self._resets_by_mask = self._mode is AutoresetMode.DISABLED or (
-            self._takes_seed_list and env is env.unwrapped
-        )
+        self._resets_by_mask = self._mode is AutoresetMode.DISABLED or (self._takes_seed_list and env is env.unwrapped)
         self._resetting: list[int] = []
 
     def reset(self) -> list[Outcome]:

@@ -119,9 +119,7 @@ class Dict(gymnasium.spaces.Dict, Container):
 
     def _check_structure(self, value: Any, name: str) -> None:
         if not isinstance(value, Mapping):
-            raise UsageError(
-                f"{subject(name)} must be a dict with the keys {list(self.spaces)}, not {value!r:.80}."
-            )
+            raise UsageError(f"{subject(name)} must be a dict with the keys {list(self.spaces)}, not {value!r:.80}.")
         for key in self.spaces:
             if key not in value:
                 raise UsageError(f"{_path(name, key)!r} is missing from a dict with the keys {list(value)}.")

@@ -15,9 +15,7 @@ from goalrl.spaces import Box, Dict, Discrete
 class Plane(gymnasium.Env):
     """A sound goal env that pays 0 or +1, and whose goal random play never reaches."""
 
-    observation_space = Dict(
-        {key: Box(-99, 99, (2,)) for key in ("observation", "achieved_goal", "desired_goal")}
-    )
+    observation_space = Dict({key: Box(-99, 99, (2,)) for key in ("observation", "achieved_goal", "desired_goal")})
     action_space = Box(-1, 1, (2,))
     steps_taken = 0
 

@@ -103,9 +103,7 @@ def test_gym_env_takes_dict_actions_and_bare_numbers():
 
 
 def test_goal_functions_are_found_through_wrappers_and_pickle():
-    inner = gymnasium.wrappers.TransformAction(
-        gymnasium.make("goalrl/BitFlip-v0", n_bits=2), lambda a: a, None
-    )
+    inner = gymnasium.wrappers.TransformAction(gymnasium.make("goalrl/BitFlip-v0", n_bits=2), lambda a: a, None)
     env = GymEnv(inner)
     reward, terminated = pickle.loads(pickle.dumps((env.compute_reward, env.compute_terminated)))
     goals = np.array([[0, 1], [1, 1]]), np.array([[0, 1], [0, 1]])

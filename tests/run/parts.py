@@ -12,9 +12,7 @@ from goalrl.run import LoopArgs, train_loop
 class CountingEnv(gymnasium.Env):
     """Counts the steps of its episode. It reuses its arrays, and `noise` shows the reset's seed."""
 
-    observation_space = Dict(
-        count=Box(0, np.inf, (), np.float32), noise=Box(-np.inf, np.inf, (2,), np.float64)
-    )
+    observation_space = Dict(count=Box(0, np.inf, (), np.float32), noise=Box(-np.inf, np.inf, (2,), np.float64))
     action_space = Discrete(3)
 
     def __init__(self, length=10, terminates=False):
@@ -117,9 +115,7 @@ class ListReplay:
     def load(self, state):
         self.generator.bit_generator.state = state["random"]
         for env, columns in state["envs"].items():
-            self.rows[env] = [
-                dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-            ]
+            self.rows[env] = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 class ListLogger:
@@ -136,8 +132,6 @@ class ListLogger:
         return [metrics[key] for _, metrics in self.writes if key in metrics]
 
 
-def run(
-    *, agent=NoisyAgent, replay=ListReplay, env=lambda index: CountingEnv(), logger=ListLogger, **settings
-):
+def run(*, agent=NoisyAgent, replay=ListReplay, env=lambda index: CountingEnv(), logger=ListLogger, **settings):
     settings = {"steps": 40, "batch_size": 2, "batch_length": 2, "train_ratio": 1.5, **settings}
     return train_loop(agent, replay, env, logger, LoopArgs(**settings))

@@ -30,9 +30,7 @@ def test_every_kind_of_metric_is_written(tmp_path):
     logger.close()
     line = json.loads((tmp_path / "metrics.jsonl").read_text())
     assert line == {"step": 5, "scalar": 0.5, "bad": None, "vector": [0, 1]}
-    values = {
-        value.tag: value for event in read_events(tmp_path / "tensorboard") for value in event.summary.value
-    }
+    values = {value.tag: value for event in read_events(tmp_path / "tensorboard") for value in event.summary.value}
     assert values["scalar"].simple_value == 0.5
     assert values["vector"].histo.num == 2
     assert values["image"].image.encoded_image_string.startswith(b"\x89PNG")

@@ -68,9 +68,7 @@ def test_without_a_logdir_nothing_is_written(tmp_path, monkeypatch):
 
 def test_warmup_and_ratio():
     seen = []
-    state = run(
-        steps=100, warmup_steps=60, callbacks=[lambda state: seen.append((state.steps, state.updates))]
-    )
+    state = run(steps=100, warmup_steps=60, callbacks=[lambda state: seen.append((state.steps, state.updates))])
     assert [steps for steps, _ in seen] == list(range(1, 101))
     assert dict(seen)[60] == 0
     assert state.updates == 40 * 1.5 / 4

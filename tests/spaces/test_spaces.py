@@ -57,9 +57,7 @@ def test_from_gym_keeps_dtypes_and_order_and_finds_images():
             z=plain.Box(-1, 1, (2,), np.float64),
             picture=plain.Box(0, 255, (4, 4, 3), np.uint8),
             memory=plain.Box(0, 255, (8,), np.uint8),
-            a=plain.Tuple(
-                [plain.Discrete(3, start=2), plain.MultiDiscrete([2], np.int32), plain.MultiBinary(2)]
-            ),
+            a=plain.Tuple([plain.Discrete(3, start=2), plain.MultiDiscrete([2], np.int32), plain.MultiBinary(2)]),
         )
     )
     space = from_gym(source)
@@ -112,9 +110,7 @@ def test_bad_values_are_named(call, message):
 def test_every_form_of_batch_gives_the_same_columns():
     space = nested()
     values = samples(space, 4)
-    stacked = gymnasium.vector.utils.concatenate(
-        space, values, gymnasium.vector.utils.create_empty_array(space, 4)
-    )
+    stacked = gymnasium.vector.utils.concatenate(space, values, gymnasium.vector.utils.create_empty_array(space, 4))
     flat = space.flatten_n(values)
     for form in (values, np.array(values, dtype=object), stacked, flat, list(flat)):
         columns = batch_columns(space, form, "")

@@ -42,9 +42,7 @@ def check_goal_keys(env: gymnasium.Env, spec: EnvSpec, report: Report, *, requir
 def _compare_goal_spaces(achieved: Any, desired: Any, report: Report) -> None:
     """Bounds may differ, since the goals asked for are often a part of those that can be reached."""
     first, second = leaf_spaces(achieved, "goal"), leaf_spaces(desired, "goal")
-    mismatch = (
-        f"{ACHIEVED} is {achieved}, but {DESIRED} is {desired}. Hindsight puts one in the other's place"
-    )
+    mismatch = f"{ACHIEVED} is {achieved}, but {DESIRED} is {desired}. Hindsight puts one in the other's place"
     if first.keys() != second.keys() or any(_form(first[key]) != _form(second[key]) for key in first):
         raise UsageError(f"{mismatch}, so give both the same space.")
     if any(first[key].dtype != second[key].dtype for key in first):
@@ -78,9 +76,7 @@ def check_time_limit(spec: EnvSpec, steps: list[Played], report: Report) -> None
         return
     remedy = "Pass max_episode_length, or register the env with max_episode_steps."
     if steps[-1].terminated:
-        report.notes.append(
-            f"No time limit is declared. If a policy can avoid every ending, add one. {remedy}"
-        )
+        report.notes.append(f"No time limit is declared. If a policy can avoid every ending, add one. {remedy}")
     else:
         report.warnings.append(f"There is no time limit, and an episode did not end by itself. {remedy}")
 
@@ -90,8 +86,7 @@ def check_success_flag(steps: list[Played], report: Report) -> None:
     ended = any(step.terminated or step.truncated for step in steps)
     if ended and not any(key in step.info for step in steps for key in SUCCESS_KEYS):
         report.warnings.append(
-            "The env does not say when it succeeds, so success rates may be missing. "
-            'Set info["is_success"] in step.'
+            'The env does not say when it succeeds, so success rates may be missing. Set info["is_success"] in step.'
         )
 
 

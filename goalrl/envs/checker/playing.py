@@ -103,9 +103,7 @@ class Player:
             self._space.flatten(observation)
             columns = batch_columns(self._space, [observation], name)
         except UsageError as error:
-            raise UsageError(
-                f"The observation from {moment} does not fit observation_space. {error}"
-            ) from None
+            raise UsageError(f"The observation from {moment} does not fit observation_space. {error}") from None
         for key, column in columns.items():
             if not np.isfinite(column).all():
                 raise UsageError(f"{key!r} holds NaN or infinity after {moment}. It must stay finite.")

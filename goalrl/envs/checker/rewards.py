@@ -155,9 +155,7 @@ class RewardCheck:
             function.one(step.after[ACHIEVED], step.before[DESIRED], step.info, read)
         read.update(*linked_keys(steps[0].info).items())
         keys = [key for key in read if all(key in step.info for step in steps)]
-        rows = [
-            (step.after[ACHIEVED], step.before[DESIRED], {k: step.info[k] for k in keys}) for step in steps
-        ]
+        rows = [(step.after[ACHIEVED], step.before[DESIRED], {k: step.info[k] for k in keys}) for step in steps]
         try:
             batch = map_leaves(lambda *parts: np.stack(parts), *rows)
         except (ValueError, KeyError):
