@@ -17,9 +17,9 @@ CONTENDERS = {
 
 def main() -> None:
     _, threads = peer.fastest_threads(peer.TQC, ENV, peer.REACH, steps=100)
-    runs = {"Stable-Baselines3, tuned": [peer.solve_reach(seed, threads, every=250) for seed in SEEDS]}
+    runs = {"Stable-Baselines3, tuned": [peer.solve_reach(seed, threads, every=200) for seed in SEEDS]}
     for label, settings in CONTENDERS.items():
-        runs[label] = in_processes(partial(solve, ENV, 250, steps=4000, seed=seed, **settings) for seed in SEEDS)
+        runs[label] = in_processes(partial(solve, ENV, 200, steps=4000, seed=seed, **settings) for seed in SEEDS)
     medians = {label: median(run["seconds"] for run in group) for label, group in runs.items()}
     summary = {
         label: {

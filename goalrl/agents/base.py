@@ -1,9 +1,10 @@
 """What all agents with networks share: settings, weights, storage and devices."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -27,7 +28,7 @@ _NARROWEST_FOR_BFLOAT16 = 256
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings(Settings):
     learning_rate: float = setting(1e-3, "Adam's step size")
-    discount: float = setting(0.98, "Worth of a reward one step later", high=1)
+    discount: float | None = setting(None, "Worth of a reward one step later; None suits the time limit", high=1)
     hidden_sizes: tuple[int, ...] = setting((128, 128, 128), "Hidden layers of the default networks", low=1)
     hidden_nonlinearity: str = setting("relu", "Nonlinearity of the default networks")
     layer_normalization: bool = setting(True, "Normalise the hidden layers of the default networks")
@@ -40,6 +41,13 @@ class AgentSettings(Settings):
     device: str = setting("cpu", "Where to compute: cpu, cuda, cuda:1")
     devices: tuple[str, ...] | None = setting(None, "Split each batch over these devices")
     threads: int | None = setting(None, "Threads of the framework, for the whole process", low=1)
+
+    def fitted_to(self, env_spec: EnvSpec) -> Self:
+        """With a discount, if none was set, that looks two fifths of an episode ahead: from 20 to 100 steps."""
+        if self.discount is not None:
+            return self
+        horizon = min(max(0.4 * (env_spec.max_episode_length or math.inf), 20), 100)
+        return replace(self, discount=round(1 - 1 / horizon, 4))
 
 
 class Agent:
@@ -61,7 +69,7 @@ class Agent:
         if not isinstance(env_spec, EnvSpec):
             raise UsageError(f"{self.name} takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
         self.env_spec, self._given = env_spec, given
-        self.settings: Any = self.settings_type.parse(settings, self.name)
+        self.settings: Any = self.settings_type.parse(settings, self.name).fitted_to(env_spec)
         self.actions = describe_actions(env_spec.action_space, self.name, self.discrete, self.instead)
         self.backend_name = common_backend(backend, **given) or choose_backend(None)
         self.backend = load_backend(self.backend_name)

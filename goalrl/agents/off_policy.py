@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from goalrl.agents.base import Agent, AgentSettings
+from goalrl.agents.practice import Practice
 from goalrl.maths import Tensor, returns
 from goalrl.networks.network import Network
 from goalrl.networks.policy import Policy
@@ -32,6 +33,7 @@ class OffPolicySettings(AgentSettings):
         high=1,
     )
     hold_probability: float = setting(0.6, "Chance that a random action is repeated in the next step", high=0.99)
+    practice: float = setting(0.5, "Share of episodes with a practice goal, where goals often lie still", high=1)
 
 
 class Carry(NamedTuple):
@@ -39,6 +41,7 @@ class Carry(NamedTuple):
     action: np.ndarray
     """The encoded action that was last taken."""
     was_random: np.ndarray
+    practice_goal: np.ndarray
 
 
 class OffPolicyAgent(Agent):
@@ -54,6 +57,7 @@ class OffPolicyAgent(Agent):
         self.register(policy=policy)
         if self.settings.averaging_rate < 1:
             self.register(actor=policy.clone())
+        self.practice = Practice(self.env_spec.observation_space, self.settings.practice)
         self.reward_range = [0.0, 0.0]
         self._followers: list[tuple[Network, Network]] = []
         self._update: Any = None
@@ -74,16 +78,19 @@ class OffPolicyAgent(Agent):
 
     def init_policy(self, batch_size: int) -> Carry:
         memory = np.zeros((batch_size, self.actor.memory_size), np.float32)
-        return Carry(memory, np.zeros((batch_size, self.actions.size), np.float32), np.zeros(batch_size, bool))
+        action = np.zeros((batch_size, self.actions.size), np.float32)
+        return Carry(memory, action, np.zeros(batch_size, bool), self.practice.no_goals(batch_size))
 
     def policy(self, carry: Carry, obs: Batch, mode: str = "train") -> tuple[Carry, Batch, Batch]:
+        goal = carry.practice_goal
         if mode != "train":
             step = self.policy_network.step(obs, carry.memory, None)
             action, is_random = step["action"], np.zeros_like(carry.was_random)
         else:
-            step, action = self.explore(obs, carry.memory)
+            seen, goal = self.practice.apply(obs, goal, self.generator)
+            step, action = self.explore(seen, carry.memory)
             action, is_random = self._mix_in_random(action, carry, obs["is_first"])
-        return Carry(self.actor.remember(step, action), action, is_random), self.actions.decode(action), {}
+        return Carry(self.actor.remember(step, action), action, is_random, goal), self.actions.decode(action), {}
 
     def explore(self, obs: Batch, memory: np.ndarray) -> tuple[Batch, np.ndarray]:
         """The actor's step, and the encoded action to take unless a random one replaces it."""
@@ -112,6 +119,7 @@ class OffPolicyAgent(Agent):
         # Statistics come from samples, so that they cover relabelled goals. They soon settle.
         if self.updates < 50 or self.updates % 10 == 0:
             self.observe(batch)
+            self.practice.observe(batch)
         self._update = self._update or self.compile(self._update_and_follow)
         data = self.prepare(batch)
         self.updates += 1
@@ -178,8 +186,16 @@ class OffPolicyAgent(Agent):
         return self.ops.clip(data["reward"] + data["discount"] * next_value, data["lowest"], data["highest"])
 
     def save(self) -> State:
-        return {**super().save(), "reward_range": np.array(self.reward_range)}
+        return {**super().save(), "reward_range": np.array(self.reward_range), "practice": self.practice.save()}
 
     def load(self, state: State) -> None:
         super().load(state)
         self.reward_range = state["reward_range"].tolist()
+        self.practice.load(state["practice"])
+
+    def save_actor(self) -> State:
+        return {"actor": super().save_actor(), "practice": self.practice.save()}
+
+    def load_actor(self, state: State) -> None:
+        super().load_actor(state["actor"])
+        self.practice.load(state["practice"])

@@ -85,7 +85,8 @@ def make_replay(source: EnvSource, plan: Plan, agent: Any, functions: Mapping[st
         replay = _new_buffer(source, plan.replay, functions)
     elif getattr(replay, "env_spec", source.spec).observation_space != source.spec.observation_space:
         raise UsageError(
-            f"The buffer was built for {replay.env_spec.observation_space}, and the env has {source.spec.observation_space}."
+            f"The buffer was built for {replay.env_spec.observation_space}, "
+            f"and the env has {source.spec.observation_space}."
         )
     if hasattr(replay, "set_window"):
         replay.set_window(agent.window, recurrent=agent.recurrent)
@@ -102,7 +103,8 @@ def _new_buffer(source: EnvSource, settings: Any, functions: Mapping[str, Any]) 
         raise UsageError(
             "Hindsight needs the env's compute_reward, and it has none. Pass reward_fn, or set replay_k=0."
         )
-    options |= {"terminal_fn": functions["terminal_fn"], "strategy": settings.strategy, "focus": settings.focus}
+    options |= {"terminal_fn": functions["terminal_fn"], "strategy": settings.strategy}
+    options |= {"focus": settings.focus, "rarity_limit": settings.rarity_limit}
     return OnlineHERBuffer(source.spec, capacity, settings.replay_k, reward_fn, **options)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from goalrl.agents.base import AgentSettings
 from goalrl.api.presets import ALGORITHMS, PRESETS
 from goalrl.errors import UsageError, unknown
 from goalrl.goals.fields import is_goal_space
@@ -51,6 +52,7 @@ class HindsightSettings(ReplaySettings):
         metadata={"meaning": "Where new goals come from: a name, a dict of names to weights, or a function"},
     )
     focus: float = setting(0.7, "Share of samples taken from before the achieved goal last moved", high=1)
+    rarity_limit: float = setting(10.0, "Among those, the most weight for an unusual movement; 1 for none", low=1)
 
 
 SETTINGS_TYPES: tuple[Any, ...] = (
@@ -103,6 +105,8 @@ def make_plan(
         agent_type, implied = ALGORITHMS[algo]
         chosen = {**implied, **PRESETS.get(preset or "", {}), **settings}
         agent_settings = agent_type.settings_type(**pick(chosen, agent_type.settings_type))
+        if isinstance(agent_settings, AgentSettings):
+            agent_settings = agent_settings.fitted_to(spec)
     else:
         agent_type, chosen = type(agent), dict(settings)
         algo = next((name for name, (kind, _) in ALGORITHMS.items() if kind is agent_type), agent_type.__name__)

@@ -41,6 +41,7 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
         "relative_goal": False,
         "focus": 0.0,
         "imitation": 0.0,
+        "practice": 0.0,
         "hold_probability": 0.0,
         "averaging_rate": 1.0,
         "precision": "float32",

@@ -8,6 +8,8 @@ import gymnasium
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
 SUCCESS_KEYS = ("is_success", "success")
+MOVEMENT = 0.01
+"""The share of the usual distance to the goal above which a step counts as moving the achieved goal."""
 
 
 def is_goal_space(space: gymnasium.Space) -> bool:

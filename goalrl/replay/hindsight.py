@@ -1,6 +1,5 @@
 """The one relabelling routine (Andrychowicz et al., 2017), and what it records about each step."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,11 +13,9 @@ from goalrl.goals.judge import Goals, Judge, Scores, Verdict
 from goalrl.goals.strategies import Strategy, StrategyMix
 from goalrl.replay.infos import InfoColumns
 from goalrl.replay.layout import TransitionLayout
+from goalrl.replay.movement import Movement
 from goalrl.replay.store import Store, with_room
 from goalrl.replay.windows import Windows
-
-MOVEMENT = 0.01
-"""The share of the usual distance to the goal above which a step counts as moving the achieved goal."""
 
 
 class Note(NamedTuple):
@@ -51,6 +48,7 @@ class Hindsight:
         terminal_fn: GoalCallable | None,
         strategy: Strategy,
         focus: float = 0.0,
+        rarity_limit: float = 1.0,
     ) -> None:
         self._store = store
         self._links = _links(layout)
@@ -62,8 +60,8 @@ class Hindsight:
         self._scored_columns = self._goal_columns + [self._links[name] for name in self._goal_columns]
         self.judge = Judge(reward_fn, terminal_fn)
         self._strategy = StrategyMix(strategy)
-        self._tracks_movement = focus > 0
-        self._distances = dict.fromkeys(self._goal_columns, 0.0)
+        self._tracks_movement, self._rarity_limit = focus > 0, rarity_limit
+        self._movement = Movement({name: self._links[name] for name in self._goal_columns})
         self._infos = InfoColumns(len(store.table))
         self._costs = np.zeros(0, np.float32)
         self._relabelled = self._met = 0
@@ -95,8 +93,9 @@ class Hindsight:
         if self.judge.evidence.steps_with_cost:
             self._costs = with_room(self._costs, len(store.table))
             self._costs[slot] = verdict.cost
-        if self._tracks_movement and self._moved(before, store.table[slot]):
-            store.focus_so_far(worker)
+        if self._tracks_movement and self._movement.moved(before, store.table[slot]):
+            rarity = self._movement.rarity(store.oldest(worker), store.table[slot]) if self._rarity_limit > 1 else 1.0
+            store.focus_so_far(worker, min(rarity, self._rarity_limit))
 
     def relabel(self, windows: Windows, count: int, generator: np.random.Generator) -> None:
         """Give each of the first `count` windows one new goal, in place."""
@@ -147,7 +146,7 @@ class Hindsight:
             "judge": self.judge.save(),
             "infos": self._infos.save(self._store.slots_used),
             "costs": self._costs[: self._store.slots_used],
-            "distances": list(self._distances.values()),
+            "movement": self._movement.save(),
         }
 
     def load(self, state: rows.State) -> None:
@@ -157,7 +156,7 @@ class Hindsight:
         self._infos.load(state["infos"])
         if len(state["costs"]):
             self._costs = with_room(np.array(state["costs"]), len(self._store.table))
-        self._distances = dict(zip(self._goal_columns, state["distances"], strict=True))
+        self._movement.load(state["movement"])
 
     def _goals_in(self, columns: Any) -> Goals:
         return Goals(_pick(self._achieved, columns), _pick(self._desired, columns))
@@ -199,18 +198,6 @@ class Hindsight:
         if choice.asked is not None:
             leads[choice.asked] = False
         return leads
-
-    def _moved(self, before: np.void, after: np.void) -> bool:
-        moved = False
-        for name, usual in self._distances.items():
-            achieved = after[name]
-            if achieved.dtype.kind == "f":
-                usual += (_distance(achieved, before[self._links[name]]) - usual) / self.judge.evidence.steps
-                self._distances[name] = usual
-                moved |= _distance(achieved, before[name]) > MOVEMENT * usual
-            else:
-                moved |= achieved.tobytes() != before[name].tobytes()
-        return moved
 
 
 def _links(layout: TransitionLayout) -> dict[str, str]:
@@ -264,8 +251,3 @@ def _opaque(vectors: np.ndarray) -> np.ndarray:
 def _arrivals(column: np.ndarray, count: int) -> np.ndarray:
     """The rows after the first of `count` windows, on one axis."""
     return column[:count, 1:].reshape(-1, *column.shape[2:])
-
-
-def _distance(one: np.ndarray, other: np.ndarray) -> float:
-    difference = one - other
-    return math.sqrt(np.vdot(difference, difference))

@@ -13,7 +13,8 @@ class OnlineHERBuffer(ReplayBuffer):
     `reward_fn` and `terminal_fn` take `(achieved_goal, desired_goal, info)`, with the goal achieved after the
     step. `strategy` is `"future"`, `"final"`, `"episode"`, `"random"`, `"desired"`, a function, or a dict of
     these to weights. The share `focus` of each sample comes from the steps up to the last one of their
-    episode that moved the achieved goal. The other settings are `ReplayBuffer`'s.
+    episode that moved the achieved goal; episodes that moved it in an unusual way count up to `rarity_limit`
+    times. The other settings are `ReplayBuffer`'s.
     """
 
     _kind = "OnlineHERBuffer"
@@ -28,6 +29,7 @@ class OnlineHERBuffer(ReplayBuffer):
         terminal_fn: GoalCallable | None = None,
         strategy: Strategy = "future",
         focus: float = 0.0,
+        rarity_limit: float = 1.0,
         prioritized: bool = False,
         seed: int | None = None,
         **exponents: float,
@@ -35,6 +37,6 @@ class OnlineHERBuffer(ReplayBuffer):
         replay_k, self._focus = number("replay_k", replay_k), number("focus", focus, most=1)
         self._relabel_share = replay_k / (replay_k + 1)
         functions = {"reward_fn": reward_fn, "terminal_fn": terminal_fn, "strategy": strategy}
-        self._goal_settings = {**functions, "focus": self._focus}
+        self._goal_settings = {**functions, "focus": self._focus, "rarity_limit": number("rarity_limit", rarity_limit)}
         super().__init__(env_spec, capacity_in_transitions, prioritized=prioritized, seed=seed, **exponents)
         self._arguments |= {"replay_k": replay_k, **self._goal_settings}

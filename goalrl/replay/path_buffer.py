@@ -79,7 +79,7 @@ class PathBuffer(ReplayBuffer):
 class HERReplayBuffer(PathBuffer):
     """Relabels on insertion: each step of a path but the last adds `replay_k` copies, as one-step paths.
 
-    The arguments are `OnlineHERBuffer`'s, less `focus`. Steps that arrive one at a time can be sampled at
+    The arguments are `OnlineHERBuffer`'s, less the focus. Steps that arrive one at a time can be sampled at
     once, and get their copies when their episode ends.
     """
 

@@ -24,10 +24,12 @@ EPISODE = np.dtype(
         ("crashed", bool),
         ("demo", bool),
         ("joined", bool),  # Came in one path with the episode before it.
+        ("rarity", np.float32),  # The weight of its steps in the focus queue.
     ],
     align=True,
 )
 EPISODE_FIELDS = EPISODE.names or ()
+_CANDIDATES = 4
 
 
 class Store:
@@ -76,7 +78,7 @@ class Store:
             self._episodes_used += 1
             self.episodes = with_room(self.episodes, self._episodes_used)
         episode = self.open[worker] = self._free_episodes.pop()
-        self.episodes[episode] = (self._index_used, 0, -1, self._serial, 0, False, False, demo, joined)
+        self.episodes[episode] = (self._index_used, 0, -1, self._serial, 0, False, False, demo, joined, 1)
         self._room_ends[episode] = self._index_used
         self._serial += 1
         self.append(worker, record)
@@ -122,13 +124,18 @@ class Store:
         if episode not in self._room_ends:
             self._free_if_spent(episode)
 
-    def focus_so_far(self, worker: int) -> None:
-        """Put every step that the worker's episode has taken in the focus queue."""
+    def focus_so_far(self, worker: int, rarity: float) -> None:
+        """Put every step that the worker's episode has taken in the focus queue, with at least that weight."""
         episode = self.open[worker]
         base, first, last, _, focus_end, *_ = self.episodes.item(episode)
         for slot in self.index[base + max(first, focus_end) : base + last].tolist():
             self.focus.push(slot)
         self.episodes["focus_end"][episode] = last
+        self.episodes["rarity"][episode] = max(rarity, self.episodes["rarity"][episode])
+
+    def oldest(self, worker: int) -> np.void:
+        base, first, *_ = self.episodes.item(self.open[worker])
+        return self.table[self.index[base + first]]
 
     def newest(self, worker: int) -> np.void:
         """A view of the last row of the worker's open episode."""
@@ -165,9 +172,16 @@ class Store:
             slots = self.starts.draw(count - focused, generator)
         if focused:
             order = generator.permutation(count)
-            slots = np.concatenate([slots, self.focus.draw(focused, generator)]).take(order)
+            slots = np.concatenate([slots, self._draw_focused(focused, generator)]).take(order)
             weights = None if weights is None else weights.take(order)
         return slots, weights
+
+    def _draw_focused(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        """By rarity, from a larger uniform draw: nearly in proportion, and as cheap in any size of buffer."""
+        candidates = self.focus.draw(_CANDIDATES * count, generator)
+        bounds = self.episodes["rarity"][self.places[candidates, 0]].cumsum(dtype=np.float64)
+        # Evenly spaced picks repeat fewer candidates than independent ones.
+        return candidates[bounds.searchsorted((np.arange(count) + generator.random()) * (bounds[-1] / count))]
 
     def stepids(self, slots: np.ndarray) -> np.ndarray:
         return self.priorities.stepids(slots) if self.priorities else slots.astype(np.int64)

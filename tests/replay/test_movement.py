@@ -1,0 +1,21 @@
+import numpy as np
+import pytest
+
+from goalrl.envs import GymEnv
+from goalrl.replay import OnlineHERBuffer
+
+
+def one_step(shift):
+    start, end = ({"observation": at, "achieved_goal": at, "desired_goal": np.ones(2)} for at in (np.zeros(2), shift))
+    return {"observations": [start], "next_observations": [end], "actions": [[0, 0]], "terminals": [False]}
+
+
+@pytest.mark.parametrize(("limit", "share"), [(1, 1 / 21), (5, 5 / 25)])
+def test_an_episode_that_moves_the_goal_on_a_new_axis_counts_more(limit, share):
+    env = GymEnv("goalrl/PointReach-v0")
+    buffer = OnlineHERBuffer(env.spec, 100, 0, env.compute_reward, focus=1, rarity_limit=limit)
+    for shift in [(0, 0)] * 30 + [(0.5, 0)] * 20 + [(0, 0.5)]:
+        buffer.add_path(one_step(np.array(shift)))
+    reached = buffer.sample(5000)["achieved_goal"][:, 1]
+    assert reached.any(axis=1).all()
+    assert (reached[:, 1] > 0).mean() == pytest.approx(share, abs=0.015)
