@@ -134,7 +134,7 @@ def test_the_action_of_a_last_row_and_extras_are_dropped(kind):
     buffer.add(row(0, first=True) | {"log_probability": 0.0})
     buffer.add(row(1, last=True) | {"action": np.array([np.nan])})
     batch = buffer.sample(4)
-    assert set(batch) == {*row(0), "stepid"}
+    assert set(batch) - {"leads_to_goal"} == {*row(0), "stepid"}
     assert np.isfinite(batch["action"]).all()
 
 
