@@ -4,11 +4,11 @@ import numpy as np
 
 import goalrl
 
-GRID = {"env_kwargs": {"world": "2x2"}, "eval_every": None, "progress": False, "hidden_sizes": (32,)}
+GRID = {"env_kwargs": {"world": "2x2"}, "eval_every": None, "progress": False}
 
 
 def test_apex_finds_the_grids_values(ray_cluster, backend_name):
-    settings = {"discount": 1.0, "n_step": 1, "batch_size": 32, "updates_per_step": 0.5}
+    settings = {"discount": 1.0, "n_step": 1, "hidden_sizes": (32,), "batch_size": 32, "updates_per_step": 0.5}
     run = goalrl.train("goalrl/GridWorld-v0", algo="apex", backend=backend_name, steps=5000, **GRID, **settings)
     np.testing.assert_allclose(run.policy.qf.get_qval([0, 1]), [[0.8, -5, 0.9, 0.8], [0.8, 1, 0.9, 0.9]], atol=0.1)
 
