@@ -15,12 +15,14 @@ from goalrl.networks.backends import choose_backend, cpu_has_bfloat16, load_back
 from goalrl.networks.custom import common_backend
 from goalrl.networks.description import describe
 from goalrl.networks.network import Network, Weights
+from goalrl.networks.pickling import portable
 from goalrl.networks.policy import Policy
 from goalrl.rows import Batch, State
 from goalrl.seeding import make_generator
 from goalrl.settings import Settings, setting
 from goalrl.spec import EnvSpec
 
+_PICKLE_VERSION = 1
 _NARROWEST_FOR_BFLOAT16 = 256
 """In narrower layers the conversions are expected to cost more than the products save."""
 
@@ -168,6 +170,23 @@ class Agent:
             optimizer.load(state["optimizers"][name])
         self.generator.bit_generator.state = state["generator"]
         self.step, self.updates = state["step"], state["updates"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Built afresh, since a back end and its compiled functions cannot be pickled.
+        given = {name: portable(network) for name, network in self._given.items()}
+        keywords = {"backend": self.backend_name, **given, **self.settings.as_dict()}
+        return functools.partial(type(self), **keywords), (self.env_spec,), self.__getstate__()
+
+    def __getstate__(self) -> State:
+        return {"version": _PICKLE_VERSION, "state": self.save()}
+
+    def __setstate__(self, pickled: State) -> None:
+        if pickled["version"] > _PICKLE_VERSION:
+            raise UsageError(
+                f"This {self.name} has format version {pickled['version']}, and this goalrl reads up to "
+                f"{_PICKLE_VERSION}. Upgrade goalrl."
+            )
+        self.load(pickled["state"])
 
     # Copies in workers
 

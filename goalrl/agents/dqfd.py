@@ -14,7 +14,7 @@ from goalrl.maths import Tensor, losses
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.checks import whole_number
 from goalrl.replay.paths import demonstration_paths
-from goalrl.rows import Batch
+from goalrl.rows import Batch, State
 from goalrl.settings import setting
 
 
@@ -50,6 +50,13 @@ class DQfD(DQN):
         replay.set_window(self.window)
         replay.add_demonstrations(paths)
         self.demonstrations, self._replay = paths, replay
+
+    def __getstate__(self) -> State:
+        return {**super().__getstate__(), "demonstrations": self.demonstrations, "replay": self._replay}
+
+    def __setstate__(self, pickled: State) -> None:
+        super().__setstate__(pickled)
+        self.demonstrations, self._replay = pickled["demonstrations"], pickled["replay"]
 
     def update_from_demos(self, updates: int = 1) -> dict[str, Any]:
         """Learn from what `observe_demos` was given, and give the last update's metrics."""

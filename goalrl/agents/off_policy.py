@@ -7,6 +7,7 @@ import numpy as np
 
 from goalrl.agents.base import Agent, AgentSettings
 from goalrl.agents.practice import Practice
+from goalrl.errors import UsageError
 from goalrl.maths import Tensor, returns
 from goalrl.networks.network import Network
 from goalrl.networks.policy import Policy
@@ -116,6 +117,7 @@ class OffPolicyAgent(Agent):
     # Learning
 
     def train(self, carry: None, batch: Batch) -> tuple[None, Batch, dict[str, Any]]:
+        batch = self._fit_window(batch)
         # Statistics come from samples, so that they cover relabelled goals. They soon settle.
         if self.updates < 50 or self.updates % 10 == 0:
             self.observe(batch)
@@ -128,6 +130,17 @@ class OffPolicyAgent(Agent):
         metrics = self._update(data, self.actor_is_due(), self.updates % self.settings.target_every == 0)
         outs = {"priority": metrics.pop("priority")}
         return carry, outs, {**metrics, "return_bound": max(map(abs, self._return_bounds()))}
+
+    def _fit_window(self, batch: Batch) -> Batch:
+        """A buffer with a length of its own must not decide how many rewards are summed."""
+        length, least = batch["is_last"].shape[1], 2 if self.recurrent else self.window
+        if length < least:
+            raise UsageError(
+                f"{self.name} needs windows of {least} rows, and the buffer gives {length}. Build it with that length."
+            )
+        if self.recurrent or length == least:
+            return batch
+        return {key: column[:, :least] for key, column in batch.items()}
 
     def actor_is_due(self) -> bool:
         """Whether this update trains the actor."""

@@ -1,7 +1,8 @@
 """Playing the deterministic policy, once or on a schedule."""
 
+import itertools
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ from goalrl import rows
 from goalrl.api.plan import RunSettings
 from goalrl.envs.making import episode_limit, make_env
 from goalrl.errors import UsageError
-from goalrl.run import LoopState, storage
+from goalrl.run import LoopState, latest_checkpoint, storage
 from goalrl.run.metrics import read_success
 from goalrl.settings import Settings, setting
 from goalrl.spec import EnvSpec
@@ -22,6 +23,8 @@ from goalrl.spec import EnvSpec
 EPISODE_CAP = 1000
 """Steps after which an episode is cut, in an env that declares no time limit."""
 BEST = "best"
+Episode = list[tuple[float, Any]]
+"""The reward and the success flag of each step."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,14 @@ def evaluate(
     made = make_env(env, env_kwargs=env_kwargs, max_episode_length=max_episode_length)
     with closing(made) if isinstance(env, str) or callable(env) else nullcontext():
         check_fit(policy, made)
-        played = [[(reward, read_success(info)) for reward, info in play(policy, made, one)] for one in seeds]
+        return _sum_up(_play_all(policy, made, seeds))
+
+
+def _play_all(policy: Any, env: gymnasium.Env, seeds: Iterable[int]) -> list[Episode]:
+    return [[(reward, read_success(info)) for reward, info in play(policy, env, seed)] for seed in seeds]
+
+
+def _sum_up(played: list[Episode]) -> Evaluation:
     flagged = any(success is not None for episode in played for _, success in episode)
     return Evaluation(
         success_rate=float(np.mean([bool(episode[-1][1]) for episode in played])) if flagged else None,
@@ -116,8 +126,17 @@ class ScheduledEvaluation:
     def __init__(self, env: gymnasium.Env, run: RunSettings, logdir: Path | None) -> None:
         assert run.eval_every
         self._env, self._run, self._every = env, run, run.eval_every
+        self._episodes = run.eval_episodes or (20 if run.target_success is None else 100)
         self._folder = logdir / BEST if logdir else None
         self._period = 0
+
+    def stopped_on_target(self) -> bool:
+        """Whether the stored run ends with an evaluation that meets the target, so that nothing is left to do."""
+        target = self._run.target_success
+        if target is None or self._folder is None or not (best := _best_score(self._folder)):
+            return False
+        is_latest = latest_checkpoint(self._folder.parent) == self._folder.with_name(f"ckpt-{best['step']}")
+        return is_latest and best.get("episodes", 0) >= self._episodes and best["figures"][0] >= target
 
     def start(self, step: int) -> None:
         self._period = step // self._every
@@ -132,10 +151,13 @@ class ScheduledEvaluation:
         if state.steps // self._every == self._period:
             return False
         self.start(state.steps)
-        target, agent = self._run.target_success, state.agent
-        episodes = self._run.eval_episodes or (20 if target is None else 100)
+        target, policy = self._run.target_success, state.agent.policy_network  # type: ignore[attr-defined]
         # The offset keeps these episodes apart from those of `evaluate` with everyday seeds.
-        result = evaluate(agent.policy_network, self._env, episodes=episodes, seed=2**32 + self._run.seed)  # type: ignore[attr-defined]
+        seeds = episode_seeds(2**32 + self._run.seed, self._episodes)
+        played = _play_all(policy, self._env, itertools.takewhile(lambda _: not state.interrupted, seeds))
+        if len(played) < len(seeds):
+            return False
+        result = _sum_up(played)
         figures = {f"eval/{name}": value for name, value in vars(result).items() if value is not None}
         state.log({**figures, "time/seconds": state.seconds})
         if self._folder:
@@ -145,14 +167,17 @@ class ScheduledEvaluation:
         return target is not None and result.success_rate is not None and result.success_rate >= target
 
     def _keep_if_best(self, folder: Path, state: LoopState, score: list[float]) -> None:
-        try:
-            best = storage.read_state(folder, "score")["figures"] if folder.exists() else None
-        except storage.DamagedError:
-            best = None
-        if best is None or score >= best:
+        best = _best_score(folder)
+        if best is None or score >= best["figures"]:
+            entry = {"figures": score, "step": state.steps, "episodes": self._episodes}
             try:
-                storage.write_state(
-                    folder, {"score": {"figures": score, "step": state.steps}, "agent": state.agent.save()}
-                )
+                storage.write_state(folder, {"score": entry, "agent": state.agent.save()})
             except OSError as error:
                 warnings.warn(f"Could not save the best policy ({error}). Training goes on.", stacklevel=1)
+
+
+def _best_score(folder: Path) -> dict[str, Any] | None:
+    try:
+        return storage.read_state(folder, "score") if folder.exists() else None
+    except storage.DamagedError:
+        return None

@@ -35,6 +35,22 @@ def identity(source: EnvSource, plan: Plan, parts: Mapping[str, Any]) -> dict[st
     return _plain({**env, "algo": plan.algo, **learning, **parts})
 
 
+def architectures(agent: Any) -> dict[str, str]:
+    """The networks, with the options that the agent's settings do not tell. Weights alone would fit many."""
+    described = {}
+    for name, network in getattr(agent, "networks", {}).items():
+        if name == "policy" or name in agent.critic_names():
+            network = getattr(network, "qf", network)
+            usual = type(network.options)().as_dict() | agent.network_options()
+            options = [
+                f"{key}={_plain(value)}"
+                for key, value in network.options.as_dict().items()
+                if value != usual[key] and not key.endswith("_init")
+            ]
+            described[f"the network {name}"] = f"{type(network).__name__}({', '.join(options)})"
+    return described
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {str(_plain(key)): _plain(item) for key, item in value.items()}

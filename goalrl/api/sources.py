@@ -25,6 +25,7 @@ class EnvSource:
     def __init__(self, source: Any, run: RunSettings, stack: ExitStack) -> None:
         self._stack, self._run = stack, run
         self._given: Any = None
+        self._first: Any = None
         self.probe: Any
         self.make: Callable[[], gymnasium.Env] | None
         options: dict[str, Any] = {"env_kwargs": run.env_kwargs, "max_episode_length": run.max_episode_length}
@@ -42,6 +43,12 @@ class EnvSource:
             stack.callback(self.probe.close)
         elif first is source:
             self._given, self.make = self.probe, _Copier(self.probe)
+        elif not run.workers:
+            self._first = self.make()
+            if self._first.unwrapped is self.probe.unwrapped:  # As from `lambda: env`.
+                self._given, self.make = self.probe, _Copier(self.probe)
+            else:
+                self.keep(self._first)
 
     def _take_vector(self, vector: VectorEnv) -> None:
         run = self._run
@@ -70,7 +77,8 @@ class EnvSource:
         make: Any = self.make
         if self._run.workers:
             return lambda index: make()
-        return lambda index: self._given if index == 0 and self._given is not None else self.keep(make())
+        first = self._first if self._given is None else self._given
+        return lambda index: first if index == 0 and first is not None else self.keep(make())
 
     def for_evaluation(self) -> gymnasium.Env:
         """An env that training does not step."""

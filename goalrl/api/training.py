@@ -78,16 +78,18 @@ def train(
         check_fit(agent.policy_network, source.spec)
         replay = building.make_replay(source, plan, agent, functions, replay)
         if not (folder and latest_checkpoint(folder)):
+            _warn_of_restart(agent)
             building.teach(agent, replay, plan, demonstrations)
 
         schedule = _schedule_evaluation(source, run, eval_env, folder, agent)
         record = records.settings_record(env, plan, getattr(agent, "backend_name", None)) | parts
         args = LoopArgs(
             **{name: getattr(run, name) for name in _PASSED_ON},
+            steps=0 if schedule and schedule.stopped_on_target() else run.steps,
             **_feeding(plan, agent),
             logdir=folder,
             record=record,
-            identity=records.identity(source, plan, functions | own_replay),
+            identity=records.identity(source, plan, functions | own_replay | records.architectures(agent)),
             callbacks=[hook for hook in (schedule, callback) if hook is not None],
             close_envs=bool(run.workers),
         )
@@ -102,7 +104,7 @@ def train(
     return Run(agent, agent.policy_network, replay, state.steps, state.seconds, record)
 
 
-_PASSED_ON = ("steps", "seed", "envs", "workers", "ray_address", "overlap", "save_every")
+_PASSED_ON = ("seed", "envs", "workers", "ray_address", "overlap", "save_every")
 
 
 def _refuse_with(name: str, part: Any, others: dict[str, Any]) -> None:
@@ -110,6 +112,17 @@ def _refuse_with(name: str, part: Any, others: dict[str, Any]) -> None:
     if part is not None and clashes:
         raise UsageError(
             f"{name} is already built, so {' and '.join(clashes)} would have no effect. Pass one or the other."
+        )
+
+
+def _warn_of_restart(agent: Any) -> None:
+    """A loop of short calls on one agent would otherwise spend all its steps on warm-ups."""
+    if not agent.on_policy and agent.step and agent.settings.warmup_steps:
+        warnings.warn(
+            f"The agent has been trained before, but this is a new run: it starts with {agent.settings.warmup_steps} "
+            "steps of random actions and no updates, and the same seed gives the same episodes again. To continue "
+            "a run, give it a logdir and a larger steps; or else pass warmup_steps=0 and another seed.",
+            stacklevel=3,
         )
 
 

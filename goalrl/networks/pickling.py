@@ -16,6 +16,8 @@ def portable(argument: Any) -> Any:
     That covers lambdas, and Keras models whose classes Keras itself would not find again. Those come back
     with new weights, which the network that holds them then replaces.
     """
+    if type(argument) in (list, tuple):
+        return type(argument)(map(portable, argument))
     if isinstance(argument, types.FunctionType | functools.partial):
         return _Call(cloudpickle.loads, cloudpickle.dumps(argument))
     if may_hold_weights(argument) and hasattr(argument, "from_config") and not hasattr(argument, "backend_name"):

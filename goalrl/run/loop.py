@@ -54,7 +54,7 @@ def train_loop(
         if isinstance(logger, Resumable):
             logger.start(first_step)
 
-        with Interrupts() as interrupts:
+        with state._interrupts as interrupts:
             try:
                 _run_rounds(state, learner, driver, folder, interrupts, args)
             except BaseException as error:

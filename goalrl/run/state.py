@@ -3,6 +3,7 @@
 import dataclasses
 
 from goalrl.run.protocols import Agent, Logger, Metrics, Replay
+from goalrl.run.timing import Interrupts
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -18,6 +19,12 @@ class LoopState:
     updates: int = 0
     seconds: float = 0.0
     _logger: Logger | None = dataclasses.field(default=None, init=False, repr=False)
+    _interrupts: Interrupts = dataclasses.field(default_factory=Interrupts, init=False, repr=False, compare=False)
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C is waiting for this round to end. A slow callback can then give up early."""
+        return self._interrupts.count > 0
 
     def log(self, metrics: Metrics) -> None:
         """Write metrics at once, at the current step. Does nothing once the run is over."""
