@@ -14,6 +14,7 @@ from gymnasium.wrappers import TimeLimit
 
 from goalrl.envs.task import Task
 from goalrl.errors import MissingExtraError, UsageError, require
+from goalrl.spaces import from_gym
 from goalrl.spec import checked_episode_length
 
 SUITES = ("gymnasium_robotics", "highway_env", "panda_gym")
@@ -39,12 +40,12 @@ def make_env(
     arguments = dict(env_kwargs or {})
     rendering = {} if render_mode is None else {"render_mode": render_mode}
     if isinstance(source, str):
-        return _make_from_id(source, {**arguments, **rendering}, length)
+        return _convert_spaces(_make_from_id(source, {**arguments, **rendering}, length))
     if callable(source):
         source = _call_maker(source, arguments, rendering)
     elif arguments:
         raise UsageError("env_kwargs cannot reach an env that is already made. Give its id or a function.")
-    return _shorten(_as_gymnasium(source), length)
+    return _shorten(_convert_spaces(_as_gymnasium(source)), length)
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -134,6 +135,16 @@ def _as_gymnasium(source: Any) -> gymnasium.Env:
         raise UsageError("One env is needed here, not a vector env. Give its id or a function that makes one.")
     if not isinstance(env, gymnasium.Env):
         raise UsageError(f"Expected an env id, a gymnasium env or a function that makes one, but got {source!r:.80}.")
+    return env
+
+
+def _convert_spaces(env: gymnasium.Env) -> gymnasium.Env:
+    """The env itself, or a wrapper with gymnasium's spaces if it declares akro's."""
+    for name in ("observation_space", "action_space"):
+        space = getattr(env, name, None)
+        if hasattr(space, "sample") and not isinstance(space, gymnasium.Space):
+            env = gymnasium.Wrapper(env)
+            setattr(env, name, from_gym(space))
     return env
 
 

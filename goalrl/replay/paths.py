@@ -11,7 +11,7 @@ from goalrl.errors import UsageError, require
 from goalrl.goals.fields import count_rows, take_rows
 from goalrl.replay.checks import check_finite
 from goalrl.replay.layout import TransitionLayout
-from goalrl.spaces import Discrete, MultiDiscrete
+from goalrl.spaces import Box, Discrete, MultiDiscrete
 from goalrl.spaces.base import as_numbers, cast
 from goalrl.spaces.batching import batch_columns
 
@@ -60,13 +60,19 @@ def read_path(layout: TransitionLayout, path: Mapping[str, Any]) -> Path:
 
 
 def check_choices(layout: TransitionLayout, path: Path) -> None:
-    """Refuse discrete values outside their space. A buffer could store them, but no network could read them."""
+    """Refuse whole numbers outside their space. A buffer could store them, but no network could read them."""
+    low: Any
+    high: Any
     for records, leaves in ((path.before, layout.observations | layout.actions), (path.after, layout.observations)):
         for name, leaf in leaves.items():
             if isinstance(leaf, Discrete | MultiDiscrete):
-                low, size = leaf.start, leaf.n if isinstance(leaf, Discrete) else leaf.nvec
-                if len(strays := records[name][(records[name] < low) | (records[name] >= low + size)]):
-                    raise UsageError(f"{name!r} holds {strays[0]}, outside {leaf}.")
+                low, high = leaf.start, leaf.start + (leaf.n if isinstance(leaf, Discrete) else leaf.nvec) - 1
+            elif isinstance(leaf, Box) and np.issubdtype(leaf.dtype, np.integer):  # Token ids, for one.
+                low, high = leaf.low, leaf.high
+            else:
+                continue
+            if len(strays := records[name][(records[name] < low) | (records[name] > high)]):
+                raise UsageError(f"{name!r} holds {strays[0]}, outside {leaf}.")
 
 
 def demonstration_paths(source: Any) -> Iterable[Any]:

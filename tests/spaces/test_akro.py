@@ -2,6 +2,8 @@ import akro
 import numpy as np
 import pytest
 
+import goalrl
+from goalrl.envs.making import make_env
 from goalrl.errors import UsageError
 from goalrl.spaces import Box, Dict, Discrete, Image, MultiBinary, Tuple, from_gym, to_akro
 from tests.spaces.examples import samples
@@ -56,3 +58,12 @@ def test_round_trip_keeps_what_akro_would_lose():
 def test_a_space_that_akro_lacks_is_refused():
     with pytest.raises(UsageError, match="MultiBinary"):
         to_akro(MultiBinary(3))
+
+
+def test_an_env_with_akro_spaces_is_checked_and_trained():
+    env = make_env("goalrl/PointReach-v0").unwrapped
+    env.observation_space, env.action_space = (to_akro(from_gym(s)) for s in (env.observation_space, env.action_space))
+    assert goalrl.check_env(env).ok
+    run = goalrl.train(env, steps=22, warmup_steps=20, batch_size=4, hidden_sizes=(4,), progress=False)
+    assert run.agent.updates == 2
+    assert goalrl.evaluate(run.policy, env, episodes=1, max_episode_length=3).mean_length == 3
