@@ -1,11 +1,13 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import importlib
 import re
 from pathlib import Path
 
 import pytest
 
 import goalrl
+from tests.test_public_api import MODULES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
@@ -39,3 +41,9 @@ def test_the_code_runs(page, tmp_path, monkeypatch, backends):
 def test_the_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_names_everything_public(backends):
+    text = (ROOT / "docs" / "api.md").read_text()
+    names = {name for module in MODULES for name in importlib.import_module(module).__all__}
+    assert {name for name in names if not re.search(rf"`{name}[`(]", text)} == set()

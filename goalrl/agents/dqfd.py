@@ -16,6 +16,7 @@ from goalrl.replay.checks import whole_number
 from goalrl.replay.paths import demonstration_paths
 from goalrl.rows import Batch, State
 from goalrl.settings import setting
+from goalrl.spec import EnvSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +38,10 @@ class DQfD(DQN):
 
     settings_type = DQfDSettings
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+    def __init__(
+        self, env_spec: EnvSpec, policy: Any = None, qf: Any = None, *, backend: str | None = None, **settings: Any
+    ) -> None:
+        super().__init__(env_spec, policy, qf, backend=backend, **settings)
         self.demonstrations: list[Any] = []
         self._replay: ReplayBuffer | None = None
 
