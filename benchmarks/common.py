@@ -44,6 +44,7 @@ class Judge:
                 break
         success = sum(outcomes) / len(outcomes)
         self.curve.append({"steps": steps, "seconds": round(seconds, 2), "success": round(success, 3)})
+        print(self.curve[-1], flush=True)
         return success >= self.target
 
     def result(self) -> dict[str, Any]:
