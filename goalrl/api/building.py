@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium
 
 from goalrl.agents import DQfD
+from goalrl.api.evaluation import check_fit
 from goalrl.api.plan import HindsightSettings, Plan
 from goalrl.api.sources import EnvSource
 from goalrl.envs.checker import quick_check
@@ -48,6 +49,7 @@ def make_agent(spec: EnvSpec, plan: Plan, backend: str | None, networks: Mapping
     if agent is not None:
         if backend not in (None, getattr(agent, "backend_name", backend)):
             raise UsageError(f"backend is {backend!r}, but the agent's networks are on {agent.backend_name!r}.")
+        check_fit(agent.policy_network, spec)
         agent.settings, agent.generator = plan.agent, make_generator()
         return agent
     if strangers := networks.keys() - set(plan.agent_type.takes):
@@ -83,11 +85,10 @@ def make_replay(source: EnvSource, plan: Plan, agent: Any, functions: Mapping[st
         return RolloutQueue(agent.window) if replay is None else replay
     if replay is None:
         replay = _new_buffer(source, plan.replay, functions)
-    elif getattr(replay, "env_spec", source.spec).observation_space != source.spec.observation_space:
-        raise UsageError(
-            f"The buffer was built for {replay.env_spec.observation_space}, "
-            f"and the env has {source.spec.observation_space}."
-        )
+    for name in ("observation_space", "action_space"):
+        ours, theirs = getattr(getattr(replay, "env_spec", source.spec), name), getattr(source.spec, name)
+        if ours != theirs:
+            raise UsageError(f"The buffer was built for the {name} {ours}, and the env has {theirs}.")
     if hasattr(replay, "set_window"):
         replay.set_window(agent.window, recurrent=agent.recurrent)
     return replay

@@ -106,13 +106,13 @@ def play(policy: Any, env: gymnasium.Env, seed: int) -> Iterator[tuple[float, di
 
 
 def check_fit(policy: Any, env: Any) -> None:
-    """Refuse a policy that was built for other keys or shapes than those of an env, or of an `EnvSpec`."""
+    """Refuse a policy built for other keys, shapes or action bounds than those of an env, or of an `EnvSpec`."""
     if not hasattr(policy, "get_action"):
         raise UsageError(f"Expected a policy, such as run.policy or load_policy(logdir), not {policy!r:.80}.")
     spec = EnvSpec(env.observation_space, env.action_space)
     for name in ("observation_space", "action_space"):
         ours, theirs = getattr(getattr(policy, "env_spec", spec), name), getattr(spec, name)
-        if _outline(ours) != _outline(theirs):
+        if _outline(ours) != _outline(theirs) or (name == "action_space" and not _same_bounds(ours, theirs)):
             raise UsageError(f"The policy was built for the {name} {ours}, and the env has {theirs}.")
 
 
@@ -120,8 +120,21 @@ def _outline(space: gymnasium.Space) -> dict[str, Any]:
     return {name: (leaf.shape, leaf.flat_dim) for name, leaf in rows.leaf_spaces(space, "").items()}  # type: ignore[attr-defined]
 
 
+def _same_bounds(ours: gymnasium.Space, theirs: gymnasium.Space) -> bool:
+    """Of two spaces with one outline. A policy scales its actions to the bounds that it was built for."""
+    others = rows.leaf_spaces(theirs, "")
+    return all(
+        np.allclose(getattr(leaf, bound, 0), getattr(others[name], bound, 0))
+        for name, leaf in rows.leaf_spaces(ours, "").items()
+        for bound in ("low", "high", "start")
+    )
+
+
 class ScheduledEvaluation:
-    """A callback of the loop: evaluates every `eval_every` steps, keeps the best policy, and stops on target."""
+    """A callback of the loop: evaluates every `eval_every` steps, keeps the best policy, and stops on target.
+
+    With a `logdir` it also evaluates at the run's last step, so that the final policy can be the best.
+    """
 
     def __init__(self, env: gymnasium.Env, run: RunSettings, logdir: Path | None) -> None:
         assert run.eval_every
@@ -148,13 +161,15 @@ class ScheduledEvaluation:
         """The env is closed by whoever made it."""
 
     def __call__(self, state: LoopState) -> bool:
-        if state.steps // self._every == self._period:
+        is_last = self._folder is not None and state.steps >= self._run.steps
+        if state.steps // self._every == self._period and not is_last:
             return False
         self.start(state.steps)
         target, policy = self._run.target_success, state.agent.policy_network  # type: ignore[attr-defined]
         # The offset keeps these episodes apart from those of `evaluate` with everyday seeds.
         seeds = episode_seeds(2**32 + self._run.seed, self._episodes)
         played = _play_all(policy, self._env, itertools.takewhile(lambda _: not state.interrupted, seeds))
+        policy.reset()
         if len(played) < len(seeds):
             return False
         result = _sum_up(played)
@@ -178,6 +193,6 @@ class ScheduledEvaluation:
 
 def _best_score(folder: Path) -> dict[str, Any] | None:
     try:
-        return storage.read_state(folder, "score") if folder.exists() else None
+        return storage.read_state(folder, "score")
     except storage.DamagedError:
         return None

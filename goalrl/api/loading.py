@@ -24,9 +24,7 @@ def load_policy(
         raise unknown("value of which", which, ("latest", BEST))
     source = Path(logdir).expanduser()
     if which == BEST and not (source := source / BEST).exists():
-        raise UsageError(
-            f"{logdir} holds no best policy: one is kept at each evaluation, every eval_every steps. Use the latest."
-        )
+        raise UsageError(f"{logdir} holds no best policy: a run's logdir gets one at its first evaluation. Use latest.")
     state = read_agent(source)
     if "env_spec" not in state:
         raise UsageError(f"{logdir} was trained by an agent that is not goalrl's. Only that agent can load it.")

@@ -29,7 +29,7 @@ class RunSettings(Settings):
     workers: int = setting(0, "Ray actors that collect while the learner trains")
     ray_address: str | None = setting(None, "The Ray cluster to join; None starts a local one")
     overlap: bool = setting(False, "Update in a second thread while the envs step; changes no result")
-    eval_every: int | None = setting(2500, "Steps between evaluations; None for never", low=1)
+    eval_every: int | None = setting(2500, "Steps between evaluations; a logdir adds a last one. None for never", low=1)
     eval_episodes: int | None = setting(None, "Episodes in each; None for 20, or 100 with target_success", low=1)
     target_success: float | None = setting(None, "Stop when an evaluation reaches this success rate", high=1)
     save_every: float | None = setting(300.0, "Seconds between checkpoints; None for only the first and last")

@@ -75,7 +75,6 @@ def train(
         own_replay = building.settings_of(replay)
         building.check_hindsight(source, plan, replay, functions)
         agent = building.make_agent(source.spec, plan, backend, networks, agent)
-        check_fit(agent.policy_network, source.spec)
         replay = building.make_replay(source, plan, agent, functions, replay)
         if not (folder and latest_checkpoint(folder)):
             _warn_of_restart(agent)
@@ -144,11 +143,12 @@ def _schedule_evaluation(
 ) -> ScheduledEvaluation | None:
     if run.eval_every is None and run.target_success is not None:
         raise UsageError("target_success needs evaluations. Set eval_every to a number of steps.")
-    if run.eval_every is None or (run.eval_every > run.steps and eval_env is None):
+    if run.eval_every is None or (run.eval_every > run.steps and eval_env is None and folder is None):
         return None
     if eval_env is not None:
         is_ours = isinstance(eval_env, str) or callable(eval_env)
-        env = make_env(eval_env, max_episode_length=run.max_episode_length)
+        env_kwargs = run.env_kwargs if isinstance(eval_env, str) else None
+        env = make_env(eval_env, env_kwargs=env_kwargs, max_episode_length=run.max_episode_length)
         check_fit(agent.policy_network, source.keep(env) if is_ours else env)
         if env.unwrapped is source.probe.unwrapped:
             raise UsageError("eval_env is the env that is trained on. Give a second one, its id, or a function.")

@@ -20,7 +20,7 @@ TEXTS = {
     "logdir": ("FOLDER", "Where to keep the run; the same command on the same folder resumes"),
     "preset": ("NAME", f"{' or '.join(PRESETS)}: a named set of settings"),
     "demonstrations": ("ID", "A local Minari dataset to fill the buffer with"),
-    "eval_env": ("ID", "Another env to evaluate on"),
+    "eval_env": ("ID", "Another env to evaluate on; it gets the same env-kwargs and time limit"),
 }
 """The keywords of `train` that are text, and no setting of a dataclass."""
 FIELDS: dict[str, dataclasses.Field[Any]] = {}

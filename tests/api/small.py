@@ -5,7 +5,7 @@ import numpy as np
 import goalrl
 
 POINT = "goalrl/PointReach-v0"
-SMALL = {"hidden_sizes": (16,), "batch_size": 16, "warmup_steps": 30, "progress": False}
+SMALL = {"hidden_sizes": (16,), "batch_size": 16, "warmup_steps": 30, "eval_episodes": 1, "progress": False}
 
 
 def train(env=POINT, **settings):

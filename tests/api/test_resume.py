@@ -47,7 +47,7 @@ def crash(state):
     ],
 )
 def test_other_agents_resume_exactly(env, settings, tmp_path):
-    settings = {"steps": 130, "hidden_sizes": (8,), "batch_size": 16, "progress": False, **settings}
+    settings = {"steps": 130, "hidden_sizes": (8,), "batch_size": 16, "eval_episodes": 1, "progress": False, **settings}
     settings |= {} if settings["algo"] == "ppo" else {"warmup_steps": 30}
     with pytest.raises(Crash):
         goalrl.train(env, logdir=tmp_path, save_every=0, callback=crash, **settings)

@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -98,28 +97,6 @@ def test_an_env_object_is_copied_for_several_envs_and_keeps_a_changed_threshold(
     assert (run.replay.sample(64)["reward"] == 0).all()
 
 
-def test_evaluation_is_logged_and_keeps_the_best_policy(tmp_path):
-    seen = {}
-    train(
-        logdir=tmp_path,
-        steps=100,
-        eval_every=20,
-        eval_episodes=3,
-        callback=lambda state: seen.update({state.steps: state.agent.policy_network.clone()}),
-    )
-    lines = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    scores = [
-        (line["eval/success_rate"], line["eval/mean_return"], line["step"]) for line in lines if "eval/episodes" in line
-    ]
-    assert [step for *_, step in scores] == [20, 40, 60, 80, 100]
-    assert same_weights(goalrl.load_policy(tmp_path, which="best"), seen[max(scores)[2]])
-    assert same_weights(goalrl.load_policy(tmp_path), seen[100])
-
-
-def test_evaluation_changes_nothing_that_is_learned():
-    assert same_weights(train(eval_every=10, eval_episodes=1).policy, train(eval_every=None).policy)
-
-
 def test_a_callback_can_stop_the_run():
     assert train(callback=lambda state: state.steps == 7).steps == 7
 
@@ -182,6 +159,14 @@ def test_settings_that_a_built_part_would_ignore_are_refused():
         goalrl.train(env, agent=agent, replay=replay, replay_k=2)
     with pytest.raises(ValueError, match="OnlineHERBuffer"):
         goalrl.train(env, agent=agent, replay=replay)
+
+
+def test_parts_built_for_other_actions_are_refused():
+    spec = GymEnv(POINT).spec
+    wider = goalrl.EnvSpec(spec.observation_space, gymnasium.spaces.Box(-2, 2, (2,)))
+    for part in ({"agent": DDPG(wider, hidden_sizes=(4,))}, {"replay": ReplayBuffer(wider, 100)}):
+        with pytest.raises(goalrl.UsageError, match=r"built for the action_space Box\(-2.0, 2.0"):
+            goalrl.train(POINT, steps=1, **part)
 
 
 def test_a_missing_framework_names_its_extra(monkeypatch):

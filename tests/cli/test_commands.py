@@ -71,7 +71,7 @@ def test_train_resume_and_evaluate(succeed, refuse):
     assert "success rate" in succeed("eval run --episodes 2")
     figures = json.loads(succeed("eval run/ckpt-40 --episodes 4 --json"))
     assert figures["episodes"] == 4 and figures["mean_length"] <= 3
-    assert "no best policy" in refuse("eval run --which best")
+    assert "success rate" in succeed("eval run --which best --episodes 2")
     assert "built for the observation_space" in refuse("eval run --env goalrl/PointReach-v0")
 
 
