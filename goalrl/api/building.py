@@ -7,9 +7,9 @@ import gymnasium
 
 from goalrl.agents import DQfD
 from goalrl.api.evaluation import check_fit
-from goalrl.api.plan import HindsightSettings, Plan
+from goalrl.api.plan import HindsightSettings, Plan, ReplaySettings
 from goalrl.api.sources import EnvSource
-from goalrl.envs.checker import quick_check
+from goalrl.envs.checker import quick_check, warn_of_lost_goals
 from goalrl.envs.making import find_attribute
 from goalrl.errors import UsageError
 from goalrl.networks.backends import load_backend
@@ -31,8 +31,12 @@ def check_hindsight(source: EnvSource, plan: Plan, replay: Any, functions: Mappi
         raise UsageError(f"{given[0]} serves hindsight, which needs an off-policy algorithm and an env with goals.")
     if replay is not None:
         functions = {name: settings_of(replay).get(name) for name in functions}
-    if (relabels or functions.get("reward_fn")) and plan.run.check and isinstance(source.probe, gymnasium.Env):
+    if not plan.run.check or not isinstance(source.probe, gymnasium.Env):
+        return
+    if relabels or functions.get("reward_fn"):
         quick_check(source.probe, seed=plan.run.seed, **functions)
+    elif type(plan.replay) is ReplaySettings:
+        warn_of_lost_goals(source.probe)
 
 
 def settings_of(replay: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from goalrl.agents.base import AgentSettings
 from goalrl.api.presets import ALGORITHMS, PRESETS
 from goalrl.errors import UsageError, unknown
 from goalrl.goals.fields import is_goal_space
+from goalrl.goals.strategies import StrategyMix
 from goalrl.networks.actions import describe_actions
 from goalrl.settings import Settings, setting
 from goalrl.spec import EnvSpec
@@ -54,6 +55,10 @@ class HindsightSettings(ReplaySettings):
     focus: float = setting(0.7, "Share of samples taken from before the achieved goal last moved", high=1)
     rarity_limit: float = setting(10.0, "Among those, the most weight for an unusual movement; 1 for none", low=1)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        StrategyMix(self.strategy)  # Refuses a wrong one.
+
 
 SETTINGS_TYPES: tuple[Any, ...] = (
     RunSettings,
@@ -84,8 +89,13 @@ def check_names(settings: Mapping[str, Any], others: tuple[str, ...] = ()) -> No
             raise unknown("setting", name, known)
 
 
-def pick(settings: Mapping[str, Any], kind: type[Settings]) -> dict[str, Any]:
+def _pick(settings: Mapping[str, Any], kind: type[Settings]) -> dict[str, Any]:
     return {name: settings[name] for name in kind.names() if name in settings}
+
+
+def run_settings(algo: str | None, preset: str | None, settings: Mapping[str, Any]) -> RunSettings:
+    """Those that are needed before there is an env. An algorithm may bring some, as Ape-X brings workers."""
+    return RunSettings(**_pick(_with_implied(algo, preset, settings), RunSettings))
 
 
 def make_plan(
@@ -96,15 +106,10 @@ def make_plan(
     agent: Any = None,
     has_replay: bool = False,
 ) -> Plan:
-    if preset is not None and preset not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
     if agent is None:
-        algo = _usual_algorithm(spec) if algo is None else str(algo).lower().replace("-", "_")
-        if algo not in ALGORITHMS:
-            raise unknown("algorithm", algo, ALGORITHMS)
-        agent_type, implied = ALGORITHMS[algo]
-        chosen = {**implied, **PRESETS.get(preset or "", {}), **settings}
-        agent_settings = agent_type.settings_type(**pick(chosen, agent_type.settings_type))
+        algo = _usual_algorithm(spec) if algo is None else _known_algorithm(algo)
+        agent_type, chosen = ALGORITHMS[algo][0], _with_implied(algo, preset, settings)
+        agent_settings = agent_type.settings_type(**_pick(chosen, agent_type.settings_type))
         if isinstance(agent_settings, AgentSettings):
             agent_settings = agent_settings.fitted_to(spec)
     else:
@@ -113,13 +118,27 @@ def make_plan(
         agent_settings = _settings_of(agent, chosen)
 
     replay_type = HindsightSettings if is_goal_space(spec.observation_space) else ReplaySettings
-    replay = None if has_replay or agent_type.on_policy else replay_type(**pick(chosen, replay_type))
-    plan = Plan(algo, agent_type, RunSettings(**pick(chosen, RunSettings)), agent_settings, replay)
+    replay = None if has_replay or agent_type.on_policy else replay_type(**_pick(chosen, replay_type))
+    plan = Plan(algo, agent_type, RunSettings(**_pick(chosen, RunSettings)), agent_settings, replay)
     for name in settings.keys() - plan.learning_settings().keys() - set(RunSettings.names()):
         raise UsageError(
             f"The setting {name!r} has no effect here: {_why_unused(name, plan, has_replay)}. Leave it out."
         )
     return plan
+
+
+def _with_implied(algo: str | None, preset: str | None, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The algorithm's settings, overridden by the preset's and then by the user's."""
+    if preset is not None and preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    implied = {} if algo is None else ALGORITHMS[_known_algorithm(algo)][1]
+    return {**implied, **PRESETS.get(preset or "", {}), **settings}
+
+
+def _known_algorithm(algo: str) -> str:
+    if (name := str(algo).lower().replace("-", "_")) not in ALGORITHMS:
+        raise unknown("algorithm", name, ALGORITHMS)
+    return name
 
 
 def _usual_algorithm(spec: EnvSpec) -> str:
@@ -133,7 +152,7 @@ def _settings_of(agent: Any, settings: Mapping[str, Any]) -> Any:
         raise UsageError(
             f"agent must be one of goalrl.agents, not {agent!r}. Train an agent of your own with goalrl.run.train_loop."
         )
-    wanted = dataclasses.replace(agent.settings, **pick(settings, type(agent.settings)))
+    wanted = dataclasses.replace(agent.settings, **_pick(settings, type(agent.settings)))
     for name, value in wanted.as_dict().items():
         if name not in _FEEDING and value != getattr(agent.settings, name):
             raise UsageError(f"The agent is already built. Pass {name} to {type(agent).__name__}(...), not to train.")

@@ -10,7 +10,7 @@ from typing import Any
 
 from goalrl.api import building, records
 from goalrl.api.evaluation import ScheduledEvaluation, check_fit
-from goalrl.api.plan import Plan, RunSettings, check_names, make_plan, pick
+from goalrl.api.plan import Plan, RunSettings, check_names, make_plan, run_settings
 from goalrl.api.sources import EnvSource
 from goalrl.envs.making import make_env
 from goalrl.errors import UsageError
@@ -61,7 +61,8 @@ def train(
     given = {"policy": policy, "qf": qf, "value_function": value_function}
     networks = {name: network for name, network in given.items() if network is not None}
     functions = {"reward_fn": reward_fn, "terminal_fn": terminal_fn}
-    parts = records.name_parts(demonstrations=demonstrations, eval_env=eval_env, agent=agent, **networks, **functions)
+    built = {"agent": agent, "replay": replay, **networks, **functions}
+    parts = records.name_parts(demonstrations=demonstrations, eval_env=eval_env, **built)
     _refuse_with("agent", agent, {"algo": algo, "preset": preset, **networks})
     _refuse_with("replay", replay, functions)
     if backend is not None:
@@ -69,7 +70,7 @@ def train(
     folder = Path(logdir).expanduser() if logdir else None
 
     with ExitStack() as stack:
-        source = EnvSource(env, RunSettings(**pick(settings, RunSettings)), stack)
+        source = EnvSource(env, run_settings(algo, preset, settings), stack)
         plan = make_plan(source.spec, algo, preset, settings, agent, has_replay=replay is not None)
         run = plan.run
         own_replay = building.settings_of(replay)

@@ -12,7 +12,7 @@ from typing import Any
 from goalrl.api.evaluation import evaluate
 from goalrl.api.exporting import export
 from goalrl.api.loading import load_policy
-from goalrl.api.plan import RunSettings, make_plan, pick
+from goalrl.api.plan import make_plan, run_settings
 from goalrl.api.plotting import plot
 from goalrl.api.recording import check_film, record
 from goalrl.api.records import settings_record
@@ -145,9 +145,10 @@ def _train(arguments: Arguments) -> None:
 
 def _resolve(env: str, chosen: dict[str, Any]) -> dict[str, Any]:
     rest = {name: value for name, value in chosen.items() if name not in settings.TEXTS}
+    algo, preset = chosen.get("algo"), chosen.get("preset")
     with ExitStack() as stack:
-        spec = EnvSource(env, RunSettings(**pick(rest, RunSettings)), stack).spec
-    plan = make_plan(spec, chosen.get("algo"), chosen.get("preset"), rest)
+        spec = EnvSource(env, run_settings(algo, preset, rest), stack).spec
+    plan = make_plan(spec, algo, preset, rest)
     places = {name: chosen.get(name) for name in ("logdir", "demonstrations", "eval_env")}
     return settings_record(env, plan, choose_backend(chosen.get("backend"))) | places
 

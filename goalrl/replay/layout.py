@@ -12,7 +12,7 @@ from goalrl.replay.checks import check_finite
 from goalrl.spaces.base import as_numbers, cast
 from goalrl.spec import EnvSpec
 
-RESERVED = ("reward", "stepid", "weight", "is_demo", *rows.FLAGS)
+RESERVED = ("reward", "stepid", "weight", "is_demo", "leads_to_goal", *rows.FLAGS)
 BOOKKEEPING_BYTES = 24
 
 

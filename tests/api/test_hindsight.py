@@ -124,6 +124,11 @@ def test_a_wrapper_that_rescales_goals_is_named_before_training():
         train(Rescale(GymEnv(POINT).to_gymnasium()))
 
 
+def test_a_wrapper_that_hides_the_goals_is_pointed_out():
+    with pytest.warns(UserWarning, match="FlattenObservation hides the env's goals"):
+        train(gymnasium.wrappers.FlattenObservation(gymnasium.make(POINT)), steps=0)
+
+
 def test_nan_stops_the_run_and_leaves_the_checkpoint_clean(tmp_path):
     class Faulty(Corridor):
         def step(self, action):

@@ -89,6 +89,11 @@ def test_a_function_may_make_an_async_vector_env():
     assert (run.steps, run.agent.updates) == (60, 30)
 
 
+def test_the_workers_that_apex_brings_count_like_the_users_own():
+    with pytest.raises(goalrl.UsageError, match="cannot go to workers"):
+        train(SyncVectorEnv([lambda: gymnasium.make("CartPole-v1")]), algo="apex")
+
+
 def test_an_env_object_is_copied_for_several_envs_and_keeps_a_changed_threshold():
     env = GymEnv("FetchReach-v4").to_gymnasium()
     env.unwrapped.distance_threshold = 10.0

@@ -40,6 +40,7 @@ def test_the_help_of_train_lists_every_setting(capsys):
         (f"{POINT} --algo dpg", "Did you mean 'ddpg'"),
         (f"{POINT} --backend jax", "Choose from: tf, torch"),
         (f"{POINT} --backend jax --print-config", "Choose from: tf, torch"),
+        (f"{POINT} --strategy futur --print-config", "Did you mean 'future'"),
         (f"{POINT} --batchsize 3", "Did you mean '--batch-size'"),
         (f"{POINT} --algo dqn", "needs discrete actions"),
         ("train goalrl/BitFlip-v0 --algo td3 --logdir run", "needs continuous"),

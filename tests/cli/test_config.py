@@ -7,6 +7,8 @@ import pytest
 
 import goalrl
 from goalrl.cli import config
+from goalrl.envs import GymEnv
+from goalrl.replay import ReplayBuffer
 
 PLAIN = 'env = "goalrl/PointReach-v0"\nsteps = 1000000\nhidden_sizes = [8, 8]\neval_every = "none"\nprogress = false\n'
 FLAGS = "train goalrl/PointReach-v0 --print-config"
@@ -98,3 +100,9 @@ def test_a_run_with_parts_from_python_is_not_repeated_without_them(refuse):
 
     goalrl.train("goalrl/PointReach-v0", reward_fn=close_enough, steps=1, logdir="run", progress=False)
     assert "reward_fn held <close_enough>" in refuse("train --config run")
+
+
+def test_a_run_with_a_users_buffer_is_not_repeated_with_another(refuse):
+    replay = ReplayBuffer(GymEnv("goalrl/PointReach-v0").spec, 10)
+    goalrl.train("goalrl/PointReach-v0", replay=replay, steps=0, logdir="run", progress=False)
+    assert "replay held <ReplayBuffer>" in refuse("train --config run")

@@ -110,6 +110,7 @@ def test_a_path_longer_than_the_buffer_leaves_its_end():
         (lambda: filled(OnlineHERBuffer, reward_fn=None), "reward_fn"),
         (lambda: filled(OnlineHERBuffer, spec=EnvSpec(LINE, LINE)), "use ReplayBuffer"),
         (lambda: filled(OnlineHERBuffer, spec=goal_spec(reward=LINE)), "'reward'"),
+        (lambda: filled(OnlineHERBuffer, spec=goal_spec(leads_to_goal=LINE)), "'leads_to_goal'"),
         (lambda: filled(OnlineHERBuffer).sample(1), "nothing to sample"),
         (lambda: filled(OnlineHERBuffer).add(row(0), worker=-1), "worker"),
         (lambda: filled(OnlineHERBuffer).add(row(0) | {"action": np.zeros(2)}), "'action' must have shape"),

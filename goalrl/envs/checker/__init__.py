@@ -60,6 +60,14 @@ def quick_check(
         warnings.warn(message, stacklevel=2)
 
 
+def warn_of_lost_goals(env: gymnasium.Env) -> None:
+    """Point out an env that seems meant to have goals, and will train without hindsight. Takes no step."""
+    report = Report(type(env.unwrapped).__name__)
+    contract.check_goal_keys(env, EnvSpec(env.observation_space, env.action_space), report, required=False)
+    for message in report.warnings:
+        warnings.warn(message, stacklevel=2)
+
+
 def _check(
     env: gymnasium.Env,
     episodes: int | None,
