@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 
-from goalrl.errors import UsageError
+from goalrl.settings import checked
 
 _root = np.random.SeedSequence()
 
@@ -13,9 +13,7 @@ _root = np.random.SeedSequence()
 def set_seed(seed: int) -> None:
     """Seed everything built from now on, and the global generators of Python, NumPy and loaded frameworks."""
     global _root
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or not 0 <= seed < 2**32:
-        raise UsageError(f"seed must be a whole number from 0 to 2**32 - 1, not {seed!r}.")
-    seed = int(seed)
+    seed = checked("seed", seed, int, high=2**32 - 1)
     _root = np.random.SeedSequence(seed)
     random.seed(seed)
     np.random.seed(seed)

@@ -1,11 +1,11 @@
 """What networks, agents and buffers know of an env."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from goalrl.errors import UsageError
+from goalrl.errors import UsageError, refuse_newer
+from goalrl.settings import checked
 from goalrl.spaces import from_gym
 from goalrl.spaces.exporting import space_from_json, space_to_json
 
@@ -44,11 +44,7 @@ class EnvSpec:
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "EnvSpec":
         """Undo `to_json`."""
-        if data["version"] > FORMAT_VERSION:
-            raise UsageError(
-                f"This env spec has format version {data['version']}, but this goalrl reads only up to "
-                f"version {FORMAT_VERSION}. Upgrade goalrl."
-            )
+        refuse_newer("This env spec", data["version"], FORMAT_VERSION)
         return cls(
             space_from_json(data["observation_space"]),
             space_from_json(data["action_space"]),
@@ -58,9 +54,10 @@ class EnvSpec:
 
 def checked_episode_length(length: Any) -> int | None:
     """A time limit as an int, or None for no limit, which scripts written for garage give as infinity."""
-    if length is None or length == np.inf:
-        return None
-    is_number = isinstance(length, int | float | np.integer | np.floating) and not isinstance(length, bool)
-    if not is_number or length < 1 or length % 1:
-        raise UsageError(f"max_episode_length must be a whole number from 1 up, or None, not {length!r}.")
-    return int(length)
+    return checked("max_episode_length", None if length == math.inf else length, int | None, low=1)
+
+
+def require_spec(env_spec: Any, owner: str) -> EnvSpec:
+    if not isinstance(env_spec, EnvSpec):
+        raise UsageError(f"{owner} takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
+    return env_spec

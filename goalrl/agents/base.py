@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from goalrl.errors import UsageError
+from goalrl.errors import UsageError, refuse_newer
 from goalrl.maths import Tensor
 from goalrl.networks.actions import describe_actions
 from goalrl.networks.backends import choose_backend, cpu_has_bfloat16, load_backend
@@ -20,7 +20,7 @@ from goalrl.networks.policy import Policy
 from goalrl.rows import Batch, State
 from goalrl.seeding import make_generator
 from goalrl.settings import Settings, setting
-from goalrl.spec import EnvSpec
+from goalrl.spec import EnvSpec, require_spec
 
 _PICKLE_VERSION = 1
 _NARROWEST_FOR_BFLOAT16 = 256
@@ -68,9 +68,7 @@ class Agent:
 
     def __init__(self, env_spec: EnvSpec, backend: str | None, settings: Mapping[str, Any], **given: Any) -> None:
         self.name = type(self).__name__
-        if not isinstance(env_spec, EnvSpec):
-            raise UsageError(f"{self.name} takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
-        self.env_spec, self._given = env_spec, given
+        self.env_spec, self._given = require_spec(env_spec, self.name), given
         self.settings: Any = self.settings_type.parse(settings, self.name).fitted_to(env_spec)
         self.actions = describe_actions(env_spec.action_space, self.name, self.discrete, self.instead)
         self.backend_name = common_backend(backend, **given) or choose_backend(None)
@@ -181,11 +179,7 @@ class Agent:
         return {"version": _PICKLE_VERSION, "state": self.save()}
 
     def __setstate__(self, pickled: State) -> None:
-        if pickled["version"] > _PICKLE_VERSION:
-            raise UsageError(
-                f"This {self.name} has format version {pickled['version']}, and this goalrl reads up to "
-                f"{_PICKLE_VERSION}. Upgrade goalrl."
-            )
+        refuse_newer(f"This {self.name}", pickled["version"], _PICKLE_VERSION)
         self.load(pickled["state"])
 
     # Copies in workers

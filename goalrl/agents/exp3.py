@@ -14,7 +14,7 @@ from goalrl.networks.arguments import as_columns
 from goalrl.rows import ACTION, Batch, State, leaf_spaces
 from goalrl.seeding import make_generator
 from goalrl.settings import Settings, setting
-from goalrl.spec import EnvSpec
+from goalrl.spec import EnvSpec, require_spec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +39,7 @@ class Exp3:
     on_policy, takes, window = True, (), 2
 
     def __init__(self, env_spec: EnvSpec, **settings: Any) -> None:
-        if not isinstance(env_spec, EnvSpec):
-            raise UsageError(f"Exp3 takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
-        self.env_spec, self.settings = env_spec, Exp3Settings.parse(settings, "Exp3")
+        self.env_spec, self.settings = require_spec(env_spec, "Exp3"), Exp3Settings.parse(settings, "Exp3")
         self.space, arms = env_spec.action_space, _count_arms(env_spec)
         self.weights, self.times_taken = np.zeros(arms), np.zeros(arms)
         self.generator = make_generator()

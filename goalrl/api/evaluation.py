@@ -15,9 +15,9 @@ from goalrl import rows
 from goalrl.api.plan import RunSettings
 from goalrl.envs.making import episode_limit, make_env
 from goalrl.errors import UsageError
+from goalrl.goals.fields import read_success
 from goalrl.run import LoopState, latest_checkpoint, storage
-from goalrl.run.metrics import read_success
-from goalrl.settings import Settings, setting
+from goalrl.settings import checked
 from goalrl.spec import EnvSpec
 
 EPISODE_CAP = 1000
@@ -36,12 +36,6 @@ class Evaluation:
     mean_return: float
     mean_length: float
     episodes: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Trials(Settings):
-    episodes: int = setting(100, "Episodes to play", low=1)
-    seed: int = setting(0, "Chooses the episodes")
 
 
 def evaluate(
@@ -81,8 +75,8 @@ def _sum_up(played: list[Episode]) -> Evaluation:
 
 def episode_seeds(seed: int, episodes: int) -> list[int]:
     """All under 2**31, where training's begin."""
-    trials = _Trials(episodes=episodes, seed=seed)
-    return np.random.default_rng(trials.seed).integers(2**31, size=trials.episodes).tolist()
+    episodes, seed = checked("episodes", episodes, int, low=1), checked("seed", seed, int)
+    return np.random.default_rng(seed).integers(2**31, size=episodes).tolist()
 
 
 def play(policy: Any, env: gymnasium.Env, seed: int) -> Iterator[tuple[float, dict[str, Any]]]:

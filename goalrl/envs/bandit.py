@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from goalrl.envs.task import AGENT, PAPER, Task, checked_count, draw_cells
+from goalrl.envs.task import AGENT, PAPER, Task, draw_cells
 from goalrl.errors import UsageError
+from goalrl.settings import checked
 from goalrl.spaces import Box, Dict, MultiDiscrete
 
 
@@ -30,7 +31,7 @@ class BatchedBandit(Task):
         self.means = np.array(means, np.float64)
         if self.means.ndim != 1 or not self.means.size or not ((self.means >= 0) & (self.means <= 1)).all():
             raise UsageError(f"means must be a list with a probability from 0 to 1 for each arm, not {means!r}.")
-        self.batch_size = checked_count("batch_size", batch_size)
+        self.batch_size = checked("batch_size", batch_size, int, low=1)
         self.observation_space = Dict(rewards=Box(0, 1, (self.batch_size,)))
         self.action_space = MultiDiscrete([len(self.means)] * self.batch_size)
         self._pulled = np.zeros((len(self.means), self.batch_size), bool)

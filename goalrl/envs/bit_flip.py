@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from goalrl.envs.task import AGENT, GOAL, PAPER, Task, checked_choice, checked_count, draw_cells
+from goalrl.envs.task import AGENT, GOAL, PAPER, Task, checked_choice, draw_cells
+from goalrl.settings import checked
 from goalrl.spaces import Dict, Discrete, MultiBinary
 
 
@@ -13,7 +14,7 @@ class BitFlip(Task):
 
     def __init__(self, n_bits: int = 10, *, render_mode: str | None = None) -> None:
         super().__init__(render_mode)
-        self.n_bits = self.max_episode_length = checked_count("n_bits", n_bits)
+        self.n_bits = self.max_episode_length = checked("n_bits", n_bits, int, low=1)
         self.observation_space = Dict(
             {key: MultiBinary(self.n_bits) for key in ("observation", "achieved_goal", "desired_goal")}
         )

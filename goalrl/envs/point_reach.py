@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from goalrl.envs.task import AGENT, GOAL, PAPER, Task, checked_count
+from goalrl.envs.task import AGENT, GOAL, PAPER, Task
 from goalrl.errors import UsageError
+from goalrl.settings import checked
 from goalrl.spaces import Box, Dict, Image
 
 TOLERANCE = 0.2
@@ -22,7 +23,7 @@ class PointReach(Task):
 
     def __init__(self, *, images: bool = False, image_size: int = 16, render_mode: str | None = None) -> None:
         super().__init__(render_mode)
-        size = checked_count("image_size", image_size, least=8)
+        size = checked("image_size", image_size, int, low=8)
         self._pixels = _pixel_centres(size) if images else None
         self.observation_space = Dict(
             {

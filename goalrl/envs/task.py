@@ -1,4 +1,4 @@
-"""What the built-in tasks share: rendering, a time limit of their own, and checks of arguments."""
+"""What the built-in tasks share: rendering, a time limit of their own, and the check of an action."""
 
 from typing import Any
 
@@ -56,13 +56,6 @@ def draw_cells(colours: Any, size: int = 32) -> np.ndarray:
     picture = np.asarray(colours, np.uint8).repeat(size, axis=0).repeat(size, axis=1)
     picture[::size] = picture[:, ::size] = 200
     return picture
-
-
-def checked_count(name: str, value: Any, least: int = 1) -> int:
-    """An argument that must be a whole number."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}.")
-    return int(value)
 
 
 def checked_choice(name: str, value: Any, count: int) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
@@ -15,6 +16,14 @@ MOVEMENT = 0.01
 def is_goal_space(space: gymnasium.Space) -> bool:
     """Whether observations of this space have an achieved and a desired goal."""
     return isinstance(space, gymnasium.spaces.Dict) and ACHIEVED in space.spaces and DESIRED in space.spaces
+
+
+def read_success(info: Mapping[str, Any]) -> bool | None:
+    """The success flag in a step's `info`, under either of its usual names. None if there is none."""
+    for key in SUCCESS_KEYS:
+        if (flag := info.get(key)) is not None:
+            return bool(flag if isinstance(flag, bool | np.generic) else np.all(flag))
+    return None
 
 
 def linked_keys(keys: Iterable[Any]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import SUCCESS_KEYS, as_if_reached, linked_keys
+from goalrl.goals.fields import SUCCESS_KEYS, as_if_reached, linked_keys, read_success
 from goalrl.goals.fingerprint import check_fingerprint, take_fingerprint
 from goalrl.goals.functions import GoalCallable, GoalFunction
 from goalrl.rows import State
@@ -143,7 +143,7 @@ class Judge:
             could_end = bool(self._ends(achieved, achieved, reached_info, read))
         if terminal or could_end or evidence.function_can_end or not evidence.can_skip_probe:
             ends = self._ends(achieved, desired, info, read)
-        cost, shortfall, flag = _cost(reward, computed), abs(best - computed), _success_flag(info)
+        cost, shortfall, flag = _cost(reward, computed), abs(best - computed), read_success(info)
         success = shortfall <= (evidence.threshold or TOLERANCE) if flag is None else flag
         if success and terminal and flag is None and read and not linked_keys(info):
             # A crash that pays the same wherever the goal is has no shortfall either.
@@ -266,13 +266,6 @@ class Judge:
 def _cost(recorded: float, computed: float) -> float:
     """What the function leaves out, beyond the rounding of a reward that has passed through float32."""
     return recorded - computed if abs(recorded - computed) > 1e-5 * max(1.0, abs(recorded)) else 0.0
-
-
-def _success_flag(info: Mapping[str, Any]) -> bool | None:
-    for key in SUCCESS_KEYS:
-        if (flag := info.get(key)) is not None:
-            return bool(flag if isinstance(flag, bool | np.generic) else np.all(flag))
-    return None
 
 
 def _find_compute_terminated(reward_fn: GoalCallable) -> GoalCallable | None:

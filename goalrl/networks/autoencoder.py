@@ -10,10 +10,10 @@ from goalrl.errors import UsageError
 from goalrl.maths import Tensor, losses
 from goalrl.networks import blocks
 from goalrl.networks.arguments import as_columns
-from goalrl.networks.network import Network, require_spec
+from goalrl.networks.network import Network
 from goalrl.networks.options import CNNOptions
 from goalrl.settings import checked, setting
-from goalrl.spec import EnvSpec
+from goalrl.spec import EnvSpec, require_spec
 
 
 @dataclass(frozen=True, kw_only=True)

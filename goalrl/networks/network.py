@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from goalrl import spaces
-from goalrl.errors import UsageError
+from goalrl.errors import UsageError, refuse_newer
 from goalrl.maths import Tensor
 from goalrl.networks.actions import Actions
 from goalrl.networks.arguments import action_columns, as_columns
@@ -17,7 +17,7 @@ from goalrl.networks.options import Options
 from goalrl.networks.pickling import portable
 from goalrl.rows import Batch, State
 from goalrl.seeding import make_generator
-from goalrl.spec import EnvSpec
+from goalrl.spec import EnvSpec, require_spec
 
 FORMAT_VERSION = 1
 Weights = dict[str, np.ndarray]
@@ -254,11 +254,7 @@ class Network:
     @classmethod
     def restore(cls, positional: tuple[Any, ...], keywords: dict[str, Any], state: State) -> Self:
         """Open a pickle. Stored pickles name this method."""
-        if state["version"] > FORMAT_VERSION:
-            raise UsageError(
-                f"This {cls.__name__} has format version {state['version']}, and this goalrl reads up to "
-                f"{FORMAT_VERSION}. Upgrade goalrl."
-            )
+        refuse_newer(f"This {cls.__name__}", state["version"], FORMAT_VERSION)
         network = cls(*positional, **keywords)
         network.load_pickled_state(state)
         return network
@@ -269,12 +265,6 @@ class Network:
 
     def _constructor_call(self) -> Call:
         return self._cache.call or ((self.env_spec,), self.arguments())
-
-
-def require_spec(env_spec: Any, owner: str) -> EnvSpec:
-    if not isinstance(env_spec, EnvSpec):
-        raise UsageError(f"{owner} takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
-    return env_spec
 
 
 class _Cache:

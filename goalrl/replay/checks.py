@@ -1,29 +1,22 @@
 """Refusing bad input before it changes anything."""
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import psutil
 
 from goalrl.errors import UsageError
+from goalrl.settings import checked
 
 
 def whole_number(name: str, value: Any, least: int = 1) -> int:
-    """`1e6` counts as whole."""
-    if type(value) is int and value >= least:
-        return value
-    if not _is_number(value) or value != int(value) or value < least:
-        raise UsageError(f"{name} must be a whole number, {least} or more, not {value!r}.")
-    return int(value)
+    """`1e6` counts as whole. A plain int passes at once, since every step and sample comes by here."""
+    return value if type(value) is int and value >= least else checked(name, value, int, low=least)
 
 
 def number(name: str, value: Any, most: float = math.inf) -> float:
-    if not _is_number(value) or not 0 <= value <= most:
-        bounds = "0 or more" if most == math.inf else f"from 0 to {most:g}"
-        raise UsageError(f"{name} must be a number, {bounds}, not {value!r}.")
-    return float(value)
+    return checked(name, value, float, high=most)
 
 
 def check_finite(name: str, values: np.ndarray, *, by_step: bool = False) -> None:
@@ -43,7 +36,3 @@ def check_memory(capacity: int, bytes_each: float) -> None:
             f"A capacity of {capacity:,} needs {capacity * bytes_each / 1e9:,.1f} GB ({bytes_each:,.0f} "
             f"bytes each), but there is {total_memory() / 1e9:,.1f} GB of memory. Lower the capacity."
         )
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

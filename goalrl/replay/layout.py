@@ -10,7 +10,7 @@ from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.replay.checks import check_finite
 from goalrl.spaces.base import as_numbers, cast
-from goalrl.spec import EnvSpec
+from goalrl.spec import EnvSpec, require_spec
 
 RESERVED = ("reward", "stepid", "weight", "is_demo", "leads_to_goal", *rows.FLAGS)
 BOOKKEEPING_BYTES = 24
@@ -61,9 +61,7 @@ class TransitionLayout(Layout):
     """The reward earned on arriving, the observation, and the action taken from there."""
 
     def __init__(self, env_spec: EnvSpec) -> None:
-        if not isinstance(env_spec, EnvSpec):
-            raise UsageError(f"env_spec must be an EnvSpec, such as GymEnv(env).spec, not {env_spec!r}.")
-        self.env_spec = env_spec
+        self.env_spec = require_spec(env_spec, "A buffer")
         space = env_spec.observation_space
         self.observations = rows.leaf_spaces(space, rows.observation_name(space))
         self.actions = rows.leaf_spaces(env_spec.action_space, rows.ACTION)

@@ -6,7 +6,7 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from goalrl.errors import UsageError
+from goalrl.errors import UsageError, refuse_newer
 from goalrl.rows import State
 from goalrl.spec import EnvSpec
 
@@ -72,11 +72,7 @@ def restore_generator(state: State) -> np.random.Generator:
 def _check_version(state: State) -> None:
     if not isinstance(state, dict) or not isinstance(state.get("version"), int):
         raise UsageError("This is not a buffer's saved state. Pass what the buffer's save() gave.")
-    if state["version"] > VERSION:
-        raise UsageError(
-            f"This buffer was saved in format version {state['version']}, and this goalrl reads up to "
-            f"version {VERSION}. Upgrade goalrl."
-        )
+    refuse_newer("This buffer", state["version"], VERSION)
 
 
 def _freeze(name: str, value: Any) -> tuple[str, Any]:

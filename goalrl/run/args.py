@@ -2,13 +2,13 @@
 
 import dataclasses
 import json
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
 from goalrl.errors import UsageError
+from goalrl.settings import checked
 
 _LEAST_COUNTS = {
     "steps": 0,
@@ -55,10 +55,7 @@ class LoopArgs:
 
     def __post_init__(self) -> None:
         for name, least in _LEAST_COUNTS.items():
-            value = getattr(self, name)
-            if not _is_number(value) or not least <= value < math.inf or value != int(value):
-                raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-            setattr(self, name, int(value))
+            setattr(self, name, checked(name, getattr(self, name), int, low=least))
         for name in ("train_ratio", "log_every", "report_every", "save_every"):
             value = getattr(self, name)
             if value is not None and not (_is_number(value) and value >= 0):

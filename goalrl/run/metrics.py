@@ -1,20 +1,12 @@
 """Gathers figures between two writes to the logger."""
 
 import collections
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from goalrl.goals.fields import read_success
 from goalrl.run.protocols import Arrival, Metrics
-
-
-def read_success(info: Mapping[str, Any]) -> bool | None:
-    """The success flag in a step's `info`, under either of its usual names. None if there is none."""
-    flag = info.get("is_success", info.get("success"))
-    if flag is None:
-        return None
-    return bool(flag.all() if isinstance(flag, np.ndarray) else flag)
 
 
 def is_scalar(value: Any) -> bool:

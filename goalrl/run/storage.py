@@ -5,6 +5,7 @@
 
 import json
 import math
+import operator
 import os
 import shutil
 import zlib
@@ -14,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from goalrl.errors import UsageError
+from goalrl.errors import UsageError, refuse_newer
 from goalrl.rows import State
 
 FORMAT_VERSION = 1
@@ -77,14 +78,10 @@ def read_json(path: Path) -> dict[str, Any]:
     """A JSON object whose `version` this release can read."""
     try:
         value = json.loads(path.read_bytes())
-        is_newer = value["version"] > FORMAT_VERSION
+        version = operator.index(value["version"])
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
         raise DamagedError(f"{path} is missing or damaged ({error}).") from None
-    if is_newer:
-        raise UsageError(
-            f"{path} has format version {value['version']}, and this goalrl reads up to version "
-            f"{FORMAT_VERSION}. Upgrade goalrl."
-        )
+    refuse_newer(path, version, FORMAT_VERSION)
     return value
 
 

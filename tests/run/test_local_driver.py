@@ -7,8 +7,8 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from goalrl.errors import UsageError
+from goalrl.goals.fields import read_success
 from goalrl.run import latest_checkpoint, row_spaces
-from goalrl.run.metrics import read_success
 from tests.run.parts import CountingEnv, ListLogger, ListReplay, NoisyAgent, run
 
 

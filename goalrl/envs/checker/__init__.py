@@ -12,10 +12,10 @@ from goalrl.envs.checker.playing import Player
 from goalrl.envs.checker.report import Report
 from goalrl.envs.checker.rewards import RewardCheck
 from goalrl.envs.making import episode_limit, make_env
-from goalrl.envs.task import checked_count
 from goalrl.errors import UsageError
 from goalrl.goals.fields import is_goal_space
 from goalrl.goals.functions import GoalCallable
+from goalrl.settings import checked
 from goalrl.spec import EnvSpec
 
 QUICK_STEPS = 29
@@ -36,7 +36,7 @@ def check_env(
 
     The report has `ok`, `problems`, `warnings` and `notes`, and prints as text.
     """
-    checked_count("episodes", episodes)
+    episodes = checked("episodes", episodes, int, low=1)
     with _opened(env, env_kwargs=env_kwargs, max_episode_length=max_episode_length) as opened:
         return _check(opened, episodes, seed, reward_fn, terminal_fn)
 
@@ -76,7 +76,7 @@ def _check(
     terminal_fn: GoalCallable | None,
 ) -> Report:
     """Run the checks: all of them on `episodes`, or the quick ones if that is None."""
-    seed, thorough = checked_count("seed", seed, least=0), episodes is not None
+    seed, thorough = checked("seed", seed, int), episodes is not None
     registered = env.unwrapped.spec
     report = Report(getattr(registered, "id", type(env.unwrapped).__name__))
     with report.catching():
