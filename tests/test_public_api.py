@@ -19,14 +19,16 @@ LIST = Path(__file__).parent / "fixtures" / "public_api.txt"
 MODULES = ["goalrl", *(f"goalrl.{name}" for name in ("spaces", "envs", "replay", "agents", "run", "torch", "tf"))]
 METHODS = """
     flatten unflatten flatten_n unflatten_n flat_dim_with_keys flatten_with_keys unflatten_with_keys
-    compute_reward tf_reset tf_step to_json from_json
+    compute_reward render tf_reset tf_step
     add add_path add_transition add_transitions add_demonstrations clear ready sample sample_path sample_transitions
-    set_window get_records get_episodes
+    set_window metrics add_records get_records get_episodes save load
     get_action get_actions reset log_likelihood entropy get_qval get_value encode decode fit read_weights write_weights
     init_policy init_train init_report policy train report get_weights set_weights observe_demos update_from_demos
-    write close
+    probabilities log write close
 """
 """Of public classes. Their other methods serve the package itself."""
+METHODS_BY_MODULE = {"goalrl.envs": "step", "goalrl.replay": "update", "goalrl.run": "update"}
+"""Elsewhere, methods of these names are not public."""
 
 
 def parameters(function):
@@ -38,8 +40,8 @@ def parameters(function):
     return " ".join([*words[:count], "|", *words[count:]])
 
 
-def members(kind):
-    for name in METHODS.split():
+def members(kind, module):
+    for name in f"{METHODS} {METHODS_BY_MODULE.get(module.__name__, '')}".split():
         method = getattr(kind, name, None)
         if inspect.isroutine(method) and method.__module__.startswith("goalrl"):
             yield f".{name}", parameters(method)
@@ -55,7 +57,8 @@ def surface():
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             is_ours = inspect.isfunction(function := value.__init__ if inspect.isclass(value) else value)
             found[path] = parameters(function) if is_ours and function.__module__.startswith("goalrl") else "|"
-            found |= {path + suffix: words for suffix, words in members(value)} if inspect.isclass(value) else {}
+            if inspect.isclass(value):
+                found |= {path + suffix: words for suffix, words in members(value, module)}
     offers = {
         "train settings": [*RunSettings.names(), *HindsightSettings.names()],
         "algo": ALGORITHMS,

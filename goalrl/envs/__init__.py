@@ -2,14 +2,12 @@
 
 import gymnasium
 
-from goalrl.envs.bandit import BatchedBandit
 from goalrl.envs.dummies import DummyBoxEnv, DummyDictEnv, DummyDiscreteEnv, RandomEnv
 from goalrl.envs.grid_world import GridWorld
 from goalrl.envs.gym_env import GymEnv
 from goalrl.envs.wrappers import GoalWrapper, LatentGoalWrapper
 
 __all__ = [
-    "BatchedBandit",
     "DummyBoxEnv",
     "DummyDictEnv",
     "DummyDiscreteEnv",

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from goalrl.envs import BatchedBandit, DummyBoxEnv, DummyDictEnv, DummyDiscreteEnv, GymEnv, RandomEnv
+from goalrl.envs import DummyBoxEnv, DummyDictEnv, DummyDiscreteEnv, GymEnv, RandomEnv
+from goalrl.envs.bandit import BatchedBandit
 from goalrl.envs.making import episode_limit, make_env
 from goalrl.errors import UsageError
 from goalrl.spaces import Box, Dict, Discrete, Image, MultiDiscrete
