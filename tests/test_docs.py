@@ -1,5 +1,6 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import ast
 import importlib
 import re
 from pathlib import Path
@@ -47,3 +48,12 @@ def test_the_reference_names_everything_public(backends):
     text = (ROOT / "docs" / "api.md").read_text()
     names = {name for module in MODULES for name in importlib.import_module(module).__all__}
     assert {name for name in names if not re.search(rf"`{name}[`(]", text)} == set()
+
+
+@pytest.mark.parametrize("page", ["training.md", "hindsight.md"])
+def test_the_tables_give_the_defaults_of_train(page):
+    tables = re.findall(r"^\| Setting \| Default \|.*?(?=^$|\Z)", (ROOT / "docs" / page).read_text(), re.S | re.M)
+    documented = re.findall(r"^\| `(\w+)` \| `([^`]+)` \|", "".join(tables), re.M)
+    settings = goalrl.train("goalrl/PointReach-v0", steps=0, progress=False).settings
+    assert documented
+    assert [ast.literal_eval(value) for _, value in documented] == [settings[key] for key, _ in documented]
