@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -21,8 +22,10 @@ train(backend=sys.argv[1], logdir=sys.argv[2], steps=130, save_every=0, callback
 
 
 def test_a_killed_run_ends_with_the_weights_of_one_left_alone(backend_name, tmp_path, pytestconfig):
-    killed = subprocess.run([sys.executable, "-c", KILLED, backend_name, tmp_path], cwd=pytestconfig.rootpath)
-    assert killed.returncode == -signal.SIGKILL
+    variables = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+    command = [sys.executable, "-c", KILLED, backend_name, tmp_path]
+    killed = subprocess.run(command, cwd=pytestconfig.rootpath, env=variables, capture_output=True, text=True)
+    assert (killed.returncode, killed.stderr) == (-signal.SIGKILL, "")  # Nor does a framework's start make a noise.
     assert latest_checkpoint(tmp_path).name == "ckpt-80"
     resumed, alone = train(backend=backend_name, logdir=tmp_path, steps=130), train(backend=backend_name, steps=130)
     assert all(same_weights(network, alone.agent.networks[name]) for name, network in resumed.agent.networks.items())
