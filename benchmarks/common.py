@@ -14,8 +14,8 @@ from typing import Any
 import goalrl
 from goalrl.api.evaluation import episode_seeds, play
 from goalrl.envs.making import make_env
+from goalrl.goals.fields import read_success
 from goalrl.networks.backends import cpu_has_bfloat16
-from goalrl.run.metrics import read_success
 
 RESULTS = Path(__file__).parent / "results"
 BACKENDS = ("torch", "tf")

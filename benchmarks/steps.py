@@ -24,6 +24,7 @@ EQUAL = {
     "imitation": 0.0,
     "focus": 0.0,
     "practice": 0.0,
+    "approach_after": 0,
     "replay_k": 4,
     "strategy": "future",
 }

@@ -19,6 +19,7 @@ class ActorCriticSettings(OffPolicySettings):
     critics: int = setting(2, "Q-functions; the lowest value counts", low=1)
     actor_every: int = setting(2, "Updates of the critics for each one of the actor", low=1)
     random_actions: float = setting(0.2, "Share of steps with a random action", high=1)
+    approach_after: int = setting(10, "Steps without moving the goal before the actor is led to it; 0 for never")
     imitation: float = setting(1.0, "Weight on repeating the actions that led to a hindsight goal; 0 for none")
 
 
@@ -90,6 +91,9 @@ class ActorCritic(OffPolicyAgent):
 
     def random_share(self) -> float:
         return self.settings.random_actions
+
+    def patience(self) -> int:
+        return 0 if self.actions.discrete else self.settings.approach_after
 
     def prepare(self, batch: Batch) -> Data:
         data = super().prepare(batch)

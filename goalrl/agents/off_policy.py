@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from goalrl.agents.approach import Approach, Trail
 from goalrl.agents.base import Agent, AgentSettings
 from goalrl.agents.practice import Practice
 from goalrl.errors import UsageError
@@ -43,6 +44,7 @@ class Carry(NamedTuple):
     """The encoded action that was last taken."""
     was_random: np.ndarray
     practice_goal: np.ndarray
+    trail: Trail | None = None
 
 
 class OffPolicyAgent(Agent):
@@ -59,6 +61,7 @@ class OffPolicyAgent(Agent):
         if self.settings.averaging_rate < 1:
             self.register(actor=policy.clone())
         self.practice = Practice(self.env_spec.observation_space, self.settings.practice)
+        self.approach = Approach(self.env_spec.observation_space, self.actions.size, self.patience())
         self.reward_range = [0.0, 0.0]
         self._followers: list[tuple[Network, Network]] = []
         self._update: Any = None
@@ -83,7 +86,7 @@ class OffPolicyAgent(Agent):
         return Carry(memory, action, np.zeros(batch_size, bool), self.practice.no_goals(batch_size))
 
     def policy(self, carry: Carry, obs: Batch, mode: str = "train") -> tuple[Carry, Batch, Batch]:
-        goal = carry.practice_goal
+        goal, trail = carry.practice_goal, None
         if mode != "train":
             step = self.policy_network.step(obs, carry.memory, None)
             action, is_random = step["action"], np.zeros_like(carry.was_random)
@@ -91,7 +94,9 @@ class OffPolicyAgent(Agent):
             seen, goal = self.practice.apply(obs, goal, self.generator)
             step, action = self.explore(seen, carry.memory)
             action, is_random = self._mix_in_random(action, carry, obs["is_first"])
-        return Carry(self.actor.remember(step, action), action, is_random, goal), self.actions.decode(action), {}
+            trail = self.approach.follow(obs, carry.trail, carry.action, self.generator)
+            action = self.approach.lead(trail, action)
+        return Carry(self.actor.remember(step, action), action, is_random, goal, trail), self.actions.decode(action), {}
 
     def explore(self, obs: Batch, memory: np.ndarray) -> tuple[Batch, np.ndarray]:
         """The actor's step, and the encoded action to take unless a random one replaces it."""
@@ -101,6 +106,10 @@ class OffPolicyAgent(Agent):
     def random_share(self) -> float:
         """The share of steps, after the warm-up, with a random action."""
         raise NotImplementedError
+
+    def patience(self) -> int:
+        """Steps before an idle actor is led to where the goal moves; 0 for never."""
+        return 0
 
     def _mix_in_random(self, action: np.ndarray, carry: Carry, is_first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Random actions come in runs, which carry an arm further than jitter does. Their share stays as set."""
@@ -199,12 +208,14 @@ class OffPolicyAgent(Agent):
         return self.ops.clip(data["reward"] + data["discount"] * next_value, data["lowest"], data["highest"])
 
     def save(self) -> State:
-        return {**super().save(), "reward_range": np.array(self.reward_range), "practice": self.practice.save()}
+        exploration = {"practice": self.practice.save(), "approach": self.approach.save()}
+        return {**super().save(), "reward_range": np.array(self.reward_range), **exploration}
 
     def load(self, state: State) -> None:
         super().load(state)
         self.reward_range = state["reward_range"].tolist()
         self.practice.load(state["practice"])
+        self.approach.load(state["approach"])
 
     def save_actor(self) -> State:
         return {"actor": super().save_actor(), "practice": self.practice.save()}

@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from goalrl.goals.fields import ACHIEVED, DESIRED, MOVEMENT, is_goal_space
+from goalrl.goals.fields import ACHIEVED, DESIRED, MOVEMENT, has_float_goals
 from goalrl.rows import Batch, State
-from goalrl.spaces import Box
 
 _MOST_STRETCH = 1.5
 _STILL_ENOUGH = 0.25
@@ -22,8 +21,7 @@ class Practice:
     """Chooses a practice goal for a `share` of the episodes, if goals are Boxes of floats."""
 
     def __init__(self, space: Any, share: float) -> None:
-        goal: Any = space[DESIRED] if is_goal_space(space) else None
-        self.shape = goal.shape if isinstance(goal, Box) and np.issubdtype(goal.dtype, np.floating) else None
+        self.shape = space[DESIRED].shape if has_float_goals(space) else None
         self.share = share if self.shape else 0.0
         self.load({"displacements": np.zeros(0), "stillness": 0.0})
 

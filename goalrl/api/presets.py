@@ -40,8 +40,10 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
         "layer_normalization": False,
         "relative_goal": False,
         "focus": 0.0,
+        "rarity_limit": 1.0,
         "imitation": 0.0,
         "practice": 0.0,
+        "approach_after": 0,
         "hold_probability": 0.0,
         "averaging_rate": 1.0,
         "precision": "float32",
@@ -61,7 +63,6 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
         "updates_per_step": 0.5,
         "warmup_steps": 2500,
         "discount": 0.97,
-        "imitation": 0.3,
     },
 }
 """Your own settings override a preset's. Those that the algorithm does not have are left out."""

@@ -18,6 +18,16 @@ def is_goal_space(space: gymnasium.Space) -> bool:
     return isinstance(space, gymnasium.spaces.Dict) and ACHIEVED in space.spaces and DESIRED in space.spaces
 
 
+def holds_floats(space: gymnasium.Space) -> bool:
+    return isinstance(space, gymnasium.spaces.Box) and np.issubdtype(space.dtype, np.floating)
+
+
+def has_float_goals(space: Any) -> bool:
+    """Whether both goals are Boxes of floats with one shape, so that one can be taken from the other."""
+    goals = [space[ACHIEVED], space[DESIRED]] if is_goal_space(space) else []
+    return bool(goals) and all(map(holds_floats, goals)) and goals[0].shape == goals[1].shape
+
+
 def read_success(info: Mapping[str, Any]) -> bool | None:
     """The success flag in a step's `info`, under either of its usual names. None if there is none."""
     for key in SUCCESS_KEYS:

@@ -15,8 +15,8 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return value if type(value) is int and value >= least else checked(name, value, int, low=least)
 
 
-def number(name: str, value: Any, most: float = math.inf) -> float:
-    return checked(name, value, float, high=most)
+def number(name: str, value: Any, most: float = math.inf, least: float = 0) -> float:
+    return checked(name, value, float, low=least, high=most)
 
 
 def check_finite(name: str, values: np.ndarray, *, by_step: bool = False) -> None:

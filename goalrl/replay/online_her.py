@@ -36,7 +36,8 @@ class OnlineHERBuffer(ReplayBuffer):
     ) -> None:
         replay_k, self._focus = number("replay_k", replay_k), number("focus", focus, most=1)
         self._relabel_share = replay_k / (replay_k + 1)
+        rarity_limit = number("rarity_limit", rarity_limit, least=1)
         functions = {"reward_fn": reward_fn, "terminal_fn": terminal_fn, "strategy": strategy}
-        self._goal_settings = {**functions, "focus": self._focus, "rarity_limit": number("rarity_limit", rarity_limit)}
+        self._goal_settings = {**functions, "focus": self._focus, "rarity_limit": rarity_limit}
         super().__init__(env_spec, capacity_in_transitions, prioritized=prioritized, seed=seed, **exponents)
         self._arguments |= {"replay_k": replay_k, **self._goal_settings}
