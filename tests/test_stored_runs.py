@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -25,11 +26,12 @@ def action_of(policy, env):
 
 
 @pytest.mark.parametrize(
-    "stored", sorted(FIXTURES.glob("runs_v*/*")), ids=lambda path: f"{path.parent.name}-{path.name}"
+    "stored", sorted(FIXTURES.glob("runs_v*/*.zip")), ids=lambda path: f"{path.parent.name}-{path.stem}"
 )
 def test_a_stored_run_acts_the_same_and_goes_on(stored, backend_name, tmp_path):
-    call, logdir = CALLS[stored.name], shutil.copytree(stored, tmp_path / "run")
-    expected = json.loads((stored / "expected.json").read_text())
+    call, logdir = CALLS[stored.stem], tmp_path
+    shutil.unpack_archive(stored, logdir)
+    expected = json.loads((logdir / "expected.json").read_text())
     policy = goalrl.load_policy(logdir, backend=backend_name)
     np.testing.assert_allclose(action_of(policy, call["env"]), expected["action"], atol=1e-6)
 
@@ -38,14 +40,18 @@ def test_a_stored_run_acts_the_same_and_goes_on(stored, backend_name, tmp_path):
     assert getattr(run.replay, "n_transitions_stored", 40) == 40
 
 
+def store(call, archive):
+    with tempfile.TemporaryDirectory() as name:
+        logdir = Path(name)
+        action = action_of(goalrl.train(**call, **SMALL, logdir=logdir, steps=20).policy, call["env"])
+        updates = goalrl.train(**call, **SMALL, steps=40).agent.updates
+        (logdir / "expected.json").write_text(json.dumps({"action": action.tolist(), "updates_by_step_40": updates}))
+        for spare in ("ckpt-0", "tensorboard"):
+            shutil.rmtree(logdir / spare)
+        shutil.make_archive(archive.with_suffix(""), "zip", logdir)
+
+
 if __name__ == "__main__":
     for name, call in CALLS.items():
-        if not (folder := FIXTURES / f"runs_v{FORMAT_VERSION}" / name).exists():
-            action = action_of(goalrl.train(**call, **SMALL, logdir=folder, steps=20).policy, call["env"])
-            updates = goalrl.train(**call, **SMALL, steps=40).agent.updates
-            (folder / "expected.json").write_text(
-                json.dumps({"action": action.tolist(), "updates_by_step_40": updates})
-            )
-            for spare in ("ckpt-0", "tensorboard"):
-                shutil.rmtree(folder / spare)
-            (folder / ".lock").unlink(missing_ok=True)
+        if not (archive := FIXTURES / f"runs_v{FORMAT_VERSION}" / f"{name}.zip").exists():
+            store(call, archive)
