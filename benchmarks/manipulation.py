@@ -10,10 +10,11 @@ from benchmarks.common import RESULTS, curve_of, in_processes, solve, write
 from goalrl.api.plotting import draw_curves
 
 TASKS: dict[str, dict[str, Any]] = {
-    "push": {"env_id": "FetchPush-v4", "steps": 60_000, "every": 2500},
+    "push": {"env_id": "FetchPush-v4", "steps": 100_000, "every": 2500},
     "pick": {"env_id": "FetchPickAndPlace-v4", "steps": 140_000, "every": 5000, "preset": "large"},
 }
-RUNS = {"push": [("torch", 0), ("torch", 1), ("torch", 2), ("tf", 0)], "pick": [("torch", 0), ("torch", 1)]}
+RUNS = {"push": [("torch", 3), ("torch", 4), ("torch", 5), ("tf", 3)], "pick": [("torch", 3), ("torch", 4)]}
+"""Back ends and seeds. The defaults were tuned on seeds 0 to 2, 100 and 101."""
 PEER_STEPS = {"push": 197_000, "pick": 231_000}
 """From the logs of the peer's makers (DLR-RM/rl-trained-agents): one seed, the v1 envs, success while exploring."""
 

@@ -23,7 +23,6 @@ EQUAL = {
     "averaging_rate": 1.0,
     "imitation": 0.0,
     "focus": 0.0,
-    "practice": 0.0,
     "approach_after": 0,
     "replay_k": 4,
     "strategy": "future",

@@ -20,7 +20,7 @@ class ActorCriticSettings(OffPolicySettings):
     actor_every: int = setting(2, "Updates of the critics for each one of the actor", low=1)
     random_actions: float = setting(0.2, "Share of steps with a random action", high=1)
     approach_after: int = setting(10, "Steps without moving the goal before the actor is led to it; 0 for never")
-    imitation: float = setting(1.0, "Weight on repeating the actions that led to a hindsight goal; 0 for none")
+    imitation: float = setting(3.0, "Weight on repeating the actions that led to a hindsight goal; 0 for none")
 
 
 class ActorCritic(OffPolicyAgent):

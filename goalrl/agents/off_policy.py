@@ -35,7 +35,7 @@ class OffPolicySettings(AgentSettings):
         high=1,
     )
     hold_probability: float = setting(0.6, "Chance that a random action is repeated in the next step", high=0.99)
-    practice: float = setting(0.5, "Share of episodes with a practice goal, where goals often lie still", high=1)
+    practice: float = setting(0.0, "Share of episodes with a practice goal, where goals often lie still", high=1)
 
 
 class Carry(NamedTuple):

@@ -53,7 +53,7 @@ class HindsightSettings(ReplaySettings):
         metadata={"meaning": "Where new goals come from: a name, a dict of names to weights, or a function"},
     )
     focus: float = setting(0.7, "Share of samples taken from before the achieved goal last moved", high=1)
-    rarity_limit: float = setting(10.0, "Among those, the most weight for an unusual movement; 1 for none", low=1)
+    rarity_limit: float = setting(1.0, "Among those, the most weight for an unusual movement; 1 for none", low=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()

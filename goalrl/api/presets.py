@@ -40,9 +40,7 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
         "layer_normalization": False,
         "relative_goal": False,
         "focus": 0.0,
-        "rarity_limit": 1.0,
         "imitation": 0.0,
-        "practice": 0.0,
         "approach_after": 0,
         "hold_probability": 0.0,
         "averaging_rate": 1.0,
@@ -63,6 +61,9 @@ PRESETS: Mapping[str, Mapping[str, Any]] = {
         "updates_per_step": 0.5,
         "warmup_steps": 2500,
         "discount": 0.97,
+        "imitation": 1.0,
+        "practice": 0.5,
+        "rarity_limit": 10.0,
     },
 }
 """Your own settings override a preset's. Those that the algorithm does not have are left out."""
