@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
+
 from goalrl.errors import UsageError, require
 from goalrl.run.args import LoopArgs
 from goalrl.run.protocols import Agent, Arrival, Distributable, Scheduled
@@ -178,8 +180,9 @@ class RayDriver:
 
 
 def _pickle_factories(make_agent: Callable[[], Agent], make_env: Callable[[int], Any]) -> bytes:
-    import cloudpickle
-
+    # In a spawned process the user's script goes by a name under which no worker could import it.
+    if (script := sys.modules["__main__"]).__name__ == "__mp_main__":
+        cloudpickle.register_pickle_by_value(script)
     try:
         return cloudpickle.dumps((make_agent, make_env))
     except (TypeError, ValueError, RuntimeError, pickle.PicklingError) as error:

@@ -1,7 +1,10 @@
 import ipaddress
 import os
+import pickle
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -87,3 +90,24 @@ def test_bad_input_is_refused_before_ray_starts():
     lock = threading.Lock()
     with pytest.raises(UsageError, match="cannot pickle"):
         run(workers=1, env=lambda index: lock)
+
+
+SPAWNING_SCRIPT = """
+import multiprocessing, sys
+from goalrl.run.ray_driver import _pickle_factories
+
+def factory():
+    return "made"
+
+def send():
+    sys.stdout.buffer.write(_pickle_factories(factory, factory))
+
+if __name__ == "__main__":
+    multiprocessing.get_context("spawn").Process(target=send).start()
+"""
+
+
+def test_a_scripts_functions_reach_workers_from_a_spawned_process(tmp_path):
+    (tmp_path / "script.py").write_text(SPAWNING_SCRIPT)
+    sent = subprocess.run([sys.executable, tmp_path / "script.py"], capture_output=True, check=True).stdout
+    assert [factory() for factory in pickle.loads(sent)] == ["made", "made"]
