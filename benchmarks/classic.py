@@ -12,7 +12,7 @@ import goalrl
 from benchmarks import peer
 from benchmarks.common import BACKENDS, in_processes, write
 
-SEEDS = range(3)
+SEEDS = range(6)
 OUR_PPO = {"envs": 8, "rollouts": 8, "rollout_length": 32, "batch_size": 256, "epochs": 20, "normalize": False}
 PEER_PPO = {"n_steps": 32, "batch_size": 256, "n_epochs": 20}
 """With the values in `main`, the peer's tuned settings for CartPole, without their decay; both have 2x64 tanh."""

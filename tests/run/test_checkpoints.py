@@ -96,13 +96,9 @@ def test_ctrl_c_saves_and_a_second_aborts(presses, checkpoint, tmp_path):
                 signal.raise_signal(signal.SIGINT)
             return super().step(action)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            run(env=lambda index: Env(), logdir=tmp_path)
-        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        run(env=lambda index: Env(), logdir=tmp_path)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert latest_checkpoint(tmp_path).name == checkpoint
     assert run(logdir=tmp_path).steps == 40
 
