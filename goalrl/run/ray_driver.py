@@ -119,13 +119,14 @@ class RayDriver:
     def _receive(self, request: Any) -> Any:
         """A worker's answer, or the error that tells of its death. A user's exception is raised."""
         errors = self._ray.exceptions
+        deaths = (errors.RayActorError, errors.ActorUnschedulableError, errors.ObjectLostError, errors.OutOfMemoryError)
         try:
             return self._ray.get(request)
         except errors.RayTaskError as error:
             if isinstance(error.cause, UsageError):
                 raise UsageError(str(error.cause)) from error
             raise
-        except (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError) as error:
+        except deaths as error:
             return error
 
     def _replace(self, post: _Post, step: int, error: Exception) -> None:
@@ -151,9 +152,10 @@ class RayDriver:
         post.node = None
         post.node = self._least_busy_node()
         # Reserving no CPU lets workers outnumber cores, as they should where a simulator mostly waits.
+        # Ray puts an actor that reserves nothing on a random node, unless its affinity is hard.
         post.actor = self._actor_class.options(
             num_cpus=0,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(post.node, soft=True),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(post.node, soft=False),
             runtime_env={"env_vars": self._variables},
         ).remote(job)
 

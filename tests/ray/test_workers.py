@@ -81,7 +81,8 @@ def test_more_workers_than_cores_on_two_nodes():
     assert state.steps == 1200
     assert state.updates == 600
     assert places(state, "index") == set(range(6))
-    assert len(places(state, "node")) == 2
+    nodes = {info["index"] // 2: info["node"] for info in state.replay.infos if "node" in info}
+    assert nodes[0] == nodes[2] != nodes[1]
     assert places(state, "threads") == {"1"}
     for env in range(6):
         columns = state.replay.columns(env)
@@ -93,6 +94,17 @@ def test_more_workers_than_cores_on_two_nodes():
     assert logger.values("worker/0/steps_per_second") and logger.values("log/speed")
     assert ray.is_initialized()
     assert_gone(places(state, "pid"))
+
+
+def test_a_worker_whose_node_has_just_left_goes_to_another(monkeypatch):
+    import ray
+
+    gone = {"NodeID": ray.NodeID.from_random().hex(), "Alive": True, "Resources": {"CPU": 64}}
+    listings = iter([[gone], ray.nodes()])
+    monkeypatch.setattr(ray, "nodes", lambda: next(listings))
+    with pytest.warns(UserWarning, match="Worker 0 died"):
+        state = run(env=PlacedEnv, steps=20, workers=1)
+    assert state.steps == 20
 
 
 def test_a_killed_worker_is_replaced(tmp_path):
