@@ -42,8 +42,11 @@ def compile(function: Callable[..., Any], device: str = "cpu", bfloat16: bool = 
         key = tuple(leaf.shape if isinstance(leaf, np.ndarray) else leaf for leaf in leaves)
         if key not in graphs:
             graphs[key] = trace(arguments, leaves)
-        tensors = [tf.constant(leaf, tf.float32) for leaf in leaves if isinstance(leaf, np.ndarray)]
-        return tf.nest.map_structure(lambda tensor: tensor.numpy(), graphs[key](*tensors))
+        graph = graphs[key]
+        tensors = [tf.constant(np.asarray(leaf, np.float32)) for leaf in leaves if isinstance(leaf, np.ndarray)]
+        # The key has matched the shapes. Calling `graph` would check them again, for longer than a small one runs.
+        outputs = graph.inference_fn.call_flat(*tensors, *graph.captured_inputs) or ()
+        return tf.nest.pack_sequence_as(graph.structured_outputs, [tensor.numpy() for tensor in outputs])
 
     return call
 

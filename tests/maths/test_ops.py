@@ -2,7 +2,7 @@ import inspect
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_equal
 from scipy import special
 
 from tests.maths.tensors import evaluate, gradients
@@ -87,3 +87,18 @@ def test_flags_enter_compiled_code_as_floats(backend):
     result = backend.runtime.compile(lambda flag: 0.5 * (1 - flag))(np.array([True, False]))
     assert result.dtype == np.float32
     assert result.tolist() == [0, 0.5]
+
+
+def test_compiled_code_gives_each_result_in_its_place(backend):
+    weight = backend.runtime.variable(np.array([10.0]), "cpu")
+
+    def function(data):
+        scaled = data["z"] * weight
+        return {"z": scaled, "a": (data["a"], scaled), "empty": {}}, data["z"] - data["a"]
+
+    compiled = backend.runtime.compile(function)
+    for value, rows in [(10, 1), (20, 1), (30, 2)]:
+        backend.runtime.write(weight, np.array([value], np.float32))
+        result = compiled({"z": np.full(rows, 3), "a": np.ones(rows)})
+        scaled = [3 * value] * rows
+        assert_equal(result, ({"z": scaled, "a": ([1] * rows, scaled), "empty": {}}, [2] * rows))
