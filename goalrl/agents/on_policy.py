@@ -139,7 +139,9 @@ class OnPolicyAgent(Agent):
             }
             means = {name: ops.sum(data["weight"] * term) for name, term in terms.items()}
             total = means["actor_loss"] + settings.value_weight * means["critic_loss"]
-            return total - settings.entropy_weight * means["entropy"], means
+            if settings.entropy_weight:  # Otherwise its gradient would be worked out only to be dropped.
+                total = total - settings.entropy_weight * means["entropy"]
+            return total, means
 
         return self.optimizer.minimize(loss)[1]
 

@@ -10,12 +10,16 @@ from itertools import accumulate
 from goalrl.maths import Ops, Tensor
 
 
+def groups(values: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+    """Cut the last axis of a tensor or an array into its groups."""
+    return [values[..., stop - size : stop] for size, stop in zip(sizes, accumulate(sizes), strict=True)]
+
+
 def per_group(ops: Ops, function: Callable[[Tensor], Tensor], values: Tensor, sizes: Sequence[int]) -> Tensor:
     """Apply `function` to each group and join the results."""
     if len(sizes) == 1:
         return function(values)
-    stops = accumulate(sizes)
-    return ops.concat([function(values[..., stop - size : stop]) for size, stop in zip(sizes, stops, strict=True)])
+    return ops.concat([function(group) for group in groups(values, sizes)])
 
 
 def greedy(ops: Ops, values: Tensor, sizes: Sequence[int]) -> Tensor:

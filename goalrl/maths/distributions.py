@@ -77,7 +77,7 @@ class Categorical(Argmax):
     def draw(parameters: Parameters, sizes: Sequence[int], generator: np.random.Generator) -> np.ndarray:
         # Exponential clocks with the probabilities as rates: the first to ring is a sample.
         speeds = parameters["prob"] / generator.standard_exponential(parameters["prob"].shape)
-        groups = np.split(speeds, np.cumsum(sizes)[:-1], axis=-1)
+        groups = choices.groups(speeds, sizes)
         picks = [group.argmax(axis=-1)[..., None] == np.arange(group.shape[-1]) for group in groups]
         return np.concatenate(picks, axis=-1, dtype=np.float32)
 

@@ -5,6 +5,7 @@ import numpy as np
 
 from goalrl import rows, spaces
 from goalrl.errors import UsageError
+from goalrl.maths import choices
 from goalrl.networks.categories import Categories
 from goalrl.rows import ACTION, Batch
 
@@ -57,8 +58,7 @@ class DiscreteActions:
         return np.concatenate([part.one_hot(columns[part.name]) for part in self.parts], axis=-1)
 
     def decode(self, encoded: np.ndarray) -> Batch:
-        stops = np.cumsum([sum(part.sizes) for part in self.parts])
-        pieces = np.split(encoded, stops[:-1], axis=-1)
+        pieces = choices.groups(encoded, [sum(part.sizes) for part in self.parts])
         return {part.name: part.values(piece) for part, piece in zip(self.parts, pieces, strict=True)}
 
     def random(self, count: int, generator: np.random.Generator) -> np.ndarray:

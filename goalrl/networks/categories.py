@@ -5,6 +5,7 @@ import numpy as np
 
 from goalrl import spaces
 from goalrl.errors import UsageError
+from goalrl.maths import choices
 
 
 class Categories:
@@ -45,5 +46,5 @@ class Categories:
 
     def values(self, one_hot: np.ndarray) -> np.ndarray:
         """The column that `one_hot` stands for."""
-        ids = np.stack([group.argmax(axis=-1) for group in np.split(one_hot, self._offsets[1:-1], axis=-1)], -1)
+        ids = np.stack([group.argmax(axis=-1) for group in choices.groups(one_hot, self.sizes)], -1)
         return (ids + self.starts).reshape(one_hot.shape[:-1] + self.shape).astype(self.space.dtype)
