@@ -1,6 +1,7 @@
 """The forms in which steps go in and come out."""
 
 import copy
+import multiprocessing
 
 import numpy as np
 import psutil
@@ -233,8 +234,14 @@ def test_many_open_episodes_outgrow_the_table():
     assert set(outcomes(buffer)) == {(198, -9), (198, 199), (199, -9), (199, 200)}
 
 
-def test_capacity_that_was_never_filled_is_not_resident():
+def growth_from_a_nearly_empty_buffer():
     before = psutil.Process().memory_info().rss
     buffer = filled(OnlineHERBuffer, walk(range(9)), capacity=10**7, focus=0.5, prioritized=True)
     buffer.sample(9)
-    assert psutil.Process().memory_info().rss - before < 40e6
+    return psutil.Process().memory_info().rss - before
+
+
+def test_capacity_that_was_never_filled_is_not_resident():
+    # In a fresh process, since memory that earlier tests freed may be handed out again, and cleared at once.
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        assert pool.apply(growth_from_a_nearly_empty_buffer) < 40e6
