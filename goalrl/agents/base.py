@@ -210,7 +210,10 @@ class Agent:
         return [name for name in self.networks if name.startswith("critic")]
 
     def get_weights(self) -> dict[str, Weights]:
-        """`policy_weights`, and `value_function_weights` where there are critics: dicts of arrays by name."""
+        """`policy_weights`, and `value_function_weights` where there are critics: dicts of arrays by name.
+
+        The normaliser is not among them. To copy a trained agent whole, use `other.load(agent.save())`.
+        """
         weights = {"policy_weights": self.policy_network.read_weights()}
         if variables := self.variables_of(*self.critic_names()):
             weights["value_function_weights"] = {name: self.backend.runtime.read(v) for name, v in variables.items()}
@@ -236,7 +239,7 @@ class Agent:
                 f"which are {list(parts) or 'none'}."
             )
         for key, array in weights.items():
-            name, _, rest = key.partition("/")
+            name, _, rest = str(key).partition("/")
             if name not in parts:
                 raise UsageError(f"The weight {key!r} belongs to none of {self.name}'s critics, {list(parts)}.")
             parts[name][rest] = array

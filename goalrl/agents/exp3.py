@@ -14,6 +14,7 @@ from goalrl.networks.arguments import as_columns
 from goalrl.rows import ACTION, Batch, State, leaf_spaces
 from goalrl.seeding import make_generator
 from goalrl.settings import Settings, setting
+from goalrl.spaces.base import as_numbers
 from goalrl.spec import EnvSpec, require_spec
 
 
@@ -97,7 +98,7 @@ class Exp3:
         if outside.any():
             raise UsageError(
                 f"Exp3 got the reward {rewards[outside][0]}, outside [{low}, {high}]. "
-                "Set lowest_reward and highest_reward to the env's range."
+                "Set lowest_reward and highest_reward to the env's range, and start a new run."
             )
         return (rewards - low) / (high - low)
 
@@ -112,11 +113,11 @@ class Exp3:
             raise UsageError("Exp3 has no value function. Leave value_function_weights out.")
         if not isinstance(policy_weights, Mapping):
             raise UsageError(f"The weights of Exp3 are a dict of arrays, not a {type(policy_weights).__name__}.")
-        arrays = {name: np.asarray(array) for name, array in policy_weights.items()}
+        arrays = {name: as_numbers(array, name) for name, array in policy_weights.items()}
         shapes = {name: array.shape for name, array in arrays.items()}
         if shapes != (expected := dict.fromkeys(("weights", "times_taken"), self.weights.shape)):
             raise UsageError(f"The weights of Exp3 have the names and shapes {expected}, not {shapes}.")
-        if not all(array.dtype.kind in "iuf" and np.isfinite(array).all() for array in arrays.values()):
+        if not all(np.isfinite(array).all() for array in arrays.values()):
             raise UsageError("The weights given to Exp3 are not all finite numbers.")
         self.weights, self.times_taken = (arrays[name].astype(float) for name in expected)
 

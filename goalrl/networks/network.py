@@ -17,6 +17,7 @@ from goalrl.networks.options import Options
 from goalrl.networks.pickling import portable
 from goalrl.rows import Batch, State
 from goalrl.seeding import make_generator
+from goalrl.spaces.base import as_numbers
 from goalrl.spec import EnvSpec, require_spec
 
 FORMAT_VERSION = 1
@@ -200,20 +201,20 @@ class Network:
         if not isinstance(weights, Mapping):
             raise UsageError(f"The weights of {owner} are a dict of arrays, not a {type(weights).__name__}.")
         if weights.keys() != variables.keys():
-            missing, extra = sorted(variables.keys() - weights), sorted(weights.keys() - variables)
+            missing, extra = sorted(variables.keys() - weights), sorted(weights.keys() - variables, key=str)
             raise UsageError(f"These weights do not fit {owner}. Missing: {missing}. Unexpected: {extra}.")
         for name, variable in variables.items():
-            array = np.asarray(weights[name])
+            array = as_numbers(weights[name], name)
             if array.shape != tuple(variable.shape):
                 raise UsageError(f"{owner}'s {name!r} has shape {tuple(variable.shape)}, not {array.shape}.")
-            if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
-                raise UsageError(f"The values given for {owner}'s {name!r} are not all finite numbers.")
+            if not (np.abs(array) <= np.finfo(np.float32).max).all():
+                raise UsageError(f"The values given for {owner}'s {name!r} are not all finite numbers in float32.")
 
     def write_weights(self, weights: Mapping[str, Any]) -> None:
         """Take weights from either back end. If any does not fit, none is changed."""
         self.check_weights(weights)
         for name, variable in self.named_variables().items():
-            self.backend.runtime.write(variable, weights[name])
+            self.backend.runtime.write(variable, as_numbers(weights[name], name))
 
     # Copies
 

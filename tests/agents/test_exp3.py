@@ -70,7 +70,7 @@ def test_weights_read_back_and_wrong_ones_change_nothing():
         (({"weights": np.zeros(3)},), "times_taken"),
         ((weights | {"weights": np.zeros(4)},), r"\(4,\)"),
         ((weights | {"times_taken": np.full(3, np.inf)},), "finite"),
-        ((weights | {"times_taken": list("abc")},), "finite"),
+        ((weights | {"times_taken": list("abc")},), "must hold numbers"),
         ((np.zeros(3),), "dict"),
         ((weights, weights), "no value function"),
     ]:

@@ -46,6 +46,10 @@ def test_weights_that_do_not_fit_are_refused_and_change_nothing(backend_name, na
         ((policy, critics | {last: np.zeros(9)}), r"shape.*\(9,\)"),
         ((policy, critics | {last: critics[last] * np.nan}), "finite"),
         ((policy, critics | {"judge/head.bias": np.zeros(1)}), "judge"),
+        ((policy, critics | {last: np.full(critics[last].shape, 1e39)}), "float32"),
+        ((policy | {"head.bias": [[0], [0, 0]]}, critics), "head.bias.*different shapes"),
+        ((policy | {0: np.zeros(1), "tail": np.zeros(1)}, critics), "Unexpected"),
+        ((policy, {0: np.zeros(1)}), "0 belongs to none"),
         ((policy, {}), "Missing"),
     ]:
         with pytest.raises(UsageError, match=cause):
