@@ -4,40 +4,47 @@ import argparse
 from functools import partial
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from stable_baselines3 import PPO
 
 import goalrl
 from benchmarks import peer
-from benchmarks.common import BACKENDS, in_processes, write
+from benchmarks.common import BACKENDS, EPISODES, in_processes, write
 
-SEEDS = range(6)
-OUR_PPO = {"envs": 8, "rollouts": 8, "rollout_length": 32, "batch_size": 256, "epochs": 20, "normalize": False}
-PEER_PPO = {"n_steps": 32, "batch_size": 256, "n_epochs": 20}
-"""With the values in `main`, the peer's tuned settings for CartPole, without their decay; both have 2x64 tanh."""
+SEEDS = range(50)
+"""The steps that PPO needs vary tenfold between seeds, so a handful cannot tell the sides apart."""
+SHARED = {"learning_rate": 1e-3, "gae_lambda": 0.8, "batch_size": 256}
+OUR_PPO = {**SHARED, "discount": 0.98, "rollout_length": 32, "epochs": 20, "envs": 8, "rollouts": 8, "normalize": False}
+PEER_PPO = {**SHARED, "gamma": 0.98, "n_steps": 32, "n_epochs": 20}
+"""The peer's tuned settings for CartPole, without their decay. Both sides have 2x64 tanh by default."""
 
 
 class ReturnJudge:
-    """Whether the mean return over 100 fresh episodes meets `target`. Five episodes screen first."""
+    """Whether the mean return over 100 fresh episodes, played side by side, meets `target`."""
 
     def __init__(self, env_id: str, target: float, every: int) -> None:
-        self.env_id, self.target, self.every = env_id, target, every
+        self.envs, self.target, self.every = gymnasium.make_vec(env_id, EPISODES), target, every
         self.result: dict[str, Any] = {"steps": 0}
 
     def __call__(self, policy: Any, steps: int, seconds: float) -> bool:
         if steps // self.every == self.result["steps"] // self.every:
             return False
-        mean = goalrl.evaluate(policy, self.env_id, episodes=5, seed=1).mean_return
-        if mean >= self.target - 0.2 * abs(self.target):
-            mean = goalrl.evaluate(policy, self.env_id, episodes=100, seed=2).mean_return
-        self.result = {
-            "solved": mean >= self.target,
-            "return": round(mean, 1),
-            "steps": steps,
-            "seconds": round(seconds, 2),
-        }
-        return mean >= self.target
+        mean = self._mean_return(policy)
+        solved = mean >= self.target
+        self.result = {"solved": solved, "return": round(mean, 1), "steps": steps, "seconds": round(seconds, 2)}
+        return solved
+
+    def _mean_return(self, policy: Any) -> float:
+        observations, _ = self.envs.reset(seed=12345)
+        returns, playing = np.zeros(EPISODES), np.ones(EPISODES, bool)
+        while playing.any():
+            actions, _ = policy.get_actions(observations, deterministic=True)
+            observations, rewards, terminated, truncated, _ = self.envs.step(actions)
+            returns += rewards * playing
+            playing &= ~(terminated | truncated)
+        return float(returns.mean())
 
 
 def ours(env_id: str, target: float, every: int, **settings: Any) -> dict[str, Any]:
@@ -57,9 +64,9 @@ def peer_ppo(seed: int) -> dict[str, Any]:
     torch.set_num_threads(1)
     judge = ReturnJudge("CartPole-v1", 475, 2048)
     env = peer.vector_env("CartPole-v1", 8)
-    peer.learn(
-        PPO("MlpPolicy", env, learning_rate=1e-3, gamma=0.98, gae_lambda=0.8, seed=seed, **PEER_PPO), 100_000, judge
-    )
+    model = PPO("MlpPolicy", env, seed=seed, **PEER_PPO)
+    # Its callback comes before it learns from a rollout, so it is judged one step of its envs later.
+    peer.learn(model, 100_000, lambda policy, steps, seconds: judge(policy, steps - env.num_envs, seconds))
     return {"seed": seed, **judge.result}
 
 
@@ -80,20 +87,47 @@ def regret(steps: int) -> float:
     return round(float(np.average(means, weights=np.diff([0, *ends]))), 4)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=("ppo", "others"), help="ppo is timed; the others count steps")
-    if parser.parse_args().part == "ppo":
-        shared = {"learning_rate": 1e-3, "discount": 0.98, "gae_lambda": 0.8}
-        ppo = partial(ours, "CartPole-v1", 475, 2048, algo="ppo", steps=100_000, **shared, **OUR_PPO)
-        summary = {name: in_processes(partial(ppo, backend=name, seed=seed) for seed in SEEDS) for name in BACKENDS}
-        write("ppo", {**summary, "peer": [peer_ppo(seed) for seed in SEEDS]})
-        return
+def compare_ppo() -> None:
+    """The sides take turns seed by seed, so that a drift in the machine's speed falls on all alike."""
+    ppo = partial(ours, "CartPole-v1", 475, 2048, algo="ppo", steps=100_000, **OUR_PPO)
+    sides = {"peer": peer_ppo, **{name: partial(ppo, backend=name) for name in BACKENDS}}
+    played = in_processes(partial(side, seed=seed) for seed in SEEDS for side in sides.values())
+    runs = {name: played[turn :: len(sides)] for turn, name in enumerate(sides)}
+    write("ppo", {name: sum_up(runs[name], runs["peer"]) for name in sides}, **runs)
+
+
+def sum_up(runs: list[dict[str, Any]], peer_runs: list[dict[str, Any]]) -> dict[str, Any]:
+    """`interval` holds 95% of the ratios of mean times when the seeds are drawn again, with replacement."""
+    steps, seconds = (np.array([run[key] for run in runs]) for key in ("steps", "seconds"))
+    summary = {
+        "solved": sum(run["solved"] for run in runs),
+        "steps_least_median_most": np.percentile(steps, [0, 50, 100]).tolist(),
+        "seconds_least_median_most": np.percentile(seconds, [0, 50, 100]).round(2).tolist(),
+        "mean_seconds": round(seconds.mean(), 2),
+        "step_ms": round(1000 * seconds.sum() / steps.sum(), 3),
+    }
+    if runs is not peer_runs:
+        peer_seconds = np.array([run["seconds"] for run in peer_runs])
+        drawn = np.random.default_rng(0).integers(len(runs), size=(10_000, len(runs)))
+        ratios = peer_seconds[drawn].mean(axis=1) / seconds[drawn].mean(axis=1)
+        summary["times_faster"] = round(peer_seconds.mean() / seconds.mean(), 2)
+        summary["interval"] = np.percentile(ratios, [2.5, 97.5]).round(2).tolist()
+    return summary
+
+
+def others() -> None:
     impala = partial(ours, "CartPole-v1", 400, 5000, algo="impala", steps=200_000)
     sac = partial(ours, "Pendulum-v1", -200, 1000, algo="sac", steps=20_000)
     runs = in_processes([partial(call, backend=name) for call in (impala, sac) for name in BACKENDS], jobs=2)
     regrets = {steps: regret(steps) for steps in (100, 1000, 10_000)}
     write("classic", {"impala": runs[:2], "sac": runs[2:], "exp3_mean_regret_by_steps": regrets})
+
+
+def main() -> None:
+    parts = {"ppo": compare_ppo, "others": others}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=parts, help="ppo is timed; the others count steps")
+    parts[parser.parse_args().part]()
 
 
 if __name__ == "__main__":

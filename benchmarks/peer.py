@@ -36,6 +36,9 @@ class Policy:
             observation = normalizer.normalize_obs(observation)
         return self.model.predict(observation, deterministic=deterministic)[0], {}
 
+    get_actions = get_action
+    """The peer tells a batch by its shape."""
+
 
 def learn(model: Any, steps: int, is_done: Callable[[Policy, int, float], bool]) -> None:
     """Train until `is_done(policy, steps, seconds)`, whose own time is not counted."""
