@@ -1,6 +1,7 @@
 """Deep Q-learning from demonstrations (Hester et al., 2018), without the paper's weight decay."""
 
 import copy
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -48,7 +49,7 @@ class DQfD(DQN):
     def observe_demos(self, demonstrations: Any) -> None:
         """Keep a list of paths or a Minari dataset. `goalrl.train` puts them into its buffer too."""
         paths = [*self.demonstrations, *map(copy.deepcopy, demonstration_paths(demonstrations))]
-        steps = sum(np.size(path.get("terminals", ())) for path in paths if isinstance(path, Mapping))
+        steps = sum(operator.length_hint(path.get("terminals")) for path in paths if isinstance(path, Mapping))
         replay = ReplayBuffer(self.env_spec, steps + 1, prioritized=True)
         replay.set_window(self.window)
         replay.add_demonstrations(paths)

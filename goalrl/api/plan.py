@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from goalrl.agents import DQfD
 from goalrl.agents.base import AgentSettings
 from goalrl.api.presets import ALGORITHMS, PRESETS
 from goalrl.errors import UsageError, unknown
@@ -105,7 +106,9 @@ def make_plan(
     settings: Mapping[str, Any],
     agent: Any = None,
     has_replay: bool = False,
+    resumed: Mapping[str, Any] | None = None,
 ) -> Plan:
+    """`resumed` is the record of the run that is to go on, if there is one."""
     if agent is None:
         algo = _usual_algorithm(spec) if algo is None else _known_algorithm(algo)
         agent_type, chosen = ALGORITHMS[algo][0], _with_implied(algo, preset, settings)
@@ -116,6 +119,8 @@ def make_plan(
         agent_type, chosen = type(agent), dict(settings)
         algo = next((name for name, (kind, _) in ALGORITHMS.items() if kind is agent_type), agent_type.__name__)
         agent_settings = _settings_of(agent, chosen)
+        if isinstance(agent, DQfD):  # As with algo="dqfd", but a stored buffer stays as it is.
+            chosen.setdefault("prioritized", (resumed or {}).get("prioritized", True))
 
     replay_type = HindsightSettings if is_goal_space(spec.observation_space) else ReplaySettings
     replay = None if has_replay or agent_type.on_policy else replay_type(**_pick(chosen, replay_type))

@@ -2,13 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sized
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from goalrl.api.plan import FREE_TO_CHANGE, Plan
 from goalrl.api.sources import EnvSource
+from goalrl.run.checkpoints import RECORD, latest_checkpoint, read_record
 
 
 def settings_record(env: Any, plan: Plan, backend: str | None) -> dict[str, Any]:
@@ -20,6 +23,30 @@ def settings_record(env: Any, plan: Plan, backend: str | None) -> dict[str, Any]
 def name_parts(**parts: Any) -> dict[str, str]:
     """The parts that were given: an id as it is, and anything else by name, to show that no file can repeat it."""
     return {key: part if isinstance(part, str) else _name(part) for key, part in parts.items() if part is not None}
+
+
+def of_resumed_run(folder: Path | None) -> dict[str, Any] | None:
+    """The record of the run that `folder` would resume, or None if it would start a new one."""
+    if folder is None or latest_checkpoint(folder) is None:
+        return None
+    return (read_record(folder) or {}) if (folder / RECORD).is_file() else {}
+
+
+def name_demonstrations(given: Any, resumed: Mapping[str, Any] | None) -> dict[str, str]:
+    """Those that the run learns from. A resumed run has them in its buffer already, and reads no others."""
+    name = given
+    if not isinstance(given, str | None):
+        name = f"<{len(given)} episodes>" if isinstance(given, Sized) else _name(given)
+    if resumed is not None:
+        stored = resumed.get("demonstrations")
+        if given is not None and stored not in (name, _name(given)):  # A record may hold only their type.
+            warnings.warn(
+                f"The run resumes with the demonstrations that it began with ({stored or 'none'}), and ignores "
+                f"those given now ({name}). To learn from these, use another logdir.",
+                stacklevel=3,
+            )
+        name = stored
+    return name_parts(demonstrations=name)
 
 
 def identity(source: EnvSource, plan: Plan, parts: Mapping[str, Any]) -> dict[str, Any]:

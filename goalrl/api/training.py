@@ -15,7 +15,7 @@ from goalrl.api.sources import EnvSource
 from goalrl.envs.making import make_env
 from goalrl.errors import UsageError
 from goalrl.networks.backends import choose_backend
-from goalrl.run import Logger, LoopArgs, LoopState, default_logger, latest_checkpoint, train_loop
+from goalrl.run import Logger, LoopArgs, LoopState, default_logger, train_loop
 
 
 @dataclass(frozen=True)
@@ -62,22 +62,23 @@ def train(
     networks = {name: network for name, network in given.items() if network is not None}
     functions = {"reward_fn": reward_fn, "terminal_fn": terminal_fn}
     built = {"agent": agent, "replay": replay, **networks, **functions}
-    parts = records.name_parts(demonstrations=demonstrations, eval_env=eval_env, **built)
     _refuse_with("agent", agent, {"algo": algo, "preset": preset, **networks})
     _refuse_with("replay", replay, functions)
     if backend is not None:
         choose_backend(backend)
     folder = Path(logdir).expanduser() if logdir else None
+    resumed = records.of_resumed_run(folder)
+    parts = records.name_demonstrations(demonstrations, resumed) | records.name_parts(eval_env=eval_env, **built)
 
     with ExitStack() as stack:
         source = EnvSource(env, run_settings(algo, preset, settings), stack)
-        plan = make_plan(source.spec, algo, preset, settings, agent, has_replay=replay is not None)
+        plan = make_plan(source.spec, algo, preset, settings, agent, has_replay=replay is not None, resumed=resumed)
         run = plan.run
         own_replay = building.settings_of(replay)
         building.check_hindsight(source, plan, replay, functions)
         agent = building.make_agent(source.spec, plan, backend, networks, agent)
         replay = building.make_replay(source, plan, agent, functions, replay)
-        if not (folder and latest_checkpoint(folder)):
+        if resumed is None:
             _warn_of_restart(agent)
             building.teach(agent, replay, plan, demonstrations)
 

@@ -11,7 +11,7 @@ from goalrl.errors import UsageError, require
 from goalrl.goals.fields import count_rows, take_rows
 from goalrl.replay.checks import check_finite
 from goalrl.replay.layout import TransitionLayout
-from goalrl.spaces import Box, Discrete, MultiDiscrete
+from goalrl.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from goalrl.spaces.base import as_numbers, cast
 from goalrl.spaces.batching import batch_columns
 
@@ -52,9 +52,9 @@ def read_path(layout: TransitionLayout, path: Mapping[str, Any]) -> Path:
     if has_rewards:
         after["reward"] = _per_step(path["rewards"], "rewards", length)
     terminals = _per_step(path["terminals"], "terminals", length).astype(bool).tolist()
-    truncations = path.get("truncations", False)
-    if np.ndim(truncations) == 0:
-        truncations = [False] * (length - 1) + [truncations]
+    truncations = as_numbers(path.get("truncations", False), "truncations")
+    if truncations.ndim == 0:
+        truncations = np.append(np.zeros(length - 1), truncations)
     truncations = _per_step(truncations, "truncations", length).astype(bool)
     return Path(before, after, terminals, truncations.tolist(), _infos(path.get("infos"), length), has_rewards)
 
@@ -67,6 +67,8 @@ def check_choices(layout: TransitionLayout, path: Path) -> None:
         for name, leaf in leaves.items():
             if isinstance(leaf, Discrete | MultiDiscrete):
                 low, high = leaf.start, leaf.start + (leaf.n if isinstance(leaf, Discrete) else leaf.nvec) - 1
+            elif isinstance(leaf, MultiBinary):
+                low, high = 0, 1
             elif isinstance(leaf, Box) and np.issubdtype(leaf.dtype, np.integer):  # Token ids, for one.
                 low, high = leaf.low, leaf.high
             else:

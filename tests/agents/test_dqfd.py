@@ -8,11 +8,13 @@ from goalrl.agents import DQfD
 from goalrl.envs import GymEnv
 from goalrl.envs.bit_flip import BitFlip
 from goalrl.errors import UsageError
+from goalrl.run.checkpoints import read_record
 from goalrl.spaces import Box, Dict, Discrete
 from goalrl.spec import EnvSpec
 from tests.agents.parts import QUIET
 
 TOKENS = EnvSpec(Box(0, 99, (10,), np.int64), Dict({key: Discrete(3) for key in "abc"}))
+TINY = {"hidden_sizes": (), "batch_size": 4, "pretrain_updates": 2}
 
 
 def token_path(steps=20):
@@ -67,7 +69,7 @@ def test_it_solves_bit_flipping_with_hindsight(backend_name):
 
 def test_observed_demonstrations_are_copied_and_stay_in_the_runs_buffer():
     env = GymEnv(BitFlip(6))
-    agent = DQfD(env.spec, backend="torch", hidden_sizes=(), batch_size=4, pretrain_updates=2)
+    agent = DQfD(env.spec, backend="torch", **TINY)
     path = expert_path(env, seed=0)
     agent.observe_demos([path])
     shown = set(path["actions"])
@@ -84,6 +86,8 @@ def test_observed_demonstrations_are_copied_and_stay_in_the_runs_buffer():
         ({"observations": np.full((20, 10), 100)}, "100"),
         ({"actions": {key: np.zeros(20, int) for key in "ab"}}, "c"),
         ({"actions": {key: np.full(20, 3) for key in "abc"}}, "3.*outside"),
+        ({"terminals": [[False], [False, True]]}, "terminals"),
+        ({"truncations": [[False], [False, True]]}, "truncations"),
         ({"rewards": np.zeros(19)}, "rewards"),
         ({"rewards": np.full(20, np.nan)}, "rewards"),
     ],
@@ -95,6 +99,53 @@ def test_demonstrations_that_do_not_fit_are_refused_and_change_nothing(change, c
     assert agent.demonstrations == []
     with pytest.raises(UsageError, match="observe_demos"):
         agent.update_from_demos()
+
+
+def test_bits_other_than_zero_and_one_are_refused():
+    path = expert_path(BitFlip(6), seed=0)
+    path["observations"] = [{key: 2 * bits - 1 for key, bits in each.items()} for each in path["observations"]]
+    with pytest.raises(UsageError, match=r"Demonstration 0 .*-1, outside MultiBinary"):
+        DQfD(GymEnv(BitFlip(6)).spec, backend="torch").observe_demos([path])
+
+
+def test_a_built_agent_gets_priorities_unless_its_stored_run_has_none(backend_name, tmp_path):
+    def train(**settings):
+        env = GymEnv(BitFlip(6))
+        agent = DQfD(env.spec, backend=backend_name, **TINY)
+        agent.observe_demos([expert_path(env, seed=0)])
+        return goalrl.train(env, agent=agent, **settings, **QUIET)
+
+    assert train(steps=2).settings["prioritized"]
+    train(steps=2, logdir=tmp_path, prioritized=False)
+    resumed = train(steps=4, logdir=tmp_path)
+    assert (resumed.steps, resumed.settings["prioritized"]) == (4, False)
+
+
+@pytest.mark.filterwarnings("error:The run resumes")
+def test_a_resume_keeps_its_demonstrations_and_warns_of_others(backend_name, tmp_path):
+    paths = [expert_path(BitFlip(6), seed) for seed in range(3)]
+
+    def train(steps, given):
+        run = goalrl.train(
+            BitFlip(6),
+            algo="dqfd",
+            backend=backend_name,
+            demonstrations=given,
+            steps=steps,
+            logdir=tmp_path,
+            **TINY,
+            **QUIET,
+        )
+        assert run.replay.n_transitions_stored == steps + sum(len(path["actions"]) for path in paths[:2])
+        assert read_record(tmp_path)["demonstrations"] == "<2 episodes>"
+
+    train(2, paths[:2])
+    train(4, paths[:2])
+    train(6, None)
+    with pytest.warns(UserWarning, match="<2 episodes>.*ignores.*<3 episodes>"):
+        train(8, paths)
+    with pytest.warns(UserWarning, match="ignores.*nothing-v0"):
+        train(10, "nothing-v0")
 
 
 def test_it_needs_demonstrations():
