@@ -44,7 +44,7 @@ def compile(function: Callable[..., Any], device: str = "cpu", bfloat16: bool = 
             graphs[key] = trace(arguments, leaves)
         graph = graphs[key]
         tensors = [tf.constant(np.asarray(leaf, np.float32)) for leaf in leaves if isinstance(leaf, np.ndarray)]
-        # The key has matched the shapes. Calling `graph` would check them again, for longer than a small one runs.
+        # The key has matched the shapes. Calling `graph` would check them again, which slows small graphs.
         outputs = graph.inference_fn.call_flat(*tensors, *graph.captured_inputs) or ()
         return tf.nest.pack_sequence_as(graph.structured_outputs, [tensor.numpy() for tensor in outputs])
 
