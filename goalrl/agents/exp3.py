@@ -117,7 +117,7 @@ class Exp3:
         shapes = {name: array.shape for name, array in arrays.items()}
         if shapes != (expected := dict.fromkeys(("weights", "times_taken"), self.weights.shape)):
             raise UsageError(f"The weights of Exp3 have the names and shapes {expected}, not {shapes}.")
-        if not all(np.isfinite(array).all() for array in arrays.values()):
+        if not all(array.dtype.kind in "iuf" and np.isfinite(array).all() for array in arrays.values()):
             raise UsageError("The weights given to Exp3 are not all finite numbers.")
         self.weights, self.times_taken = (arrays[name].astype(float) for name in expected)
 

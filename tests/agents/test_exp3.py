@@ -71,6 +71,7 @@ def test_weights_read_back_and_wrong_ones_change_nothing():
         ((weights | {"weights": np.zeros(4)},), r"\(4,\)"),
         ((weights | {"times_taken": np.full(3, np.inf)},), "finite"),
         ((weights | {"times_taken": list("abc")},), "must hold numbers"),
+        ((weights | {"times_taken": np.ones(3, bool)},), "finite"),
         ((np.zeros(3),), "dict"),
         ((weights, weights), "no value function"),
     ]:
