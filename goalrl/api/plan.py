@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from goalrl.agents import DQfD
 from goalrl.agents.base import AgentSettings
 from goalrl.api.presets import ALGORITHMS, PRESETS
 from goalrl.errors import UsageError, unknown
@@ -119,8 +118,8 @@ def make_plan(
         agent_type, chosen = type(agent), dict(settings)
         algo = next((name for name, (kind, _) in ALGORITHMS.items() if kind is agent_type), agent_type.__name__)
         agent_settings = _settings_of(agent, chosen)
-        if isinstance(agent, DQfD):  # As with algo="dqfd", but a stored buffer stays as it is.
-            chosen.setdefault("prioritized", (resumed or {}).get("prioritized", True))
+        for name, value in _implied_by(agent_type).items():  # A stored run keeps what it began with.
+            chosen.setdefault(name, (resumed or {}).get(name, value))
 
     replay_type = HindsightSettings if is_goal_space(spec.observation_space) else ReplaySettings
     replay = None if has_replay or agent_type.on_policy else replay_type(**_pick(chosen, replay_type))
@@ -138,6 +137,11 @@ def _with_implied(algo: str | None, preset: str | None, settings: Mapping[str, A
         raise unknown("preset", preset, PRESETS)
     implied = {} if algo is None else ALGORITHMS[_known_algorithm(algo)][1]
     return {**implied, **PRESETS.get(preset or "", {}), **settings}
+
+
+def _implied_by(agent_type: type) -> Mapping[str, Any]:
+    """The settings that go with the first name of this class, or of its nearest ancestor that has one."""
+    return next((implied for base in agent_type.__mro__ for kind, implied in ALGORITHMS.values() if kind is base), {})
 
 
 def _known_algorithm(algo: str) -> str:
