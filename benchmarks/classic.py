@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 
 import goalrl
 from benchmarks import peer
-from benchmarks.common import BACKENDS, EPISODES, in_processes, write
+from benchmarks.common import BACKENDS, EPISODES, EVALUATION_SEED, in_processes, write
 
 SEEDS = range(50)
 """The steps that PPO needs vary tenfold between seeds, so a handful cannot tell the sides apart."""
@@ -37,7 +37,7 @@ class ReturnJudge:
         return solved
 
     def _mean_return(self, policy: Any) -> float:
-        observations, _ = self.envs.reset(seed=12345)
+        observations, _ = self.envs.reset(seed=EVALUATION_SEED)
         returns, playing = np.zeros(EPISODES), np.ones(EPISODES, bool)
         while playing.any():
             actions, _ = policy.get_actions(observations, deterministic=True)

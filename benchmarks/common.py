@@ -19,7 +19,7 @@ from goalrl.networks.backends import cpu_has_bfloat16
 
 RESULTS = Path(__file__).parent / "results"
 BACKENDS = ("torch", "tf")
-EPISODES = 100
+EPISODES, EVALUATION_SEED = 100, 12345
 
 
 class Judge:
@@ -37,7 +37,7 @@ class Judge:
         if steps // self.every <= (self.curve[-1]["steps"] // self.every if self.curve else 0):
             return False
         outcomes: list[bool] = []
-        for seed in episode_seeds(seed=12345, episodes=EPISODES):
+        for seed in episode_seeds(seed=EVALUATION_SEED, episodes=EPISODES):
             flags = (read_success(info) for _, info in play(policy, self.env, seed))
             outcomes.append(any(flags) if self.any_step else bool(list(flags)[-1]))
             if outcomes.count(False) > round(EPISODES * (1 - self.target)):
