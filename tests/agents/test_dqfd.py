@@ -92,8 +92,8 @@ def test_observed_demonstrations_are_copied_and_stay_in_the_runs_buffer():
         ({"rewards": np.full(20, np.nan)}, "rewards"),
     ],
 )
-def test_demonstrations_that_do_not_fit_are_refused_and_change_nothing(change, cause):
-    agent = DQfD(TOKENS, backend="torch", hidden_sizes=(), batch_size=4)
+def test_demonstrations_that_do_not_fit_are_refused_and_change_nothing(backend_name, change, cause):
+    agent = DQfD(TOKENS, backend=backend_name, hidden_sizes=(), batch_size=4)
     with pytest.raises(UsageError, match=f"Demonstration 1 .*{cause}"):
         agent.observe_demos([token_path(), token_path() | change])
     assert agent.demonstrations == []
@@ -101,11 +101,11 @@ def test_demonstrations_that_do_not_fit_are_refused_and_change_nothing(change, c
         agent.update_from_demos()
 
 
-def test_bits_other_than_zero_and_one_are_refused():
+def test_bits_other_than_zero_and_one_are_refused(backend_name):
     path = expert_path(BitFlip(6), seed=0)
     path["observations"] = [{key: 2 * bits - 1 for key, bits in each.items()} for each in path["observations"]]
     with pytest.raises(UsageError, match=r"Demonstration 0 .*-1, outside MultiBinary"):
-        DQfD(GymEnv(BitFlip(6)).spec, backend="torch").observe_demos([path])
+        DQfD(GymEnv(BitFlip(6)).spec, backend=backend_name).observe_demos([path])
 
 
 def test_a_built_agent_gets_priorities_unless_its_stored_run_has_none(backend_name, tmp_path):
