@@ -1,10 +1,14 @@
 """Which fields of an observation or an `info` hold goals."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gymnasium
 import numpy as np
+
+from goalrl.errors import UsageError
+from goalrl.rows import Batch
+from goalrl.trees import map_leaves
 
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
@@ -51,13 +55,18 @@ def as_if_reached(info: Mapping[str, Any]) -> dict[str, Any]:
     return reached
 
 
-def map_leaves(function: Callable[..., Any], value: Any, *others: Any) -> Any:
-    """Apply a function to the leaves of nested dicts and tuples of one structure."""
-    if isinstance(value, dict):
-        return {key: map_leaves(function, value[key], *(other[key] for other in others)) for key in value}
-    if isinstance(value, tuple):
-        return tuple(map_leaves(function, *parts) for parts in zip(value, *others, strict=True))
-    return function(value, *others)
+def goal_column(name: str, column: str) -> str:
+    """Where a batch holds a column as it is under a named goal."""
+    return f"goals/{name}/{column}"
+
+
+def under_goal(batch: Batch, name: str) -> Batch:
+    """The batch with the columns of a named goal in place of the plain ones. Nothing is copied."""
+    prefix = goal_column(name, "")
+    overlay = {key.removeprefix(prefix): column for key, column in batch.items() if key.startswith(prefix)}
+    if not overlay:
+        raise UsageError(f"The batch has no goal {name!r}. Sample it from an OnlineHERBuffer, after set_goals.")
+    return batch | overlay
 
 
 def count_rows(goals: Any) -> int:

@@ -263,6 +263,22 @@ class Judge:
             warnings.warn(message, stacklevel=2)
 
 
+class StepJudge(Judge):
+    """For want of a reward function, a goal is met at the very step that it was taken from, and nowhere else."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda achieved, desired, info: -1.0)
+
+    def assess(self, before: Goals, after: Goals, info: Mapping[str, Any], reward: Any, terminal: bool) -> Verdict:
+        if reward is None:
+            raise UsageError("This buffer has no reward_fn, so the rewards must be given.")
+        flag = read_success(info)
+        return Verdict(float(reward), 0.0, 0.0, 1.0, flag, bool(flag), terminal, False, False, set())
+
+    def warn(self, verdict: Verdict) -> None:
+        """Nothing is inferred."""
+
+
 def _cost(recorded: float, computed: float) -> float:
     """What the function leaves out, beyond the rounding of a reward that has passed through float32."""
     return recorded - computed if abs(recorded - computed) > 1e-5 * max(1.0, abs(recorded)) else 0.0

@@ -1,5 +1,6 @@
 """Where a transition's new goal comes from (Andrychowicz et al., 2017, section 4.5)."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from goalrl.errors import UsageError, unknown
+from goalrl.settings import checked
 
 StrategyFunction = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 """`(steps, lengths, generator)`, each `[n]` but the last, to the observations `[n]` whose goals are taken.
@@ -27,6 +29,24 @@ def final(steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator
 
 def episode(steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     return 1 + (generator.random(len(steps)) * lengths).astype(np.intp)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class ahead:
+    """The strategy that takes the goal achieved `k` steps later, or at the episode's end if that comes first."""
+
+    k: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "k", checked("k in ahead(k)", self.k, int, low=1, high=10**9))
+        for name in ("__name__", "__qualname__"):  # A run's record knows a function by its name.
+            object.__setattr__(self, name, repr(self))
+
+    def __repr__(self) -> str:
+        return f"ahead({self.k})"
+
+    def __call__(self, steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        return np.minimum(steps + self.k, lengths)
 
 
 WITHIN_EPISODE: dict[str, StrategyFunction] = {"future": future, "final": final, "episode": episode}
@@ -59,7 +79,7 @@ class StrategyMix:
 
 def _resolve(part: Any) -> Any:
     if callable(part):
-        return _checked(part)
+        return part if isinstance(part, ahead) else _checked(part)
     if not isinstance(part, str):
         raise UsageError(f"strategy must be a name, a dict of names to weights or a function, not {part!r}.")
     if part in ACROSS_EPISODES:

@@ -1,5 +1,6 @@
 """Replay buffers, in NumPy alone."""
 
+from goalrl.goals.strategies import ahead
 from goalrl.replay.buffer import ReplayBuffer
 from goalrl.replay.online_her import OnlineHERBuffer
 from goalrl.replay.path_buffer import HERReplayBuffer, PathBuffer
@@ -15,6 +16,7 @@ __all__ = [
     "RingBuffer",
     "RolloutQueue",
     "SequenceBuffer",
+    "ahead",
 ]
 
 # Pickles name a class by its module, and this is the one that will not move.

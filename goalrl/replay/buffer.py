@@ -7,6 +7,7 @@ import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.goals.fields import take_rows
+from goalrl.goals.strategies import StrategyMix
 from goalrl.replay.checks import check_memory, whole_number
 from goalrl.replay.experience import PATH_WORKER, Experience
 from goalrl.replay.layout import TransitionLayout, bytes_per_transition
@@ -31,6 +32,7 @@ class ReplayBuffer(Saveable):
     _goal_settings: dict[str, Any] | None = None
     _relabel_share = 0.0
     _focus = 0.0
+    _goals: Mapping[str, StrategyMix] = {}
 
     def __init__(
         self,
@@ -174,13 +176,13 @@ class ReplayBuffer(Saveable):
 
         From the row where the stored episode ends onwards, `is_last` is set; later rows are padding.
         """
-        batch = self._sample(batch_size, self._length, self._recurrent)
+        batch = self._sample(batch_size, self._length, self._recurrent, self._goals)
         batch["reward"] = batch["reward"].astype(np.float32)
         return batch
 
     def sample_transitions(self, batch_size: int) -> Batch:
         """The five keys of a path, each `[n, width]`, with flat observations."""
-        return self._as_transitions(self._sample(batch_size, 2, False))
+        return self._as_transitions(self._sample(batch_size, 2, False, {}))
 
     def update(self, stepids: np.ndarray, priorities: np.ndarray) -> None:
         """Set the priorities `[B]` of the windows with these stepids `[B, T]`, unless they were evicted."""
@@ -230,11 +232,11 @@ class ReplayBuffer(Saveable):
     def _transitions_made(self, steps: Path) -> int:
         return len(steps)
 
-    def _sample(self, batch_size: int, length: int, recurrent: bool) -> Batch:
+    def _sample(self, batch_size: int, length: int, recurrent: bool, goals: Mapping[str, StrategyMix]) -> Batch:
         experience, generator = self._experience, self._generator
         starts, weights = experience.store.draw(whole_number("batch_size", batch_size), generator, self._focus)
         batch = experience.batch(
-            starts, generator, length=length, recurrent=recurrent, relabel_share=self._relabel_share
+            starts, generator, length=length, recurrent=recurrent, relabel_share=self._relabel_share, goals=goals
         )
         if weights is not None:
             batch["weight"] = weights[:, None].repeat(length, axis=1)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from goalrl.errors import UsageError
+from goalrl.goals.fields import goal_column
+from goalrl.goals.strategies import StrategyMix
 from goalrl.replay.hindsight import Hindsight, Note
 from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.paths import Path
@@ -104,22 +106,23 @@ class Experience:
         length: int = 2,
         recurrent: bool = False,
         relabel_share: float = 0.0,
+        goals: Mapping[str, StrategyMix] | None = None,
     ) -> Batch:
-        """Windows `[B, T, ...]` with float64 rewards, each relabelled with the chance `relabel_share`."""
+        """Windows `[B, T, ...]` with named `goals`, each relabelled with the chance `relabel_share`."""
         windows = cut_windows(self.store, starts, length, recurrent=recurrent)
         batch = windows.batch
         if self.has_demonstrations:
             batch["is_demo"] = windows.episodes["demo"][:, None].repeat(length, axis=1)
         if self.hindsight:
             batch["leads_to_goal"] = np.zeros(windows.slots.shape, bool)
+            for name, strategy in (goals or {}).items():
+                overlay = _without_stray_rewards(self.hindsight.overlay(windows, strategy, generator))
+                overlay["reward"] = overlay["reward"].astype(np.float32)
+                batch |= {goal_column(name, key): column for key, column in overlay.items()}
         # The starts are in random order, so the first ones will do, and slices are much faster than indices.
         if self.hindsight and relabel_share and (count := generator.binomial(len(starts), relabel_share)):
             self.hindsight.relabel(windows, count, generator)
-        # Column 0's reward was earned before the window, perhaps under another goal, and padding earns none.
-        batch["reward"][:, 0] = 0
-        if length > 2:
-            batch["reward"][:, 1:][batch["is_last"][:, :-1]] = 0
-        return batch
+        return _without_stray_rewards(batch)
 
     def close_all(self) -> None:
         for worker in list(self.store.open):
@@ -148,3 +151,11 @@ class Experience:
     def _warn(self, note: Note | None) -> None:
         if self.hindsight and note:
             self.hindsight.judge.warn(note.verdict)
+
+
+def _without_stray_rewards(batch: Batch) -> Batch:
+    """Column 0's reward was earned before the window, perhaps under another goal, and padding earns none."""
+    batch["reward"][:, 0] = 0
+    if batch["reward"].shape[1] > 2:
+        batch["reward"][:, 1:][batch["is_last"][:, :-1]] = 0
+    return batch

@@ -9,7 +9,7 @@ from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, linked_keys, map_leaves, take_rows
 from goalrl.goals.functions import GoalCallable
-from goalrl.goals.judge import Goals, Judge, Scores, Verdict
+from goalrl.goals.judge import Goals, Judge, Scores, StepJudge, Verdict
 from goalrl.goals.strategies import Strategy, StrategyMix
 from goalrl.replay.infos import InfoColumns
 from goalrl.replay.layout import TransitionLayout
@@ -44,7 +44,7 @@ class Hindsight:
         layout: TransitionLayout,
         store: Store,
         *,
-        reward_fn: GoalCallable,
+        reward_fn: GoalCallable | None,
         terminal_fn: GoalCallable | None,
         strategy: Strategy,
         focus: float = 0.0,
@@ -58,7 +58,9 @@ class Hindsight:
         self._achieved, self._desired = (rows.from_columns(space[key], names, key) for key in (ACHIEVED, DESIRED))
         self._goal_columns = list(rows.leaf_spaces(space[ACHIEVED], ACHIEVED))
         self._scored_columns = self._goal_columns + [self._links[name] for name in self._goal_columns]
-        self.judge = Judge(reward_fn, terminal_fn)
+        if reward_fn is None and terminal_fn is not None:
+            raise UsageError("terminal_fn needs a reward_fn beside it. Pass both, or neither.")
+        self.judge = StepJudge() if reward_fn is None else Judge(reward_fn, terminal_fn)
         self._strategy = StrategyMix(strategy)
         self._tracks_movement, self._rarity_limit = focus > 0, rarity_limit
         self._movement = Movement({name: self._links[name] for name in self._goal_columns})
@@ -99,9 +101,24 @@ class Hindsight:
 
     def relabel(self, windows: Windows, count: int, generator: np.random.Generator) -> None:
         """Give each of the first `count` windows one new goal, in place."""
-        batch, table = windows.batch, self._store.table
+        met = self._relabel(windows, windows.batch, self._strategy, count, generator)
+        if met is not None:
+            self._relabelled += count
+            self._met += int(np.count_nonzero(met))
+
+    def overlay(self, windows: Windows, strategy: StrategyMix, generator: np.random.Generator) -> rows.Batch:
+        """The columns that change when every window gets a new goal."""
+        changing = (*self._links.values(), "reward", "is_terminal", "is_last", "leads_to_goal", "is_demo")
+        columns = {name: windows.batch[name].copy() for name in changing if name in windows.batch}
+        self._relabel(windows, windows.batch | columns, strategy, len(windows.slots), generator)
+        return columns
+
+    def _relabel(
+        self, windows: Windows, batch: rows.Batch, strategy: StrategyMix, count: int, generator: np.random.Generator
+    ) -> np.ndarray | None:
+        table = self._store.table
         episodes, arrivals = windows.episodes[:count], windows.slots[:count, 1:]
-        choice = self._choose(episodes, windows.steps[:count], generator)
+        choice = self._choose(strategy, episodes, windows.steps[:count], generator)
         for achieved, desired in self._links.items():
             _spread(_goals(table[achieved], table[desired], choice), batch[desired][:count])
         steps = {name: _arrivals(batch[name], count) for name in self._scored_columns}
@@ -122,8 +139,8 @@ class Hindsight:
         if scores.met is not None:
             met = scores.met[:: arrivals.shape[1]]
             leads &= ~met
-            self._relabelled += count
-            self._met += int(np.count_nonzero(met))
+            return met
+        return None
 
     def metrics(self) -> dict[str, float]:
         figures = {"relabelled_success": self._met / self._relabelled} if self._relabelled else {}
@@ -161,12 +178,14 @@ class Hindsight:
     def _goals_in(self, columns: Any) -> Goals:
         return Goals(_pick(self._achieved, columns), _pick(self._desired, columns))
 
-    def _choose(self, episodes: np.ndarray, steps: np.ndarray, generator: np.random.Generator) -> Choice:
+    def _choose(
+        self, mix: StrategyMix, episodes: np.ndarray, steps: np.ndarray, generator: np.random.Generator
+    ) -> Choice:
         store, first = self._store, episodes["first"]
         origins, lengths, steps = episodes["base"] + first, episodes["last"] - first, steps - first
         slots, asked = np.empty(len(steps), np.intp), None
         is_ahead = np.zeros(len(steps), bool)
-        for strategy, dealt in self._strategy.deal(len(steps), generator):
+        for strategy, dealt in mix.deal(len(steps), generator):
             if callable(strategy):
                 chosen = strategy(steps[dealt], lengths[dealt], generator)
                 slots[dealt], is_ahead[dealt] = store.index.take(origins[dealt] + chosen), chosen > steps[dealt]
@@ -176,6 +195,11 @@ class Hindsight:
         return Choice(slots, asked, is_ahead)
 
     def _score(self, achieved: Any, desired: Any, arrivals: np.ndarray, choice: Choice) -> Scores:
+        if isinstance(self.judge, StepJudge):
+            met = arrivals == choice.slots[:, None]
+            if choice.asked is not None:
+                met[choice.asked] = False
+            return Scores(met.ravel() - 1.0, met.ravel(), met.ravel())
         if not self._infos:
             return self.judge.score(achieved, desired, {})
         slots = arrivals.ravel()

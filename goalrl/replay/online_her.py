@@ -1,7 +1,10 @@
 """Hindsight applied as samples are drawn."""
 
+from collections.abc import Mapping
+
+from goalrl.errors import UsageError
 from goalrl.goals.functions import GoalCallable
-from goalrl.goals.strategies import Strategy
+from goalrl.goals.strategies import Strategy, StrategyMix
 from goalrl.replay.buffer import ReplayBuffer
 from goalrl.replay.checks import number
 from goalrl.spec import EnvSpec
@@ -24,7 +27,7 @@ class OnlineHERBuffer(ReplayBuffer):
         env_spec: EnvSpec,
         capacity_in_transitions: int,
         replay_k: float,
-        reward_fn: GoalCallable,
+        reward_fn: GoalCallable | None,
         *,
         terminal_fn: GoalCallable | None = None,
         strategy: Strategy = "future",
@@ -41,3 +44,14 @@ class OnlineHERBuffer(ReplayBuffer):
         self._goal_settings = {**functions, "focus": self._focus, "rarity_limit": rarity_limit}
         super().__init__(env_spec, capacity_in_transitions, prioritized=prioritized, seed=seed, **exponents)
         self._arguments |= {"replay_k": replay_k, **self._goal_settings}
+
+    def set_goals(self, goals: Mapping[str, Strategy]) -> None:
+        """Also give every window of a sample a new goal under each of these names, drawn by its strategy.
+
+        The columns that a goal changes stand as `goals/<name>/<column>`. An empty dict means none.
+        """
+        if not isinstance(goals, Mapping) or not all(
+            isinstance(name, str) and name and "/" not in name for name in goals
+        ):
+            raise UsageError(f"goals must be a dict of names, without slashes, to strategies, not {goals!r}.")
+        self._goals = {name: StrategyMix(strategy) for name, strategy in goals.items()}

@@ -11,7 +11,6 @@ import pytest
 from gymnasium import spaces
 from gymnasium.utils import EzPickle
 
-from goalrl import replay
 from goalrl.errors import UsageError
 from goalrl.replay import OnlineHERBuffer, ReplayBuffer
 from goalrl.spec import EnvSpec
@@ -44,7 +43,7 @@ def through_files(state, folder):
     return np.load(path, mmap_mode="r")
 
 
-@pytest.mark.parametrize("name", replay.__all__)
+@pytest.mark.parametrize("name", MAKERS)
 def test_a_loaded_buffer_goes_on_exactly_as_one_left_alone(name, tmp_path):
     alone, resumed = sample_buffer(name), MAKERS[name]()
     resumed.load(through_files(resumed.save(), tmp_path))
@@ -154,7 +153,7 @@ class PublicNamesOnly(pickle.Unpickler):
         return super().find_class(module, name)
 
 
-@pytest.mark.parametrize("name", replay.__all__)
+@pytest.mark.parametrize("name", MAKERS)
 def test_stored_pickles_still_open_and_name_only_public_classes(name):
     buffer = PublicNamesOnly(io.BytesIO((FIXTURES / f"{name}-v1.pickle").read_bytes())).load()
     stored, fresh = (draw(each, 2 if name == "RolloutQueue" else 500) for each in (buffer, sample_buffer(name)))
