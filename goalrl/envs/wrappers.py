@@ -1,86 +1,181 @@
 """Wrappers that give an env goals, or give its goals another form."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 
 from goalrl.envs.making import find_attribute, make_env
+from goalrl.envs.selectors import Selector, check_selector, select, space_without, without
 from goalrl.envs.task import Step
 from goalrl.errors import UsageError
+from goalrl.goals.fields import read_success
 from goalrl.spaces import Box, Dict, from_gym
 
 GOALS = ("achieved_goal", "desired_goal")
+Info = dict[str, object]
+Infos = Mapping[str, object] | np.ndarray
+"""One info, a dict of arrays or an array of dicts."""
 
 
 class GoalWrapper(gymnasium.Wrapper):
-    """Turns an ordinary env into a goal env that pays 0 within `tolerance` of the goal, else -1.
+    """Turns an env into a goal env, with new goals from `sample_goal(rng)`, or its own that `desired_goal` finds.
 
-    `achieved_goal(observation)` and `sample_goal(rng)` each give a number or a vector. The env's own reward
-    is dropped, but its endings stay. Success ends the episode only with `terminate_on_success=True`.
+    `achieved_goal`, `desired_goal` and `observation` are each a key of the observation or of `info`, a slice or a list
+    of positions in a flat observation, or a function of `(observation)` or `(observation, info)`.
+
+    A new goal pays 0 within `tolerance`, else -1, in place of the env's reward. With its own goal an env keeps its
+    reward, if its `compute_reward` or `reward_fn` gives that for any goal, and its success flag; `tolerance` supplies
+    what it lacks. The env's endings stay, and `terminate_on_success=True` adds one within the tolerance.
     """
+
+    # Older pickles lack these.
+    _desired_goal: Selector | None = None
+    _observation: Selector | None = None
+    _own_reward: Callable[..., np.ndarray] | None = None
 
     def __init__(
         self,
-        env: Any,
+        env: object,
         *,
-        achieved_goal: Callable[[Any], Any],
-        sample_goal: Callable[[np.random.Generator], Any],
-        tolerance: float,
+        achieved_goal: Selector,
+        sample_goal: Callable[[np.random.Generator], ArrayLike] | None = None,
+        tolerance: float | None = None,
         terminate_on_success: bool = False,
+        desired_goal: Selector | None = None,
+        observation: Selector | None = None,
+        reward_fn: Callable[..., np.ndarray] | None = None,
     ) -> None:
-        if not callable(achieved_goal) or not callable(sample_goal):
-            raise UsageError("GoalWrapper needs two functions: achieved_goal(observation) and sample_goal(rng).")
-        if not isinstance(tolerance, int | float | np.number) or not 0 <= float(tolerance) < np.inf:
-            raise UsageError(f"tolerance must be a distance from 0 up, not {tolerance!r}.")
+        if (sample_goal is None) == (desired_goal is None) or not (sample_goal is None or callable(sample_goal)):
+            raise UsageError(
+                "GoalWrapper needs two functions, achieved_goal(observation) and sample_goal(rng); or, for an env "
+                "with a goal of its own, desired_goal in place of sample_goal."
+            )
+        if reward_fn is not None and (desired_goal is None or not callable(reward_fn)):
+            raise UsageError("reward_fn(achieved_goal, desired_goal, info) is a function that goes with desired_goal.")
         super().__init__(make_env(env))
+        self._achieved_goal = check_selector("achieved_goal", achieved_goal)
+        self._sample_goal, self._terminate_on_success = sample_goal, terminate_on_success
+        if desired_goal is not None:
+            self._desired_goal = check_selector("desired_goal", desired_goal)
+            self._own_reward = reward_fn or find_attribute(self.env, "compute_reward")
+        if observation is not None:
+            self._observation = check_selector("observation", observation)
+        is_needed = tolerance is not None or self._own_reward is None or terminate_on_success
+        if is_needed and not (isinstance(tolerance, int | float | np.number) and 0 <= float(tolerance) < np.inf):
+            other_way = " Or pass reward_fn, to keep the env's reward." * (desired_goal is not None and not reward_fn)
+            raise UsageError(f"tolerance must be a distance from 0 up, not {tolerance!r}.{other_way}")
         self.tolerance = tolerance
-        self._achieved_goal = achieved_goal
-        self._sample_goal = sample_goal
-        self._terminate_on_success = terminate_on_success
-        example = np.ravel(sample_goal(np.random.default_rng(0)))
-        dtype: Any = np.float32 if example.dtype == np.float32 else np.float64
-        self._goal = example.astype(dtype)
-        goals = {key: Box(-np.inf, np.inf, example.shape, dtype) for key in GOALS}
-        self.observation_space = Dict({**goals, "observation": self.env.observation_space})
+        self._declare_spaces()
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        # The env's own generator: a second one with the same seed would draw the start again as the goal.
-        self._goal = self._as_goal(self._sample_goal(self.np_random), "sample_goal")
-        return self._observe(observation), info
+    def _declare_spaces(self) -> None:
+        """What an env's own goal looks like is known only after a reset."""
+        inner = self.env.observation_space
+        first = self.env.reset() if self._sample_goal is None or self._observation is not None else (None, {})
+        if self._sample_goal is not None:
+            example = np.ravel(self._sample_goal(np.random.default_rng(0)))
+        else:
+            example = np.atleast_1d(select("desired_goal", self._desired_goal, *first))
+        if example.dtype.kind not in "biuf":
+            raise UsageError(f"A goal must be a number or an array of numbers, not {example!r:.80}.")
+        goal: gymnasium.Space = _unbounded(example)
+        keys = [key for key in (self._achieved_goal, self._desired_goal) if isinstance(key, str)]
+        declared = [inner[key] for key in keys if isinstance(inner, gymnasium.spaces.Dict) and key in inner.spaces]
+        if len(declared) == 2 and declared[0] == declared[1]:  # Images and categories stay what they are.
+            goal = declared[0]
+        self._goal = np.zeros(goal.shape or (), goal.dtype)
+        if self._observation is None:
+            rest = space_without(inner, self._desired_goal)
+        else:
+            rest = _unbounded(np.atleast_1d(select("observation", self._observation, *first)))
+        self.observation_space = Dict({**dict.fromkeys(GOALS, goal), "observation": rest})
 
-    def step(self, action: Any) -> Step:
-        inner, _, terminated, truncated, info = self.env.step(action)
-        observation = self._observe(inner)
-        goals = observation["achieved_goal"], self._goal
-        reward = float(self.compute_reward(*goals))
-        terminated = bool(terminated or self.compute_terminated(*goals))
-        return observation, reward, terminated, truncated, {**info, "is_success": bool(self._is_met(*goals))}
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:
+        inner, info = self.env.reset(seed=seed, options=options)
+        if self._sample_goal is None:
+            self._goal = self._as_goal(select("desired_goal", self._desired_goal, inner, info), "desired_goal")
+        else:
+            # The env's own generator: a second one with the same seed would draw the start again as the goal.
+            self._goal = self._as_goal(self._sample_goal(self.np_random), "sample_goal")
+        return self._observe(inner, info), info
 
-    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
-        """0 where the goals `[..., size]` are within the tolerance, else -1."""
+    def step(self, action: object) -> Step:
+        inner, reward, terminated, truncated, info = self.env.step(action)
+        pursued = self._goal
+        if self._desired_goal is not None:  # An info may show the goal only when it is new.
+            shown = select("desired_goal", self._desired_goal, inner, info, default=pursued)
+            self._goal = self._as_goal(shown, "desired_goal")
+        observation = self._observe(inner, info)
+        if self.tolerance is not None:
+            is_met = bool(self._is_met(observation["achieved_goal"], pursued))
+            reward = is_met - 1 if self._own_reward is None else reward
+            terminated = terminated or (is_met and self._terminate_on_success)
+            if self._desired_goal is None or read_success(info) is None:
+                info = {**info, "is_success": is_met}
+        return observation, np.asarray(reward, float).item(), bool(terminated), truncated, info
+
+    def compute_reward(self, achieved_goal: ArrayLike, desired_goal: ArrayLike, info: object = None) -> np.ndarray:
+        """The env's own reward; or else 0 where the goals, which may be batches, are within the tolerance, else -1."""
+        if self._own_reward is not None:
+            return self._own_reward(achieved_goal, desired_goal, {} if info is None else info)
         return self._is_met(achieved_goal, desired_goal).astype(np.float32) - 1
 
-    def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
+    @property
+    def compute_terminated(self) -> Callable[..., np.ndarray]:
+        """Absent where only the env decides whether reaching its own goal ends an episode."""
+        if self._desired_goal is None or self._terminate_on_success:
+            return self._compute_terminated
+        if (own := find_attribute(self.env, "compute_terminated")) is None:
+            raise AttributeError(f"{self.env} has no compute_terminated.")
+        return own
+
+    def _compute_terminated(self, achieved_goal: ArrayLike, desired_goal: ArrayLike, info: object = None) -> np.ndarray:
         return self._is_met(achieved_goal, desired_goal) & self._terminate_on_success
 
-    def _is_met(self, achieved_goal: Any, desired_goal: Any) -> np.ndarray:
-        return np.linalg.norm(np.subtract(achieved_goal, desired_goal), axis=-1) <= self.tolerance
+    @property
+    def _is_success(self) -> Callable[..., object] | None:
+        """By which an evaluation judges other goals."""
+        return find_attribute(self.env, "_is_success") if self.tolerance is None else self._is_met
 
-    def _observe(self, observation: Any) -> dict[str, Any]:
-        achieved = self._as_goal(self._achieved_goal(observation), "achieved_goal")
-        return {"observation": observation, "achieved_goal": achieved, "desired_goal": self._goal.copy()}
+    def _is_met(self, achieved_goal: ArrayLike, desired_goal: ArrayLike) -> np.ndarray:
+        gap = np.subtract(achieved_goal, desired_goal, dtype=None if self._goal.dtype.kind == "f" else float)
+        return np.linalg.norm(gap.reshape(*gap.shape[: gap.ndim - self._goal.ndim], -1), axis=-1) <= self.tolerance
 
-    def _as_goal(self, value: Any, source: str) -> np.ndarray:
-        goal = np.array(value, self._goal.dtype).ravel()
-        if goal.shape != self._goal.shape:
+    def _observe(self, inner: object, info: Info) -> dict[str, Any]:
+        """The env's own goal is taken out of `observation`, where hindsight would leave it stale."""
+        achieved = self._as_goal(select("achieved_goal", self._achieved_goal, inner, info), "achieved_goal")
+        if self._observation is None:
+            rest = without(inner, self._desired_goal)
+        else:
+            chosen = np.atleast_1d(select("observation", self._observation, inner, info))
+            rest = chosen.astype(_float_type(chosen))
+        return {"observation": rest, "achieved_goal": achieved, "desired_goal": self._goal.copy()}
+
+    def _as_goal(self, value: ArrayLike, source: str) -> np.ndarray:
+        goal = np.array(value, self._goal.dtype)
+        if goal.size != self._goal.size:
+            first = "desired_goal" if self._sample_goal is None else "sample_goal"
             raise UsageError(
-                f"{source} gave {goal.size} numbers, but sample_goal first gave {self._goal.size}. "
-                "Both functions must give goals of one size."
+                f"{source} gave {goal.size} numbers, but {first} first gave {self._goal.size}. "
+                "Both must give goals of one size."
             )
-        return goal
+        return goal.reshape(self._goal.shape)
+
+
+def _float_type(example: np.ndarray) -> type[np.floating]:
+    return np.float32 if example.dtype == np.float32 else np.float64
+
+
+def _unbounded(example: np.ndarray) -> Box:
+    return Box(-np.inf, np.inf, example.shape, _float_type(example))
+
+
+class Autoencoder(Protocol):
+    latent_dim: int
+
+    def encode(self, images: np.ndarray, /) -> tuple[ArrayLike, ...]: ...
 
 
 class LatentGoalWrapper(gymnasium.Wrapper):
@@ -91,7 +186,7 @@ class LatentGoalWrapper(gymnasium.Wrapper):
     them along with the codes, and the reward is computed from them.
     """
 
-    def __init__(self, env: Any, autoencoder: Any) -> None:
+    def __init__(self, env: object, autoencoder: Autoencoder) -> None:
         super().__init__(make_env(env))
         space = from_gym(self.env.observation_space)
         if not isinstance(space, Dict) or not all(isinstance(space.spaces.get(key), Box) for key in GOALS):
@@ -104,29 +199,29 @@ class LatentGoalWrapper(gymnasium.Wrapper):
         code = Box(-np.inf, np.inf, (autoencoder.latent_dim,))
         self.observation_space = Dict([(key, code if key in GOALS else part) for key, part in space.items()])
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:
         return self._encode(*self.env.reset(seed=seed, options=options))
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         observation, reward, terminated, truncated, info = self.env.step(action)
         observation, info = self._encode(observation, info)
         return observation, float(reward), terminated, truncated, info
 
-    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+    def compute_reward(self, achieved_goal: object, desired_goal: object, info: Infos) -> np.ndarray:
         """The env's reward for the images in `info`. The codes play no part."""
         return find_attribute(self.env, "compute_reward")(*_originals(info), info)
 
     @property
-    def compute_terminated(self) -> Callable[..., Any]:
+    def compute_terminated(self) -> Callable[..., np.ndarray]:
         """The env's test on the images in `info`. Absent where the env has none."""
         if find_attribute(self.env, "compute_terminated") is None:
             raise AttributeError(f"{self.env} has no compute_terminated.")
         return self._compute_terminated
 
-    def _compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+    def _compute_terminated(self, achieved_goal: object, desired_goal: object, info: Infos) -> np.ndarray:
         return find_attribute(self.env, "compute_terminated")(*_originals(info), info)
 
-    def _encode(self, observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    def _encode(self, observation: Mapping[str, np.ndarray], info: Info) -> tuple[object, Info]:
         images = np.stack([observation[key] for key in GOALS])
         codes = np.array(self.autoencoder.encode(images)[0], np.float32)
         if codes.shape != (2, self.autoencoder.latent_dim):
@@ -138,7 +233,7 @@ class LatentGoalWrapper(gymnasium.Wrapper):
         return {**observation, **dict(zip(GOALS, codes, strict=True))}, {**info, **originals}
 
 
-def _originals(info: Any) -> list[np.ndarray]:
-    """Both images, from one info, a dict of arrays or an array of dicts."""
+def _originals(info: Infos) -> list[object]:
+    """Both images."""
     keys = [f"original_{key}" for key in GOALS]
     return [info[key] if isinstance(info, Mapping) else np.stack([row[key] for row in info]) for key in keys]

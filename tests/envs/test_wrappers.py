@@ -1,5 +1,6 @@
 import pickle
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -9,7 +10,7 @@ from goalrl.envs.making import episode_limit, make_env
 from goalrl.errors import UsageError
 from goalrl.goals.fields import linked_keys
 from goalrl.replay import OnlineHERBuffer
-from goalrl.spaces import Box
+from goalrl.spaces import Box, Dict
 
 
 def cart(**changes):
@@ -120,3 +121,81 @@ def test_hindsight_on_codes_pays_by_the_images():
     expected = inner.compute_reward(*(codes.reshape(-1, 16, 16, 1) for codes in goals))
     assert set(expected) == {-1, 0}
     np.testing.assert_array_equal(batch["reward"][:, 1], expected)
+
+
+class Hidden(gymnasium.Wrapper):
+    """PointReach, with its goal kept in another place."""
+
+    def __init__(self, place):
+        super().__init__(make_env("goalrl/PointReach-v0"))
+        self.place = place
+        plane = Box(-1, 1, (2,))
+        self.observation_space = {"keys": Dict(hand=plane, target=plane), "flat": Box(-1, 1, (4,)), "info": plane}[
+            place
+        ]
+
+    def hide(self, seen):
+        hand, target = seen["achieved_goal"], seen["desired_goal"]
+        return {"keys": {"hand": hand, "target": target}, "flat": np.r_[hand, target], "info": hand}[self.place]
+
+    def reset(self, **arguments):
+        seen, _ = self.env.reset(**arguments)
+        return self.hide(seen), {"target": seen["desired_goal"]}
+
+    def step(self, action):
+        seen, reward, terminated, truncated, info = self.env.step(action)
+        return self.hide(seen), reward, terminated, truncated, {"success": info["is_success"]}
+
+
+@pytest.mark.parametrize(
+    ("place", "achieved", "desired"),
+    [
+        ("keys", "hand", "target"),
+        ("flat", slice(0, 2), slice(2, 4)),
+        ("flat", [0, 1], (-2, -1)),
+        ("info", lambda observation, info: observation, "target"),
+    ],
+)
+def test_an_envs_own_goal_is_found_and_its_reward_and_success_are_kept(place, achieved, desired):
+    env, plain = GoalWrapper(Hidden(place), achieved_goal=achieved, desired_goal=desired), Hidden("keys")
+    assert check_env(env, episodes=2).ok and not hasattr(env, "compute_terminated")
+    (seen, _), rewards = env.reset(seed=0), set()
+    plain.reset(seed=0)
+    for _ in range(12):
+        action = np.clip(4 * (seen["desired_goal"] - seen["achieved_goal"]), -1, 1)
+        (seen, *outcome), (truth, *expected) = env.step(action), plain.step(action)
+        assert outcome == expected and seen in env.observation_space
+        assert env.compute_reward(seen["achieved_goal"], seen["desired_goal"]) == outcome[0]
+        np.testing.assert_equal([seen["achieved_goal"], seen["desired_goal"]], [truth["hand"], truth["target"]])
+        np.testing.assert_equal(seen["observation"], {"hand": truth["hand"]} if place == "keys" else truth["hand"])
+        rewards.add(outcome[0])
+    assert rewards == {-1, 0}
+
+
+def test_a_tolerance_supplies_what_an_env_lacks_and_reward_fn_keeps_its_reward():
+    def stepped(**keywords):
+        env = GoalWrapper("CartPole-v1", achieved_goal=0, desired_goal=[2], observation=[1, 3], **keywords)
+        assert env.reset(seed=0)[0]["observation"].shape == (2,)
+        return env.step(0)[1::3]
+
+    assert stepped(tolerance=0) == (-1, {"is_success": False})
+    assert stepped(tolerance=1, reward_fn=lambda *goals: 1) == (1, {"is_success": True})
+    assert stepped(reward_fn=lambda *goals: 1) == (1, {})
+    with pytest.raises(UsageError, match="Or pass reward_fn"):
+        stepped()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"desired_goal": "goal"}, r"names the key 'goal'.*\['target'\]"),
+        ({"desired_goal": slice(3, 5)}, "does not fit"),
+        ({"desired_goal": [4]}, "does not fit"),
+        ({"desired_goal": 0.5}, "must be a key"),
+        ({"desired_goal": [3]}, "achieved_goal gave 2 numbers"),
+        ({"desired_goal": "target", "sample_goal": max}, "in place of sample_goal"),
+    ],
+)
+def test_a_goal_that_is_not_there_is_named(keywords, message):
+    with pytest.raises(UsageError, match=message):
+        GoalWrapper(Hidden("flat"), achieved_goal=slice(2), **keywords).reset()
