@@ -5,7 +5,7 @@ there. Nested values are spread over columns whose names are their paths, such a
 or `action/turn`. An observation that is not a Dict is the column `observation`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -21,6 +21,10 @@ State = dict[str, Any]
 
 ACTION = "action"
 FLAGS = ("is_first", "is_last", "is_terminal")
+LOG_PREFIX = "log/"
+BUFFER_COLUMNS = ("weight", "is_demo", "leads_to_goal")
+"""What our replay buffers add to a batch."""
+DEEPEST_SPACE = 32
 
 
 def observation_name(space: gymnasium.Space) -> str:
@@ -30,10 +34,28 @@ def observation_name(space: gymnasium.Space) -> str:
 
 def leaf_spaces(space: gymnasium.Space, name: str) -> dict[str, gymnasium.Space]:
     """The space of each column, in the space's order."""
+    return {column: leaf for column, _, leaf in leaf_routes(space, name)}
+
+
+def leaf_routes(space: gymnasium.Space, name: str, route: tuple = ()) -> Iterator[tuple[str, tuple, gymnasium.Space]]:
+    """Each column's name, the keys that lead to it in a value, and its space."""
+    if len(route) > DEEPEST_SPACE:
+        raise UsageError(f"A space may nest Dicts and Tuples {DEEPEST_SPACE} deep, and this is deeper. Flatten it.")
     children = _children(space, name)
     if children is None:
-        return {name: space}
-    return {key: leaf for _, path, child in children for key, leaf in leaf_spaces(child, path).items()}
+        yield name, route, space
+    for key, path, child in children or ():
+        yield from leaf_routes(child, path, (*route, key))
+
+
+def refuse_taken_names(observed: Iterable[str], others: Iterable[str] = ()) -> None:
+    """Refuse columns of an observation that are named like the loop's own, or like `others`."""
+    for key in observed:
+        if key in ("reward", "stepid", *FLAGS, *others) or key.partition("/")[0] == ACTION:
+            raise UsageError(
+                f"The observation's key {key!r} is the name of one of goalrl's own columns. "
+                "Rename it in the env or in a wrapper."
+            )
 
 
 def to_columns(space: gymnasium.Space, value: Any, name: str) -> Row:
@@ -60,8 +82,8 @@ def from_columns(space: gymnasium.Space, columns: Mapping[str, Any], name: str) 
     return parts if isinstance(space, gymnasium.spaces.Dict) else tuple(parts.values())
 
 
-def _children(space: gymnasium.Space, name: str) -> list[tuple[Any, str, gymnasium.Space]] | None:
-    items: Any
+def _children(space: gymnasium.Space, name: str) -> list[tuple[str | int, str, gymnasium.Space]] | None:
+    items: Iterable[tuple[str | int, gymnasium.Space]]
     if isinstance(space, gymnasium.spaces.Dict):
         items = space.spaces.items()
     elif isinstance(space, gymnasium.spaces.Tuple):

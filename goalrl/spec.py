@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from goalrl.errors import UsageError, refuse_newer
+from goalrl.rows import leaf_spaces
 from goalrl.settings import checked
 from goalrl.spaces import from_gym
 from goalrl.spaces.exporting import space_from_json, space_to_json
@@ -21,8 +22,9 @@ class EnvSpec:
     max_episode_length: int | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "observation_space", from_gym(self.observation_space))
-        object.__setattr__(self, "action_space", from_gym(self.action_space))
+        for name in ("observation_space", "action_space"):
+            leaf_spaces(getattr(self, name), "")  # Refuses one that is nested too deeply.
+            object.__setattr__(self, name, from_gym(getattr(self, name)))
         object.__setattr__(self, "max_episode_length", checked_episode_length(self.max_episode_length))
 
     def __eq__(self, other: object) -> bool:

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
 from goalrl.errors import UsageError
 from goalrl.rows import Batch
-from goalrl.run.layout import Layout, Outcome, split_logs
+from goalrl.run.layout import EnvColumns, split_logs
 from goalrl.run.protocols import Agent, Arrival, Scheduled
-from goalrl.run.stepping import EnvList, ResetSeeds, Vectorised
+from goalrl.run.stepping import EnvList, ResetSeeds, Vectorised, set_attribute
+from goalrl.spaces.reading import EnvResult
 
 
 class LocalDriver:
@@ -38,14 +40,14 @@ class LocalDriver:
         count = first.num_envs if isinstance(first, VectorEnv) else envs
         self._indices = range(worker * count, (worker + 1) * count)
         try:
-            self._layout = Layout(first)
+            self._columns = EnvColumns(first)
             if not isinstance(first, VectorEnv):
                 for index in self._indices[1:]:
                     self._add_env(make_env(index), index)
         except BaseException:
             self.close()
             raise
-        self._finals: dict[int, Outcome] = {}
+        self._finals: dict[int, EnvResult] = {}
         self._actions: Batch = {}
         self._outputs: Batch = {}
 
@@ -53,19 +55,18 @@ class LocalDriver:
         seeds = ResetSeeds(self._seed, self._indices, episodes)
         first = self._envs[0]
         self._stepper = Vectorised(first, seeds) if isinstance(first, VectorEnv) else EnvList(self._envs, seeds)
-        self._outcomes = self._stepper.reset()
         self._carry = self._agent.init_policy(len(self._indices))
 
     def act(self, step: int, updates: int = 0) -> list[Arrival]:
         if self._finals:
             return self._pop_finals(step)
-        arrivals = [self._observe(slot, outcome, step) for slot, outcome in enumerate(self._outcomes)]
+        arrivals = [self._observe(slot, result, step) for slot, result in enumerate(self._stepper.results())]
         rows = [arrival.row for arrival in arrivals]
         if self._set_step:
             self._set_step(step)
         observed = {key: np.array([row[key] for row in rows]) for key in rows[0]}
         self._carry, actions, extras = self._agent.policy(self._carry, observed, mode="train")
-        self._outputs = self._actions = self._layout.check_actions(actions, len(rows), step)
+        self._outputs = self._actions = self._columns.check_actions(actions, len(rows), step)
         if extras:
             stored, logs = split_logs({key: np.array(column) for key, column in extras.items()})
             if clashes := stored.keys() & {*observed, *self._actions}:
@@ -81,14 +82,20 @@ class LocalDriver:
 
     def advance(self) -> None:
         if self._actions:
-            self._outcomes, self._finals = self._stepper.step(self._actions)
+            self._finals = self._stepper.step(self._actions)
             self._actions = {}
+
+    def set_env_attr(self, name: str, value: object) -> None:
+        """Set an attribute of every env, on the outermost layer that has it."""
+        for env in self._envs:
+            if not set_attribute(env, name, value):
+                raise UsageError(f"Neither the env nor its wrappers have an attribute {name!r} to set.")
 
     def close(self) -> None:
         while self._close_envs and self._envs:
             self._envs.pop().close()
 
-    def _add_env(self, env: Any, index: int) -> None:
+    def _add_env(self, env: gymnasium.Env, index: int) -> None:
         if any(env is other for other in self._envs):
             raise UsageError("make_env gave the same env twice. It must build a new one for each index.")
         self._envs.append(env)
@@ -96,14 +103,12 @@ class LocalDriver:
         if env.observation_space != first.observation_space or env.action_space != first.action_space:
             raise UsageError(f"Env {index} has other spaces than the first. All envs of a run must agree.")
 
-    def _observe(self, slot: int, outcome: Outcome, step: int) -> Arrival:
-        index = self._indices[slot]
-        row, info, logs = self._layout.observe(outcome, index, step + (not outcome.is_first))
-        return Arrival(row, index, info, logs)
+    def _observe(self, slot: int, result: EnvResult, step: int) -> Arrival:
+        return self._columns.observe(result, self._indices[slot], step + (not result.is_first))
 
     def _pop_finals(self, step: int) -> list[Arrival]:
         """A round of final rows that get no turn at the policy, since their envs have been reset already."""
-        arrivals = [self._observe(slot, outcome, step) for slot, outcome in self._finals.items()]
+        arrivals = [self._observe(slot, result, step) for slot, result in self._finals.items()]
         self._finals = {}
         for arrival in arrivals:
             arrival.row.update({key: np.zeros_like(column[0]) for key, column in self._outputs.items()})

@@ -1,16 +1,14 @@
 """Steps a list of envs, or a gymnasium vector env, and seeds their resets."""
 
-import copy
 import hashlib
 from collections.abc import Mapping
-from typing import Any
 
-import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.vector.utils import iterate
+import gymnasium
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from goalrl.rows import ACTION, Batch, from_columns
-from goalrl.run.layout import Outcome
+from goalrl.spaces.reading import EnvResult, read_reset, reset_env, step_env
+from goalrl.spaces.vectors import autoreset_mode, insists_on_autoreset, part_final, reset_vector, step_vector
 
 
 def training_seed(*parts: object) -> int:
@@ -33,106 +31,93 @@ class ResetSeeds:
 
 
 class EnvList:
-    """Steps envs in turn. An env whose episode has ended spends the next round on its reset."""
+    """Steps envs in turn. An env whose episode has ended spends the next round on its reset.
 
-    def __init__(self, envs: list[Any], seeds: ResetSeeds) -> None:
+    That reset waits until the results are asked for, so that a callback can borrow the env between episodes.
+    """
+
+    def __init__(self, envs: list[gymnasium.Env], seeds: ResetSeeds) -> None:
         self._envs = envs
         self._seeds = seeds
         self._action_space = envs[0].action_space
-        self._ended = [False] * len(envs)
+        self._results: list[EnvResult | None] = [self._reset(slot) for slot in range(len(envs))]
 
-    def reset(self) -> list[Outcome]:
-        return [self._reset(slot) for slot in range(len(self._envs))]
+    def results(self) -> list[EnvResult]:
+        """What each env gave last."""
+        results = [result or self._reset(slot) for slot, result in enumerate(self._results)]
+        self._results[:] = results
+        return results
 
-    def step(self, actions: Batch) -> tuple[list[Outcome], dict[int, Outcome]]:
-        """Each env's next outcome. The second part, as in `Vectorised.step`, is always empty."""
-        outcomes = []
-        for slot, env in enumerate(self._envs):
-            if self._ended[slot]:
-                outcome = self._reset(slot)
+    def step(self, actions: Batch) -> dict[int, EnvResult]:
+        """Move on. What it gives, as in `Vectorised.step`, is always empty."""
+        for slot, result in enumerate(self._results):
+            if result is None or result.ended:
+                self._results[slot] = None
             else:
                 columns = {key: column[slot].copy() for key, column in actions.items()}
-                outcome = Outcome(*env.step(from_columns(self._action_space, columns, ACTION)))
-            self._ended[slot] = outcome.terminated or outcome.truncated
-            outcomes.append(outcome)
-        return outcomes, {}
+                self._results[slot] = step_env(self._envs[slot], from_columns(self._action_space, columns, ACTION))
+        return {}
 
-    def _reset(self, slot: int) -> Outcome:
-        return Outcome.of_reset(*self._envs[slot].reset(seed=self._seeds.next(slot)))
+    def _reset(self, slot: int) -> EnvResult:
+        return reset_env(self._envs[slot], self._seeds.next(slot))
 
 
 class Vectorised:
     """Steps a vector env so that its autoreset mode makes no difference to the episodes.
 
-    An autoreset takes no seed, so finished envs are reset by mask at once. Vector wrappers and natively
-    vectorised envs often refuse or ignore a mask: those are seeded at the start, then reset by themselves.
+    An autoreset takes no seed, so finished envs are reset by mask: at once, or else after an autoreset that cannot
+    be called off. Vector wrappers and natively vectorised envs often refuse or ignore a mask: those are seeded at
+    the start, then reset by themselves.
     """
 
     def __init__(self, env: VectorEnv, seeds: ResetSeeds) -> None:
         self._env = env
         self._seeds = seeds
-        # The attribute comes first, since vector envs of one env class may share their metadata.
-        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self._mode = autoreset_mode(env)
         self._takes_seed_list = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-        self._resets_by_mask = self._mode is AutoresetMode.DISABLED or (self._takes_seed_list and env is env.unwrapped)
-        self._resetting: list[int] = []
+        self._takes_mask = self._mode is AutoresetMode.DISABLED or (self._takes_seed_list and env is env.unwrapped)
+        self._waits = insists_on_autoreset(env) or (self._mode is AutoresetMode.NEXT_STEP and not self._takes_mask)
+        self._waiting: list[int] = []
+        first = [seeds.next(slot) for slot in range(env.num_envs)]
+        self._results = reset_vector(env, first if self._takes_seed_list else first[0])
 
-    def reset(self) -> list[Outcome]:
-        seeds: Any = [self._seeds.next(slot) for slot in range(self._env.num_envs)]
-        results = self._split(*self._env.reset(seed=seeds if self._takes_seed_list else seeds[0]))
-        return [Outcome.of_reset(*result) for result in results]
+    def results(self) -> list[EnvResult]:
+        return self._results
 
-    def step(self, actions: Batch) -> tuple[list[Outcome], dict[int, Outcome]]:
-        """Each env's next outcome and, by slot, the final outcomes that a reset has already replaced."""
+    def step(self, actions: Batch) -> dict[int, EnvResult]:
+        """Move on, and give by slot the final results that a reset has already replaced."""
         columns = {key: column.copy() for key, column in actions.items()}
-        action = from_columns(self._env.single_action_space, columns, ACTION)
-        observations, rewards, terminated, truncated, infos = self._env.step(action)
-        outcomes = [
-            Outcome(observation, rewards[slot], terminated[slot], truncated[slot], info)
-            for slot, (observation, info) in enumerate(self._split(observations, infos))
-        ]
-        for slot in self._resetting:
-            outcomes[slot] = Outcome.of_reset(outcomes[slot].observation, outcomes[slot].info)
-        ended = np.flatnonzero(np.logical_or(terminated, truncated)).tolist()
-        if self._mode is AutoresetMode.NEXT_STEP and not self._resets_by_mask:
-            self._resetting = ended
-            return outcomes, {}
-        finals = {slot: outcomes[slot] for slot in ended}
+        results = self._results = step_vector(self._env, from_columns(self._env.single_action_space, columns, ACTION))
+        for slot in self._waiting:
+            results[slot] = read_reset((results[slot].observation, results[slot].info))
+        ended = [slot for slot, result in enumerate(results) if result.ended]
+        if self._waits:
+            self._reset_by_mask(self._waiting)
+            self._waiting = ended
+            return {}
+        finals = {slot: results[slot] for slot in ended}
         if self._mode is AutoresetMode.SAME_STEP:
-            for slot, outcome in finals.items():
-                info = dict(outcome.info)
-                final = {"observation": info.pop("final_obs"), "info": info.pop("final_info", {})}
-                finals[slot] = outcome._replace(**final)
-                outcomes[slot] = Outcome.of_reset(outcome.observation, info)
-        if ended and self._resets_by_mask:
-            results = self._reset_some(ended)
             for slot in ended:
-                outcomes[slot] = Outcome.of_reset(*results[slot])
-        return outcomes, finals
+                finals[slot], results[slot] = part_final(results[slot])
+        self._reset_by_mask(ended)
+        return finals
 
-    def _reset_some(self, slots: list[int]) -> list[tuple[Any, dict[str, Any]]]:
-        mask = np.isin(np.arange(self._env.num_envs), slots)
-        seeds: Any = [self._seeds.next(slot) if chosen else None for slot, chosen in enumerate(mask)]
-        seed = seeds if self._takes_seed_list else None
-        return self._split(*self._env.reset(seed=seed, options={"reset_mask": mask}))
-
-    def _split(self, observations: Any, infos: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
-        # With copy=False, a reset would overwrite the final observations in place.
-        singles = iterate(self._env.observation_space, copy.deepcopy(observations))
-        return [(single, _single_info(infos, slot)) for slot, single in enumerate(singles)]
+    def _reset_by_mask(self, slots: list[int]) -> None:
+        if slots and self._takes_mask:
+            seeds = [self._seeds.next(slot) if slot in slots else None for slot in range(self._env.num_envs)]
+            results = reset_vector(self._env, seeds if self._takes_seed_list else None, slots)
+            for slot in slots:
+                self._results[slot] = results[slot]
 
 
-def _single_info(infos: dict[str, Any], slot: int) -> dict[str, Any]:
-    """One env's part of a vector env's info, in which `_key` says which envs gave `key`."""
-    info = {}
-    for key, value in infos.items():
-        mask = infos.get(f"_{key}")
-        is_mask = str(key).startswith("_") and key[1:] in infos
-        if is_mask or (mask is not None and not mask[slot]):
-            continue
-        if isinstance(value, dict):
-            info[key] = _single_info(value, slot)
-        else:
-            info[key] = value[slot] if isinstance(value, np.ndarray | list) else value
-    return info
+def set_attribute(env: object, name: str, value: object) -> bool:
+    """Set it on the outermost layer that has it, in each env of a vector env. False if none has it."""
+    env = env.to_gymnasium() if hasattr(env, "to_gymnasium") else env
+    if isinstance(env, SyncVectorEnv | AsyncVectorEnv):
+        if found := all(env.call("has_wrapper_attr", name)):
+            env.set_attr(name, [value] * env.num_envs)  # A list of the user's would be dealt out among the envs.
+        return found
+    if hasattr(env, name):
+        setattr(env, name, value)
+        return True
+    return isinstance(env, gymnasium.Wrapper | VectorWrapper) and set_attribute(env.env, name, value)

@@ -1,6 +1,7 @@
 """The public methods of every space, written once over a few that each kind supplies."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,7 @@ def subject(name: str) -> str:
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """A numeric array, without a copy where `values` is one."""
     try:
-        array = np.asarray(values)
+        array = _as_array(values)
         if array.dtype == object:
             array = np.asarray(array.tolist())
     except ValueError:
@@ -84,6 +85,18 @@ def as_numbers(values: Any, name: str) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         raise UsageError(f"{subject(name)} must hold numbers, not {values!r:.80}.")
     return array
+
+
+def _as_array(values: object) -> np.ndarray:
+    try:
+        return np.asarray(values)
+    except (RuntimeError, TypeError):
+        # A tensor refuses if it needs gradients, lies on a GPU, or has a dtype that NumPy lacks.
+        if hasattr(values, "tolist"):
+            return np.asarray(values.tolist())
+        if isinstance(values, Sequence):
+            return np.asarray([_as_array(value) for value in values])
+        raise
 
 
 def cast(array: np.ndarray, dtype: Any, name: str) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Spaces made of other spaces, and the conversion that they apply to their parts."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from goalrl.errors import UsageError, unknown
+from goalrl.rows import leaf_spaces
 from goalrl.spaces.base import Flattenable, subject
 from goalrl.spaces.leaves import Box, Discrete, Image, MultiBinary, MultiDiscrete
 
@@ -142,7 +143,7 @@ class Tuple(gymnasium.spaces.Tuple, Container):
         return dict(enumerate(self.spaces))
 
     def _check_structure(self, value: Any, name: str) -> None:
-        if not isinstance(value, tuple | list | np.ndarray) or len(value) != len(self.spaces):
+        if not isinstance(value, Sequence | np.ndarray) or len(value) != len(self.spaces):
             raise UsageError(f"{subject(name)} must have {len(self.spaces)} parts, not be {value!r:.80}.")
 
     def _is_stacked(self, values: Any) -> bool:
@@ -175,6 +176,7 @@ def from_gym(space: Any, *, is_image: bool | None = None) -> Any:
             return MultiDiscrete(space.nvec, dtype=space.dtype, start=getattr(space, "start", None))
         if "MultiBinary" in kinds:
             return MultiBinary(space.n)
+        leaf_spaces(space, "")  # Refuses one that is nested too deeply to convert.
         if "Dict" in kinds:
             return Dict(list(space.spaces.items()))
         if "Tuple" in kinds:

@@ -1,4 +1,5 @@
 import functools
+from contextlib import closing
 
 import gymnasium
 import numpy as np
@@ -9,6 +10,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from goalrl.errors import UsageError
 from goalrl.goals.fields import read_success
 from goalrl.run import latest_checkpoint, row_spaces
+from goalrl.run.local_driver import LocalDriver
 from tests.run.parts import CountingEnv, ListLogger, ListReplay, NoisyAgent, run
 
 
@@ -88,6 +90,37 @@ def test_vector_envs_store_the_episodes_of_a_list(kind, mode):
             np.testing.assert_array_equal(column, wanted, err_msg=key, strict=True)
 
 
+def test_a_vector_env_without_shared_memory_plays_the_seeded_episodes_of_a_list():
+    class Drawing(CountingEnv):
+        def reset(self, *, seed=None, options=None):
+            observation, info = super().reset(seed=seed)
+            return {**observation, "noise": np.random.default_rng(seed).random(2)}, info
+
+    makers = [lambda: FreshArrays(Drawing(3)), lambda: FreshArrays(Drawing(5))]
+    expected = run(agent=SteadyAgent, env=lambda index: makers[index](), envs=2).replay
+    vector = AsyncVectorEnv(makers, shared_memory=False)
+    vector.reset()
+    for _ in range(3):  # Leaves an autoreset pending.
+        vector.step(vector.action_space.sample())
+    replay = run(agent=SteadyAgent, env=lambda index: vector).replay
+    for env in range(2):
+        for key in ("count", "reward", "is_first", "is_last"):
+            np.testing.assert_array_equal(replay.columns(env)[key], expected.columns(env)[key], err_msg=key)
+        first = replay.columns(env)["is_first"]
+        np.testing.assert_array_equal(replay.columns(env)["noise"][first], expected.columns(env)["noise"][first])
+
+
+@pytest.mark.parametrize("kind", [None, SyncVectorEnv, AsyncVectorEnv])
+def test_an_attribute_is_set_on_every_env(kind):
+    envs = [VectorWrapper(kind(MAKERS))] if kind else [make() for make in MAKERS]
+    with closing(LocalDriver(NoisyAgent(), envs.__getitem__, envs=len(envs), seed=0)) as driver:
+        driver.set_env_attr("length", [7, 8])
+        lengths = envs[0].unwrapped.get_attr("length") if kind else [env.unwrapped.length for env in envs]
+        assert list(lengths) == [[7, 8]] * 2
+        with pytest.raises(UsageError, match="attribute 'lenght'"):
+            driver.set_env_attr("lenght", 7)
+
+
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_wrapped_vector_envs_reset_by_themselves(mode):
     replay = run(env=lambda index: VectorWrapper(SyncVectorEnv(MAKERS, autoreset_mode=mode))).replay
@@ -149,6 +182,7 @@ def test_nan_stops_the_run_and_is_not_stored(key, tmp_path):
         (Dict(reward=Discrete(2)), {"reward": 0}, "'reward' is the name"),
         (Dict(action=Dict(last=Discrete(2))), {}, "'action/last' is the name"),
         (Box(0, 1, (2,)), np.zeros(3), r"'observation' the shape \(3,\)"),
+        (Box(0, 255, (2,), np.uint8), np.full(2, 0.5), "0.5, which its space's uint8 cannot hold"),
         (gymnasium.spaces.Text(3), "abc", "no fixed shape"),
     ],
 )
