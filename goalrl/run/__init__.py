@@ -7,13 +7,16 @@ from goalrl.run.loggers import default_logger
 from goalrl.run.loop import train_loop
 from goalrl.run.protocols import Agent, Logger, Replay
 from goalrl.run.state import LoopState
+from goalrl.run.trackers import MLflowLogger, WandbLogger
 
 __all__ = [
     "Agent",
     "Logger",
     "LoopArgs",
     "LoopState",
+    "MLflowLogger",
     "Replay",
+    "WandbLogger",
     "default_logger",
     "latest_checkpoint",
     "row_spaces",

@@ -2,87 +2,87 @@
 
 import dataclasses
 import json
+import math
 import os
-from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from goalrl.errors import UsageError
-from goalrl.settings import checked
+from goalrl.run.state import LoopState
+from goalrl.settings import checked, setting
 
-_LEAST_COUNTS = {
-    "steps": 0,
-    "envs": 1,
-    "batch_size": 1,
-    "batch_length": 1,
-    "warmup_steps": 0,
-    "seed": 0,
-    "keep_checkpoints": 1,
-    "workers": 0,
-    "worker_rounds": 1,
-}
+MOST_ENVS = MOST_WORKERS = 10_000
+LARGEST_BATCH = 10_000_000
 
 
 @dataclasses.dataclass(kw_only=True)
 class LoopArgs:
     """Settings of `train_loop`. `docs/loop.md` explains each.
 
-    `steps` is the run's total of env steps. `train_ratio` is the rows trained on for each step, or None to
-    train whenever the buffer is ready. The three `*_every` are seconds, or None for only at the end.
+    With neither `updates_per_step` nor `train_ratio`, the agent trains whenever the buffer is ready.
     """
 
-    steps: int
-    train_ratio: float | None = None
-    envs: int = 1
-    batch_size: int = 256
-    batch_length: int = 2
-    warmup_steps: int = 0
-    seed: int = 0
-    log_every: float | None = 2.0
-    report_every: float | None = 60.0
-    save_every: float | None = 300.0
+    steps: int = setting(dataclasses.MISSING, "The run's total of env steps")
+    updates_per_step: float | None = setting(None, "Updates for each step")
+    train_ratio: float | None = setting(None, "Rows trained on for each step")
+    envs: int = setting(1, "Envs in this process, or in each worker", low=1, high=MOST_ENVS)
+    batch_size: int = setting(256, "Windows in a batch", low=1, high=LARGEST_BATCH)
+    batch_length: int = setting(2, "Rows in a window", low=1, high=LARGEST_BATCH)
+    warmup_steps: int = setting(0, "Steps before the first update")
+    seed: int = setting(0, "Seeds the resets and the workers")
+    log_every: float | None = setting(2.0, "Seconds between logs")
+    log_every_steps: int | None = setting(None, "Steps between logs, in place of log_every", low=1)
+    report_every: float | None = setting(60.0, "Seconds between reports")
+    save_every: float | None = setting(300.0, "Seconds between checkpoints")
     logdir: str | os.PathLike[str] | None = None
     from_checkpoint: str | os.PathLike[str] | None = None
-    keep_checkpoints: int = 2
-    record: Mapping[str, Any] | None = None
-    identity: Mapping[str, Any] | None = None
-    callbacks: Sequence[Callable[[Any], object]] = ()
+    keep_checkpoints: int = setting(2, "Checkpoints that are kept", low=1)
+    record: Mapping[str, object] | None = None
+    identity: Mapping[str, object] | None = None
+    callbacks: Sequence[Callable[[LoopState], object]] = ()
     overlap: bool = False
     close_envs: bool = True
-    workers: int = 0
-    worker_rounds: int = 32
+    workers: int = setting(0, "Ray workers", high=MOST_WORKERS)
+    worker_rounds: int = setting(32, "Rounds in a worker's parcel", low=1)
     ray_address: str | None = None
 
     def __post_init__(self) -> None:
-        for name, least in _LEAST_COUNTS.items():
-            setattr(self, name, checked(name, getattr(self, name), int, low=least))
-        for name in ("train_ratio", "log_every", "report_every", "save_every"):
-            value = getattr(self, name)
-            if value is not None and not (_is_number(value) and value >= 0):
-                raise UsageError(f"{name} must be a number of at least 0, or None, not {value!r}.")
-        if not isinstance(self.callbacks, Sequence) or not all(map(callable, self.callbacks)):
-            raise UsageError(f"callbacks must be a list of functions, not {self.callbacks!r}.")
+        for field in dataclasses.fields(self):
+            if limits := {name: field.metadata[name] for name in ("low", "high") if name in field.metadata}:
+                value = getattr(self, field.name)
+                is_never = field.name.endswith("_every") and isinstance(value, float) and value == math.inf
+                setattr(self, field.name, None if is_never else checked(field.name, value, field.type, **limits))
+        if self.updates_per_step is not None and self.train_ratio is not None:
+            raise UsageError("updates_per_step and train_ratio both say how often to train. Give one of them.")
         if self.ray_address and not self.workers:
             raise UsageError("ray_address has no effect without workers. Set workers to 1 or more.")
+        if not isinstance(self.callbacks, Sequence):
+            self.callbacks = list(self.callbacks) if isinstance(self.callbacks, Iterable) else [self.callbacks]
+        for callback in self.callbacks:
+            if not callable(callback):
+                raise UsageError(f"Each of the callbacks must be a function of the loop's state; {callback!r} is not.")
         self.record = _as_json("record", self.record)
         self.identity = _as_json("identity", self.identity)
 
 
-def as_loop_args(args: Any) -> LoopArgs:
+def as_loop_args(args: object) -> LoopArgs:
     """Checked settings from any object's attributes. Missing ones take their defaults."""
     if not hasattr(args, "steps"):
         raise UsageError("args has no attribute `steps`. Pass goalrl.run.LoopArgs(steps=...).")
     names = [field.name for field in dataclasses.fields(LoopArgs)]
+    if not isinstance(args, LoopArgs) and getattr(args, "train_ratio", None) is not None:
+        names.remove("updates_per_step")  # A program's own settings may hold the one that it derived the other from.
     return LoopArgs(**{name: getattr(args, name) for name in names if hasattr(args, name)})
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool)
-
-
-def _as_json(name: str, value: Mapping[str, Any] | None) -> dict[str, Any]:
+def _as_json(name: str, value: Mapping[str, object] | None) -> dict[str, object]:
     """The value as it will read back from a file, so that a tuple equals the stored list."""
     try:
-        return json.loads(json.dumps(dict(value or {})))
-    except (TypeError, ValueError) as error:
+        return json.loads(json.dumps(dict(value or {}), default=_as_container))
+    except (TypeError, ValueError, RecursionError) as error:
         raise UsageError(f"{name} must be a dict of JSON values: {error}.") from None
+
+
+def _as_container(value: object) -> object:
+    if not isinstance(value, Mapping | Sequence):
+        raise TypeError(f"it holds a value of type {type(value).__name__}")
+    return dict(value) if isinstance(value, Mapping) else list(value)

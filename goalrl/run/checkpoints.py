@@ -1,22 +1,26 @@
 """A run's folder: its record, its lock and its checkpoints."""
 
 import contextlib
+import errno
 import importlib.metadata
+import os
 import platform
 import re
 import shutil
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from goalrl.errors import UsageError
 from goalrl.rows import State
 from goalrl.run import storage
 from goalrl.run.args import LoopArgs
+from goalrl.run.guard import StoppedError
 from goalrl.run.storage import DamagedError, PathLike
 
 RECORD = "run.json"
+_LOCK = ".lock"
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
 _PACKAGES = (
     "goalrl",
     "numpy",
@@ -45,56 +49,84 @@ def read_agent(source: PathLike) -> State:
     return _read_first_sound(checkpoints, "agent")[1]
 
 
-def read_record(logdir: PathLike) -> dict[str, Any]:
-    """The `record` that the run in `logdir` was last given. One of its checkpoints may stand for it."""
+def read_run(logdir: PathLike) -> State:
+    """The whole `run.json`, in which `identity` and `record` are dicts. A checkpoint may stand for its logdir."""
     logdir = Path(logdir).expanduser()
     path = (logdir.resolve().parent if (logdir / storage.INDEX).exists() else logdir) / RECORD
     if not path.is_file():
         raise UsageError(f"{logdir} holds no run: there is no {RECORD}. Give the logdir of a training run.")
-    return storage.read_json(path)["record"]
+    try:
+        run = storage.read_json(path)
+        for part in ("identity", "record"):
+            if not isinstance(run.get(part), dict):
+                raise DamagedError(f"{path} is damaged: it has no {part}.")
+    except DamagedError as error:
+        raise DamagedError(
+            f"{error} Restore it from a copy. Or delete it and repeat the call that made the run, "
+            "which resumes from the checkpoints and writes it anew."
+        ) from None
+    return run
+
+
+def read_record(logdir: PathLike) -> State:
+    """The `record` that the run in `logdir` was last given."""
+    return read_run(logdir)["record"]
 
 
 class RunFolder:
     """The logdir of a run. One that belongs to another run is refused before anything is written."""
 
     def __init__(self, args: LoopArgs) -> None:
-        self._path = Path(args.logdir or "").expanduser()
+        self._path = Path(args.logdir or "").expanduser().absolute()
         self._record = args.record
         self._identity = {"seed": args.seed, **(args.identity or {})}
         self._keep = args.keep_checkpoints
         self._damaged: list[Path] = []
+        self._held = contextlib.ExitStack()
         self._check_identity()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other runs out. The system frees the lock when its holder dies."""
-        import filelock
-
         is_new = not self._path.exists()
-        lock = filelock.FileLock(self._path / ".lock")
-        try:
-            self._path.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
-            raise UsageError(f"Another run is writing {self._path}. Stop it, or use another logdir.") from None
-        except OSError as error:
-            raise UsageError(f"Cannot write {self._path} ({error.strerror}). Use another logdir.") from None
-        try:
-            self._check_identity()  # Another run may have come and gone since the first check.
-            yield
-        finally:
-            if is_new and all(path.name == ".lock" for path in self._path.glob("*")):
-                shutil.rmtree(self._path, ignore_errors=True)
-            lock.release()
+        with self._held:
+            self._claim()
+            try:
+                yield
+            finally:
+                if is_new and all(path.name == _LOCK for path in self._path.glob("*")):
+                    shutil.rmtree(self._path, ignore_errors=True)
 
-    def resume(self, load: Callable[[State], None]) -> bool:
-        """Hand the newest sound checkpoint to `load`. False if the run has none yet."""
+    def check_place(self) -> None:
+        """Stop the run if its folder has been moved or deleted. Saves then go to where the message says.
+
+        Loggers and callbacks know the folder only by its old name, so going on would split the run.
+        """
+        import psutil
+
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.fstat(self._anchor), (self._path / _LOCK).stat()):
+                return
+        # The system knows where an open file is now.
+        places = [Path(file.path).parent for file in psutil.Process().open_files() if file.fd == self._anchor]
+        if places and places[0] != self._path.resolve():
+            event, self._path = f"{self._path} was moved during the run", places[0]
+        elif not os.path.lexists(self._path):
+            event = f"{self._path} was deleted, or moved to another disk, during the run"
+            self._held.close()
+            self._claim()
+            self.accept()
+        else:
+            return
+        raise StoppedError(f"{event}. The run is saved in {self._path}. Give that as logdir to go on.")
+
+    def resume(self) -> State | None:
+        """The newest sound checkpoint's state, or None if the run has none."""
         if not (checkpoints := _newest_first(self._path)):
-            return False
+            return None
         position, state = _read_first_sound(checkpoints)
         self._damaged = checkpoints[:position]
-        load(state)
-        return True
+        return state
 
     def accept(self) -> None:
         """Record the run, and clear away what a crash left."""
@@ -111,18 +143,43 @@ class RunFolder:
         for checkpoint in self._damaged:
             target = checkpoint.with_name(f"damaged-{checkpoint.name}")
             shutil.rmtree(target, ignore_errors=True)
-            checkpoint.rename(target)
+            storage.rename_patiently(checkpoint.rename, target)
+        self._damaged = []
 
     def save(self, step: int, state: State) -> None:
         storage.write_state(self._path / f"ckpt-{step}", state)
         for old in _newest_first(self._path)[self._keep :]:
-            # Renamed first, so that a kill cannot leave half a checkpoint.
-            shutil.rmtree(old.rename(old.with_name(f".{old.name}.pruned")), ignore_errors=True)
+            # Renamed first, so that a kill cannot leave half a checkpoint. One in use waits for the next save.
+            with contextlib.suppress(OSError):
+                shutil.rmtree(old.rename(old.with_name(f".{old.name}.pruned")), ignore_errors=True)
+
+    def _claim(self) -> None:
+        import filelock
+
+        path = self._path / _LOCK
+        try:
+            self._path.mkdir(parents=True, exist_ok=True)
+            try:
+                self._held.enter_context(filelock.FileLock(path).acquire(timeout=0))
+            except (NotImplementedError, OSError) as error:
+                if isinstance(error, OSError) and error.errno not in _NO_LOCKS:
+                    raise
+                warnings.warn(
+                    f"{self._path} cannot be locked, so take care to start no second run in it.", stacklevel=1
+                )
+            self._anchor = self._held.enter_context(path.open("ab")).fileno()
+        except filelock.Timeout:
+            raise UsageError(
+                f"Another run is writing {self._path}. Stop it, or use another logdir. If none is, delete {path}."
+            ) from None
+        except OSError as error:
+            raise UsageError(f"Cannot write {self._path} ({error.strerror}). Use another logdir.") from None
+        self._check_identity()  # Another run may have come and gone since the first check.
 
     def _check_identity(self) -> None:
         if not (self._path / RECORD).is_file():
             return
-        stored = storage.read_json(self._path / RECORD).get("identity", {})
+        stored = read_run(self._path)["identity"]
         changes = [
             f"{key} was {stored[key]!r} and is now {value!r}"
             for key, value in self._identity.items()

@@ -1,86 +1,75 @@
 """The one training loop. It knows agents, buffers and loggers only by their protocols."""
 
-import time
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from typing import Any
+from pathlib import Path
 
 from goalrl.run.args import LoopArgs, as_loop_args
-from goalrl.run.checkpoints import RunFolder, read_agent
+from goalrl.run.checkpoints import RunFolder
+from goalrl.run.guard import Faults, JoinedLogger, forgiving_streams
 from goalrl.run.learner import Learner
 from goalrl.run.local_driver import LocalDriver
-from goalrl.run.protocols import Agent, Driver, Logger, Replay, Resumable
+from goalrl.run.protocols import Agent, Driver, EnvMaker, Logger, Replay
 from goalrl.run.ray_driver import RayDriver
 from goalrl.run.state import LoopState
-from goalrl.run.timing import Interrupts, Timer, is_time_to_save
+from goalrl.run.upkeep import Upkeep
 
 
 def train_loop(
     make_agent: Callable[[], Agent],
     make_replay: Callable[[], Replay],
-    make_env: Callable[[int], Any],
+    make_env: EnvMaker,
     make_logger: Callable[[], Logger],
-    args: Any,
+    args: object,
 ) -> LoopState:
     """Train until the run has taken `args.steps` env steps, resuming from `args.logdir` if it holds the run.
 
     `make_env(index)` gives a gymnasium env or vector env. `args` is a `LoopArgs`, or any object with some of
-    its attributes. Ctrl-C saves and then raises KeyboardInterrupt; other exceptions do not save.
+    its attributes. Ctrl-C saves and then raises KeyboardInterrupt, and a signal such as SIGTERM saves and then
+    raises SystemExit. An exception from an env, the agent or a callback does not save.
     """
     args = as_loop_args(args)
     folder = RunFolder(args) if args.logdir else None
     state = LoopState(agent=make_agent(), replay=make_replay())
     learner = Learner(state, args)
-    with ExitStack() as stack:
-        driver = stack.enter_context(closing(_make_driver(state.agent, make_agent, make_env, args)))
+    upkeep = Upkeep(state, learner, folder, args)
+    with forgiving_streams(), state._interrupts as interrupts, ExitStack() as stack:
+        driver: Driver
+        if args.workers:
+            driver = RayDriver(state.agent, make_agent, make_env, args, upkeep.exploration)
+        else:
+            driver = LocalDriver(state.agent, make_env, envs=args.envs, seed=args.seed, close_envs=args.close_envs)
+        stack.callback(_close, driver)
         if folder:
             stack.enter_context(folder.locked())
-        resumed = folder is not None and folder.resume(learner.load)
-        if args.from_checkpoint and not resumed:
-            state.agent.load(read_agent(args.from_checkpoint))
-        first_step = state.steps
-        if first_step < args.steps:
-            driver.start(first_step, learner.episodes.begun)
+        upkeep.resume()
+        if state.steps < args.steps:
+            driver.start(state.steps, learner.episodes.begun)
 
         # Nothing above has written anything, so a run that was refused leaves no trace.
-        if folder:
-            folder.accept()
-            if not resumed:
-                folder.save(first_step, learner.save())
-        logger = state._logger = stack.enter_context(closing(make_logger()))
-        stack.callback(setattr, state, "_logger", None)
-        if isinstance(logger, Resumable):
-            logger.start(first_step)
+        upkeep.accept()
+        logger = state._logger = stack.enter_context(closing(JoinedLogger([make_logger()])))
+        state._env_owners = [driver, *(each for each in args.callbacks if hasattr(each, "set_env_attr"))]
+        stack.callback(vars(state).update, _logger=None, _env_owners=())
+        numbers = {name: value for name, value in vars(args).items() if isinstance(value, int | float)}
+        logger.set_run(Path(args.logdir).expanduser().absolute() if args.logdir else None, args.record or numbers)
+        logger.start(state.steps)
 
-        with state._interrupts as interrupts:
-            try:
-                _run_rounds(state, learner, driver, folder, interrupts, args)
-            except BaseException as error:
-                if not interrupts.absorb(error):
-                    raise
-            # Saved first, so that a fault in a report or a logger cannot cost the run.
-            if folder and state.steps > first_step:
-                folder.save(state.steps, learner.save())
-            learner.report()
-            learner.log()
+        upkeep.start()
+        interrupts.hold()
+        try:
+            _run_rounds(state, learner, driver, upkeep, args)
+        except BaseException as error:
+            if not interrupts.absorb(error):
+                raise
+        upkeep.finish()
     return state
 
 
-def _run_rounds(
-    state: LoopState,
-    learner: Learner,
-    driver: Driver,
-    folder: RunFolder | None,
-    interrupts: Interrupts,
-    args: LoopArgs,
-) -> None:
-    logs, reports, saves = Timer(args.log_every), Timer(args.report_every), Timer(args.save_every)
-    clock = time.perf_counter()
+def _run_rounds(state: LoopState, learner: Learner, driver: Driver, upkeep: Upkeep, args: LoopArgs) -> None:
     with ThreadPoolExecutor(1, "goalrl-updates") as helper:
-        while state.steps < args.steps and not interrupts.count:
-            steps_before = state.steps
+        while state.steps < args.steps and not state.interrupted:
             updates = learner.add(driver.act(state.steps, state.updates))
 
             # Stepping needs no agent and training no env, so doing both at once changes no result.
@@ -93,32 +82,11 @@ def _run_rounds(
             else:
                 learner.train(updates)
                 driver.advance()
-            if state.steps == steps_before:
-                continue
-
-            state.seconds += time.perf_counter() - clock
-            wishes_to_stop = [callback(state) for callback in args.callbacks]
-            clock = time.perf_counter()
-            if any(wishes_to_stop) or state.steps >= args.steps:
+            if upkeep.after_round():
                 return
-            if clock >= reports.due:
-                learner.report()
-                reports.restart()
-            if clock >= logs.due:
-                learner.log()
-                logs.restart()
-            if folder and is_time_to_save(clock - saves.due, learner.episodes):
-                try:
-                    folder.save(state.steps, learner.save())
-                except OSError as error:
-                    message = f"Could not save ({error.strerror or 'disk full?'}). Training goes on, and the"
-                    warnings.warn(f"{message} previous checkpoint in {args.logdir} stands.", stacklevel=1)
-                saves.restart()
 
 
-def _make_driver(
-    agent: Agent, make_agent: Callable[[], Agent], make_env: Callable[[int], Any], args: LoopArgs
-) -> Driver:
-    if args.workers:
-        return RayDriver(agent, make_agent, make_env, args)
-    return LocalDriver(agent, make_env, envs=args.envs, seed=args.seed, close_envs=args.close_envs)
+def _close(driver: Driver) -> None:
+    """Envs whose processes a signal has ended may fail to close, which must not hide why the run ended."""
+    with Faults(Exception).survived("Could not close the envs", "The run is not affected."):
+        driver.close()

@@ -1,7 +1,6 @@
 """Gathers figures between two writes to the logger."""
 
 import collections
-from typing import Any
 
 import numpy as np
 
@@ -9,11 +8,27 @@ from goalrl.goals.fields import read_success
 from goalrl.run.protocols import Arrival, Metrics
 
 
-def is_scalar(value: Any) -> bool:
-    return isinstance(value, float | int) or (np.ndim(value) == 0 and np.asarray(value).dtype.kind in "biuf")
+def is_scalar(value: object) -> bool:
+    return isinstance(value, float | int) or ((array := np.asarray(value)).ndim == 0 and array.dtype.kind in "biuf")
 
 
-def prefixed(prefix: str, metrics: Metrics) -> dict[str, Any]:
+def number(value: object) -> float:
+    """A scalar as a float. Python's own numbers skip NumPy, since every update brings several."""
+    return float(value if isinstance(value, float | int) else np.asarray(value))
+
+
+def as_frames(array: np.ndarray) -> np.ndarray | None:
+    """An image or a video as uint8 `[T, H, W, C]`, or None if the array is neither. Floats run from 0 to 1."""
+    has_channels = array.ndim in (3, 4) and array.shape[-1] in (1, 3, 4)
+    if array.dtype.kind not in "biuf" or not array.size or not (array.ndim == 2 or has_channels):
+        return None
+    if array.dtype != np.uint8:
+        scale = 1.0 if array.dtype.kind in "iu" else 255.0
+        array = np.clip(np.nan_to_num(array * scale), 0, 255).astype(np.uint8)
+    return array if array.ndim == 4 else np.atleast_3d(array)[None]
+
+
+def prefixed(prefix: str, metrics: Metrics) -> dict[str, object]:
     return {prefix + key: value for key, value in metrics.items()}
 
 
@@ -23,18 +38,18 @@ class Averages:
     def __init__(self) -> None:
         self._sums: dict[str, float] = collections.defaultdict(float)
         self._counts: dict[str, int] = collections.defaultdict(int)
-        self._latest: dict[str, Any] = {}
+        self._latest: dict[str, object] = {}
 
     def add(self, metrics: Metrics, prefix: str = "") -> None:
         for name, value in metrics.items():
             key = prefix + name
             if is_scalar(value):
-                self._sums[key] += float(value)
+                self._sums[key] += number(value)
                 self._counts[key] += 1
             else:
                 self._latest[key] = value
 
-    def pop(self) -> dict[str, Any]:
+    def pop(self) -> dict[str, object]:
         """The figures since the last call."""
         result = {key: total / self._counts[key] for key, total in self._sums.items()} | self._latest
         for part in (self._sums, self._counts, self._latest):

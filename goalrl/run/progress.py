@@ -4,6 +4,7 @@ import datetime
 import sys
 import time
 
+from goalrl.run.metrics import number
 from goalrl.run.protocols import Metrics
 
 _LINE_SECONDS = 10.0
@@ -26,7 +27,7 @@ class _Status:
         self._step = step
         for key in ("time/steps_per_second", "eval/success_rate", "episode/success", "episode/return"):
             if key in metrics:
-                self._figures[key] = float(metrics[key])
+                self._figures[key] = number(metrics[key])
 
     def __str__(self) -> str:
         parts = [f"{self._step:,}/{self._total_steps:,} steps"]

@@ -1,14 +1,18 @@
 """All that the loop knows of agents, buffers, loggers and drivers. Everything crosses as NumPy."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+from gymnasium import Env
+from gymnasium.vector import VectorEnv
 
 from goalrl.rows import Batch, Row, State
 
-Carry = Any
-Metrics = Mapping[str, Any]
+Carry = object
+EnvMaker = Callable[[int], Env | VectorEnv]
+Metrics = Mapping[str, object]
 
 
 class Agent(Protocol):
@@ -55,10 +59,21 @@ class Distributable(Protocol):
     def load_actor(self, state: State) -> None: ...
 
 
+@runtime_checkable
+class Exploring(Protocol):
+    """An agent whose copies in workers gather state of their own, which a resume or a replacement takes up."""
+
+    def save_exploration(self) -> State:
+        """Asked of a worker's copy after each parcel."""
+
+    def load_exploration(self, state: State) -> None:
+        """Told after `assign`, and before the first `load_actor`."""
+
+
 class Replay(Protocol):
     """Takes rows and gives batches."""
 
-    def add(self, row: Row, worker: int = 0, info: Mapping[str, Any] | None = None) -> None:
+    def add(self, row: Row, worker: int = 0, info: Mapping[str, object] | None = None) -> None:
         """Store the next row of one env, with the `info` of the step that arrived there.
 
         A row with `is_first` closes that env's open episode as truncated.
@@ -100,17 +115,31 @@ class Resumable(Protocol):
         """Told once, before any write. What an earlier run logged past `step` is about to happen again."""
 
 
+@runtime_checkable
+class Tracker(Protocol):
+    """A logger that needs to know which run it logs."""
+
+    def set_run(self, logdir: Path | None, settings: Mapping[str, object]) -> None:
+        """Told once, before `start`."""
+
+
+class EnvOwner(Protocol):
+    """A driver, or a callback with envs of its own."""
+
+    def set_env_attr(self, name: str, value: object) -> None: ...
+
+
 class Arrival(NamedTuple):
     """A row, and what travels beside it from a driver to the loop."""
 
     row: Row
     env: int
-    info: Mapping[str, Any]
-    logs: dict[str, Any]
+    info: Mapping[str, object]
+    logs: dict[str, object]
     worker: int | None = None
 
 
-class Driver(Protocol):
+class Driver(EnvOwner, Protocol):
     """Turns envs and an agent into rows, a round at a time."""
 
     def start(self, step: int, episodes: Mapping[int, int]) -> None:

@@ -1,4 +1,8 @@
-"""Starts a private Ray on this machine, or joins a cluster, and leaves nothing behind."""
+"""Starts a private Ray on this machine, or joins a cluster, and leaves nothing behind.
+
+Ray reads some of its variables only when it is imported, which the user may have done already, and has no public way
+to change them later. The private names that stand in for one are all in this file, and each has a test.
+"""
 
 import contextlib
 import logging
@@ -13,12 +17,12 @@ import urllib.parse
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from goalrl.errors import UsageError
+from goalrl.errors import UsageError, require
 
 _ANSWER_SECONDS = 3.0
 _EXIT_SECONDS = 3.0
-_HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + b"\x00\x00\x00\x04\x00\x00\x00\x00\x00"
-_HTTP2_SETTINGS_TYPE = b"\x04"
+# A socket's path may have 103 bytes, of which Ray's own folders take up to 68.
+_LONGEST_TEMPORARY_FOLDER = 35
 
 
 @contextlib.contextmanager
@@ -33,9 +37,6 @@ def ray_session(address: str | None) -> Iterator[dict[str, str]]:
         yield {}
         return
     with contextlib.ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            # Ray installs a handler of its own and never removes it.
-            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
         if address in (None, "", "local"):
             yield stack.enter_context(_local_ray())
         else:
@@ -44,13 +45,27 @@ def ray_session(address: str | None) -> Iterator[dict[str, str]]:
             yield {}
 
 
-def _join(address: str) -> None:
-    import ray
+def _init(**options: object) -> None:
+    """`ray.init`, without its hook for uv and its handler of SIGTERM."""
+    from unittest import mock
 
+    import ray
+    from ray._private import ray_constants
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM) or signal.SIG_DFL)
+        # Under `uv run` the hook would upload the current folder, and build each worker another environment.
+        if "RAY_ENABLE_UV_RUN_RUNTIME_ENV" not in os.environ:
+            stack.enter_context(mock.patch.object(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
+        ray.init(logging_level=logging.ERROR, **options)
+
+
+def _join(address: str) -> None:
     try:
         if address != "auto":
             _knock(address)
-        ray.init(address=address, logging_level=logging.ERROR)
+        _init(address=address)
     except OSError as error:
         raise UsageError(
             f"No Ray cluster answers at {address!r} ({error}). Start one with `ray start --head`, "
@@ -67,19 +82,21 @@ def _knock(address: str) -> None:
         host = port = None
     if not host or not port:
         raise UsageError(f"ray_address must be 'HOST:PORT', 'ray://HOST:PORT' or 'auto', not {address!r}.")
-    with socket.create_connection((host, port), timeout=_ANSWER_SECONDS) as connection:
-        if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
-            return
-        connection.sendall(_HTTP2_GREETING)
-        if connection.recv(9)[3:4] != _HTTP2_SETTINGS_TYPE:
-            raise ConnectionError("something else listens there")
+    socket.create_connection((host, port), timeout=_ANSWER_SECONDS).close()
+    if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+        grpc = require("grpc", "ray")
+        target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        with grpc.insecure_channel(target, options=[("grpc.enable_http_proxy", 0)]) as channel:
+            try:
+                grpc.channel_ready_future(channel).result(timeout=_ANSWER_SECONDS)
+            except grpc.FutureTimeoutError:
+                raise ConnectionError("something else listens there") from None
 
 
 @contextlib.contextmanager
 def _local_ray() -> Iterator[dict[str, str]]:
     """A Ray that listens on loopback and contacts nothing."""
     import psutil
-    import ray
     from ray._private import ray_constants
 
     me = psutil.Process()
@@ -99,13 +116,15 @@ def _local_ray() -> Iterator[dict[str, str]]:
             # Despite its name, this keeps Ray on loopback on Linux too.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
-        # This process read that variable when it imported Ray.
+        if len(os.fsencode(os.environ.get("RAY_TMPDIR", os.environ.get("TMPDIR", "")))) > _LONGEST_TEMPORARY_FOLDER:
+            variables["RAY_TMPDIR"] = "/tmp"
+        # This process read the variable for loopback when it imported Ray.
         clusters_enabled, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
         try:
             with _environment(variables):
                 _forget_token()
                 # With no CPUs on offer, Ray starts no idle processes. Workers reserve none.
-                ray.init(address="local", num_cpus=0, include_dashboard=False, logging_level=logging.ERROR)
+                _init(address="local", num_cpus=0, include_dashboard=False)
             daemons = set(me.children()) - earlier
             yield real_homes
         finally:

@@ -5,13 +5,13 @@ import pickle
 import sys
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from goalrl.rows import Batch
 from goalrl.run.local_driver import LocalDriver
-from goalrl.run.protocols import Arrival, Distributable
+from goalrl.run.protocols import Arrival, Distributable, Exploring
 from goalrl.run.stepping import training_seed
 from goalrl.seeding import set_seed
 
@@ -30,13 +30,19 @@ class Job(NamedTuple):
     seed: int
     step: int
     episodes: dict[int, int]
+    exploration: bytes
+    env_attributes: dict[str, bytes]
 
 
 class Parcel(NamedTuple):
-    """Rounds of one worker. The rows are stacked, since many small arrays are slow to pickle."""
+    """Rounds of one worker. The rows are stacked, since many small arrays are slow to pickle.
+
+    State travels pickled, here and in a job, since Ray would hand its arrays over read-only.
+    """
 
     columns: Batch
-    rounds: list[list[tuple[int, dict[str, Any], dict[str, Any]]]]
+    rounds: list[list[tuple[int, dict[str, object], dict[str, object]]]]
+    exploration: bytes
 
     def unpack(self, worker: int) -> list[list[Arrival]]:
         # Ray's arrays are read-only views that would pin its object store.
@@ -64,13 +70,23 @@ class Worker:
             self._agent = make_agent()
             if isinstance(self._agent, Distributable):
                 self._agent.assign(job.worker, job.workers, seed)
+            if isinstance(self._agent, Exploring) and (exploration := pickle.loads(job.exploration)) is not None:
+                self._agent.load_exploration(exploration)
             driver = LocalDriver(self._agent, make_env, envs=job.envs, seed=job.seed, worker=job.worker)
+            for name, value in job.env_attributes.items():
+                driver.set_env_attr(name, pickle.loads(value))
             driver.start(job.step, job.episodes)
             self._driver = driver
         return self._driver
 
+    def greet(self) -> None:
+        """Answers as soon as the process is up."""
+
     def ready(self) -> None:
         self.prepare()
+
+    def set_env_attr(self, name: str, value: bytes) -> None:
+        self.prepare().set_env_attr(name, pickle.loads(value))
 
     def collect(self, weights: bytes, updates: int, step: int, rounds: int) -> Parcel:
         """Play `rounds` rounds with the agent as it was after `updates` updates. A slow env plays fewer."""
@@ -87,16 +103,17 @@ class Worker:
             details.append([(each.env, _snapshot(each.info), _snapshot(each.logs)) for each in arrivals])
             if time.monotonic() > deadline:
                 break
-        return Parcel({key: np.array([row[key] for row in rows]) for key in rows[0]}, details)
+        exploration = pickle.dumps(agent.save_exploration() if isinstance(agent, Exploring) else None)
+        return Parcel({key: np.array([row[key] for row in rows]) for key in rows[0]}, details, exploration)
 
     def close(self) -> None:
         if self._driver is not None:
             self._driver.close()
 
 
-def _snapshot(info: Mapping[str, Any]) -> dict[str, Any]:
+def _snapshot(info: Mapping[str, object]) -> dict[str, object]:
     """A copy of the data in `info`, which the env may reuse. Other objects may not pickle, so they stay."""
-    kept: dict[str, Any] = {}
+    kept: dict[str, object] = {}
     for key, value in info.items():
         if isinstance(value, _PLAIN_TYPES):
             kept[key] = value

@@ -8,10 +8,10 @@ import math
 import operator
 import os
 import shutil
+import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from goalrl.rows import State
 FORMAT_VERSION = 1
 INDEX = "state.json"
 _CHUNK_BYTES = 2**20
+_LARGEST_JSON_BYTES = 2**28
+_DEEPEST_JSON = 200
+_RENAME_PAUSES = (0.01, 0.1, 0.4, 1.5, 3.0)
 
 PathLike = str | os.PathLike[str]
 
@@ -34,7 +37,7 @@ def write_state(folder: PathLike, state: State) -> None:
     folder = Path(folder)
     partial, replaced = _beside(folder, "partial"), _beside(folder, "replaced")
     shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
+    partial.mkdir()  # Without parents, so that a logdir that was moved away does not come back in part.
     try:
         tree = _Writer(partial).encode(state, "state")
         write_json(partial / INDEX, {"version": FORMAT_VERSION, "crc32": _tree_checksum(tree), "state": tree})
@@ -42,8 +45,8 @@ def write_state(folder: PathLike, state: State) -> None:
         # A rename cannot replace a folder. Between the next two, `read_state` finds the old one set aside.
         if folder.exists():
             shutil.rmtree(replaced, ignore_errors=True)
-            folder.rename(replaced)
-        partial.rename(folder)
+            rename_patiently(folder.rename, replaced)
+        rename_patiently(partial.rename, folder)
         _sync_folder(folder.parent)
         shutil.rmtree(replaced, ignore_errors=True)
     finally:
@@ -56,33 +59,74 @@ def read_state(folder: PathLike, part: str | None = None) -> State:
     if not folder.exists() and _beside(folder, "replaced").exists():
         folder = _beside(folder, "replaced")
     index = read_json(folder / INDEX)
-    if "state" not in index or index.get("crc32") != _tree_checksum(index["state"]):
+    if not isinstance(index.get("state"), dict) or index.get("crc32") != _tree_checksum(index["state"]):
         raise DamagedError(f"{folder / INDEX} is damaged: its checksum does not match.")
     if part is not None and part not in index["state"]:
         raise UsageError(f"{folder} holds no {part}, so it is not a checkpoint of a run.")
-    return _decode(index["state"] if part is None else index["state"][part], folder)
+    try:
+        state = _decode(index["state"] if part is None else index["state"][part], folder)
+    except DamagedError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise DamagedError(f"{folder / INDEX} is damaged ({error}).") from None
+    if not isinstance(state, dict):
+        raise DamagedError(f"{folder / INDEX} is damaged: its {part or 'state'} is no dict.")
+    return state
 
 
-def write_json(path: Path, value: Mapping[str, Any]) -> None:
+def write_json(path: Path, value: Mapping[str, object]) -> None:
     """Replace a file in one step."""
+    text = json.dumps(value, indent=1) + "\n"
+    if excess := _excess(len(text), value):
+        raise UsageError(f"{path.name} cannot be written: {excess}. Keep it flatter, with bulk data in arrays.")
     partial = _beside(path, "partial")
     with partial.open("w", encoding="utf-8") as file:
-        json.dump(value, file, indent=1)
-        file.write("\n")
+        file.write(text)
         file.flush()
         os.fsync(file.fileno())
-    partial.replace(path)
+    rename_patiently(partial.replace, path)
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> State:
     """A JSON object whose `version` this release can read."""
     try:
+        # objectthing but a plain file could block, or never end.
+        if excess := _excess(path.stat().st_size) if path.is_file() else "there is no such file":
+            raise ValueError(excess)
         value = json.loads(path.read_bytes())
+        if excess := _excess(0, value):
+            raise ValueError(excess)
         version = operator.index(value["version"])
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError) as error:
+    except (FileNotFoundError, ValueError, RecursionError) as error:
         raise DamagedError(f"{path} is missing or damaged ({error}).") from None
+    except (KeyError, TypeError):
+        raise DamagedError(f"{path} is damaged: it has no version.") from None
     refuse_newer(path, version, FORMAT_VERSION)
     return value
+
+
+def rename_patiently(rename: Callable[[Path], object], target: Path) -> None:
+    """Windows refuses a rename for as long as another process, such as a virus scanner, reads what is renamed."""
+    for pause in _RENAME_PAUSES:
+        try:
+            rename(target)
+            return
+        except PermissionError:
+            time.sleep(pause)
+    rename(target)
+
+
+def _excess(size: int, value: object = None) -> str | None:
+    """Which limit a JSON file of this size and content passes, if any."""
+    if size > _LARGEST_JSON_BYTES:
+        return f"it is larger than {_LARGEST_JSON_BYTES >> 20} MiB"
+    level = [value]
+    for _ in range(_DEEPEST_JSON + 1):
+        groups = [node.values() if isinstance(node, dict) else node for node in level if isinstance(node, dict | list)]
+        if not groups:
+            return None
+        level = [child for group in groups for child in group]
+    return f"it is nested more than {_DEEPEST_JSON} deep"
 
 
 class _Writer:
@@ -92,7 +136,7 @@ class _Writer:
         self._folder = folder
         self._files = 0
 
-    def encode(self, value: Any, where: str) -> Any:
+    def encode(self, value: object, where: str) -> object:
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             return self._write_array(value)
         if isinstance(value, float) and not math.isfinite(value):
@@ -112,7 +156,7 @@ class _Writer:
             "save() must give nested dicts of numeric arrays and JSON values."
         )
 
-    def _write_array(self, value: np.ndarray | np.generic) -> dict[str, Any]:
+    def _write_array(self, value: np.ndarray | np.generic) -> dict[str, object]:
         # Files are numbered, since keys may hold anything.
         path = self._folder / f"{self._files}.npy"
         with path.open("wb") as file:
@@ -124,7 +168,7 @@ class _Writer:
         return node | {"crc32": _file_checksum(path)}
 
 
-def _decode(node: Any, folder: Path) -> Any:
+def _decode(node: object, folder: Path) -> object:
     match node:
         case list():
             return [_decode(item, folder) for item in node]
@@ -135,9 +179,9 @@ def _decode(node: Any, folder: Path) -> Any:
         case {"$float": text}:
             return float(text)
         case {"$tuple": items}:
-            return tuple(_decode(items, folder))
+            return tuple(_decode(item, folder) for item in items)
         case {"$items": pairs}:
-            return dict(_decode(pairs, folder))
+            return {_decode(key, folder): _decode(item, folder) for key, item in pairs}
         case dict():
             return {key: _decode(item, folder) for key, item in node.items()}
     return node
@@ -149,7 +193,7 @@ def _read_array(path: Path, checksum: int) -> np.ndarray:
     is_large = path.stat().st_size > _CHUNK_BYTES
     try:
         return np.asarray(np.load(path, mmap_mode="c" if is_large else None, allow_pickle=False))
-    except ValueError as error:
+    except (ValueError, EOFError, MemoryError) as error:
         raise DamagedError(f"{path} is not a plain array ({error}).") from None
 
 
@@ -161,7 +205,7 @@ def _file_checksum(path: Path) -> int:
     return checksum
 
 
-def _tree_checksum(tree: Any) -> int:
+def _tree_checksum(tree: object) -> int:
     return zlib.crc32(json.dumps(tree).encode())
 
 

@@ -3,7 +3,7 @@
 import math
 import warnings
 
-from goalrl.run.metrics import is_scalar
+from goalrl.run.metrics import is_scalar, number
 from goalrl.run.protocols import Metrics
 
 _PATIENCE_STEPS = 5_000
@@ -32,9 +32,9 @@ class Watchdog:
 
     def write(self, step: int, metrics: Metrics) -> None:
         if "replay/relabelled_success" in metrics:
-            self._check_hindsight(step, float(metrics["replay/relabelled_success"]))
-        self._return_bound = abs(metrics.get("train/return_bound", self._return_bound))
-        if abs(metrics.get("train/q", 0.0)) > _DIVERGED_FACTOR * max(self._return_bound, 1.0):
+            self._check_hindsight(step, number(metrics["replay/relabelled_success"]))
+        self._return_bound = abs(number(metrics.get("train/return_bound", self._return_bound)))
+        if abs(number(metrics.get("train/q", 0.0))) > _DIVERGED_FACTOR * max(self._return_bound, 1.0):
             self._warn(
                 "diverged",
                 f"The values are diverging: Q is {metrics['train/q']:.3g} at step {step:,}, and no return "
@@ -43,7 +43,7 @@ class Watchdog:
             )
         for key, value in metrics.items():
             is_watched = key == "train/q" or (key.startswith("train/") and "loss" in key)
-            if is_watched and is_scalar(value) and not math.isfinite(value):
+            if is_watched and is_scalar(value) and not math.isfinite(number(value)):
                 self._warn(
                     "not finite",
                     f"{key} is not finite at step {step:,}. The learning rate is probably too high, "

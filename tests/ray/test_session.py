@@ -22,7 +22,9 @@ class HomeEnv(CountingEnv):
         return super().reset(**options)[0], {"home": os.environ["HOME"]}
 
 
-def test_a_local_start_is_private_and_ctrl_c_leaves_nothing(tmp_path):
+def test_a_local_start_is_private_and_sigterm_saves_and_leaves_nothing(tmp_path, monkeypatch):
+    (temporary := tmp_path / ("too long for a socket " * 4)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     earlier = set(psutil.Process().children(recursive=True))
     environment = dict(os.environ)
     started, hosts = [], set()
@@ -35,10 +37,10 @@ def test_a_local_start_is_private_and_ctrl_c_leaves_nothing(tmp_path):
             if connection.pid in pids and connection.status == psutil.CONN_LISTEN:
                 host = ipaddress.ip_address(connection.laddr.ip)
                 hosts.add(getattr(host, "ipv4_mapped", None) or host)
-        raise KeyboardInterrupt
+        signal.raise_signal(signal.SIGTERM)
 
     handler = signal.getsignal(signal.SIGTERM)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(SystemExit, match="143"):
         run(env=lambda index: HomeEnv(), workers=1, logdir=tmp_path, callbacks=[inspect_and_interrupt])
     assert latest_checkpoint(tmp_path).name == "ckpt-1"
     assert hosts and all(host.is_loopback for host in hosts)
@@ -67,6 +69,38 @@ def test_a_local_start_needs_no_settings_from_the_user(monkeypatch, tmp_path):
         run(workers=1)
     assert not list(tmp_path.iterdir())
     assert ray_constants.ENABLE_RAY_CLUSTER and "RAY_USAGE_STATS_ENABLED" not in os.environ
+
+
+def test_rays_private_switch_for_loopback_has_not_moved(monkeypatch):
+    from ray._private import ray_constants, services
+
+    assert hasattr(ray_constants, "ENABLE_RAY_CLUSTER"), "Ray has moved a name that run/ray_session.py sets."
+    monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda address: pytest.fail("It is ignored."))
+    assert ipaddress.ip_address(services.get_node_ip_address()).is_loopback
+
+
+def test_rays_private_token_cache_has_not_moved():
+    from ray import _raylet
+
+    assert hasattr(_raylet, "AuthenticationTokenLoader"), "Ray has moved a name that run/ray_session.py calls."
+    assert callable(_raylet.AuthenticationTokenLoader.instance().reset_cache)
+
+
+def test_rays_private_switch_turns_its_hook_for_uv_off(monkeypatch):
+    from ray._private import worker
+    from ray._private.runtime_env import uv_runtime_env_hook
+
+    def init(**options):
+        seen.append(worker._maybe_modify_runtime_env(None, False))
+
+    seen = []
+    monkeypatch.delenv("RAY_ENABLE_UV_RUN_RUNTIME_ENV", raising=False)
+    monkeypatch.setattr(uv_runtime_env_hook, "_get_uv_run_cmdline", lambda: ["uv", "run", "train.py"])
+    monkeypatch.setattr(uv_runtime_env_hook, "hook", lambda environment: "another environment")
+    monkeypatch.setattr("ray.init", init)
+    ray_session._init()
+    init()
+    assert seen == [None, "another environment"], "Ray has moved a name that run/ray_session.py sets."
 
 
 @pytest.mark.parametrize("listens", [False, True])

@@ -1,11 +1,13 @@
 import os
 import signal
+import time
 
 import numpy as np
 import psutil
 import pytest
 
 from goalrl.errors import UsageError
+from goalrl.run import latest_checkpoint, ray_driver, storage
 from tests.run.parts import CountingEnv, ListLogger, NoisyAgent, run
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
@@ -172,3 +174,64 @@ def test_nan_in_a_worker_is_named():
 def test_a_worker_that_always_dies_is_given_up():
     with pytest.raises(RuntimeError, match="died 3 times in a row"):
         run(env=lambda index: os._exit(1), workers=1)
+
+
+class TallyingAgent(StampingAgent):
+    """Its exploration is a count of the rounds that this worker has played, from a start of its own."""
+
+    def assign(self, worker, workers, seed):
+        self.tally = np.array([1000 * worker])
+
+    def save_exploration(self):
+        return {"tally": self.tally}
+
+    def load_exploration(self, state):
+        self.tally = state["tally"]
+
+    def policy(self, carry, obs, mode="train"):
+        self.tally += 1
+        return carry, {"action": np.zeros(1, int)}, {"tally": self.tally}
+
+
+def test_exploration_and_env_attributes_outlast_a_worker_and_exploration_a_run(tmp_path):
+    killed = []
+
+    def shorten_then_kill(state):
+        if state.steps == 1:
+            state.set_env_attr("length", 3)
+            with pytest.raises(UsageError, match="value of length"):
+                state.set_env_attr("length", (item for item in ()))
+        if not killed and state.steps > 30 and (pid := state.replay.infos[-1].get("pid")):
+            killed.append(pid)
+            os.kill(pid, signal.SIGKILL)
+
+    def tallies():
+        saved = storage.read_state(latest_checkpoint(tmp_path), "exploration")
+        return {worker: part["tally"].item() for worker, part in saved.items()}
+
+    settings = {"agent": TallyingAgent, "env": PlacedEnv, "logdir": tmp_path, "worker_rounds": 4}
+    with pytest.warns(UserWarning, match="Worker 0 died"):
+        state = run(steps=80, workers=1, callbacks=[shorten_then_kill], **settings)
+    columns = state.replay.columns()
+    assert len(places(state, "pid")) == 2
+    assert columns["count"][12:].max() == 3
+    assert columns["tally"].tolist() == list(range(1, len(columns["tally"]) + 1))
+
+    saved = tallies()["0"]
+    both_have_sent = lambda state: len(state.replay.rows[0]) > len(columns["tally"]) and state.replay.rows.get(1)  # noqa: E731
+    state = run(steps=10**6, workers=2, callbacks=[both_have_sent], **settings)
+    assert state.replay.columns(0)["tally"][len(columns["tally"])] == saved + 1
+    assert state.replay.columns(1)["tally"][0] == 1001
+
+    before = tallies()
+    run(steps=state.steps + 1, workers=1, **settings)
+    assert tallies() == {"0": before["0"] + 4, "1": before["1"]}
+
+
+@pytest.mark.parametrize(("limit", "cause"), [("_PROCESS_SECONDS", "its process"), ("_BUILDING_SECONDS", "its agent")])
+def test_a_worker_that_does_not_start_is_given_up_with_the_cause(limit, cause, monkeypatch, tmp_path):
+    monkeypatch.setattr(ray_driver, limit, 0)
+    monkeypatch.setattr(ray_driver, "_CLOSING_SECONDS", 0)
+    with pytest.raises(UsageError, match=f"Worker 0 has not started .*{cause}"):
+        run(env=lambda index: time.sleep(600), workers=1, logdir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -13,7 +13,7 @@ from gymnasium.vector import SyncVectorEnv
 
 from goalrl.errors import UsageError
 from goalrl.run import latest_checkpoint, timing
-from goalrl.run.checkpoints import read_agent, read_record
+from goalrl.run.checkpoints import read_agent, read_record, read_run
 from goalrl.run.loggers import JsonLinesLogger
 from tests.run.parts import CountingEnv, run
 
@@ -184,3 +184,43 @@ def test_a_run_stored_in_format_1_goes_on(tmp_path):
     state = run(logdir=logdir, steps=20)
     assert state.agent.calls["load"] == 1
     assert (state.updates, state.replay.columns()["count"].tolist()) == (7, [*range(11)] * 2)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ['{"version": 1, "iden', "[]", '{"version": 1, "record": {}}', '{"version": 1, "identity": {}, "record": 3}'],
+)
+def test_a_damaged_record_is_refused_with_a_remedy_that_works(text, tmp_path):
+    run(logdir=tmp_path, steps=5)
+    (tmp_path / "run.json").write_text(text)
+    for read in (read_record, lambda logdir: run(logdir=logdir, logger=no_logger)):
+        with pytest.raises(UsageError, match=r"run\.json is .*damaged.* delete it and repeat the call"):
+            read(tmp_path)
+    (tmp_path / "run.json").unlink()
+    assert run(logdir=tmp_path, steps=6, record={"a": 1}).agent.calls["load"] == 1
+    assert [read_run(tmp_path)[part] for part in ("identity", "record")] == [{"seed": 0}, {"a": 1}]
+
+
+def test_an_old_checkpoint_that_is_being_read_is_pruned_later(tmp_path, monkeypatch):
+    def rename(self, target, original=Path.rename):
+        if self.name == "ckpt-0" and not (tmp_path / "ckpt-40").exists():
+            raise PermissionError(errno.EACCES, "Access is denied")
+        return original(self, target)
+
+    monkeypatch.setattr(Path, "rename", rename)
+    run(logdir=tmp_path, steps=30, keep_checkpoints=1)
+    assert names(tmp_path) == ["ckpt-0", "ckpt-30"]
+    run(logdir=tmp_path, steps=40, keep_checkpoints=1)
+    assert names(tmp_path) == ["ckpt-40"]
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+@pytest.mark.filterwarnings("ignore:.*(cannot be locked|flock)")
+def test_a_file_system_without_locks_trains_and_resumes(code, tmp_path, monkeypatch):
+    def flock(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    run(logdir=tmp_path, steps=5)
+    assert run(logdir=tmp_path, steps=9).agent.calls["load"] == 1
+    assert latest_checkpoint(tmp_path).name == "ckpt-9"

@@ -1,3 +1,5 @@
+import collections
+import math
 import threading
 import types
 
@@ -6,6 +8,7 @@ import pytest
 
 from goalrl.errors import UsageError
 from goalrl.run import LoopArgs, latest_checkpoint, row_spaces, train_loop
+from goalrl.run.args import as_loop_args
 from tests.run.parts import CountingEnv, ListLogger, ListReplay, NoisyAgent, run
 
 
@@ -166,8 +169,55 @@ def test_metrics_priorities_and_steps_reach_their_owners():
         {"train_ratio": "a"},
         {"record": {"a": object()}},
         {"ray_address": "auto"},
+        {"envs": 1e6},
+        {"workers": 1e6},
+        {"batch_size": 1e10},
+        {"batch_length": 1e10},
+        {"log_every_steps": 0},
+        {"updates_per_step": 1, "train_ratio": 2},
+        {"callbacks": [print, "stop"]},
     ],
 )
 def test_bad_settings_are_named(setting):
     with pytest.raises(UsageError, match=next(iter(setting))):
         LoopArgs(**{"steps": 1, **setting})
+
+
+def test_settings_come_in_the_forms_that_programs_have():
+    record = {"sizes": collections.UserList([1, 2]), "env": collections.UserDict(a=1)}
+    args = LoopArgs(steps=1e3, save_every=math.inf, record=record, callbacks={"a": print}.values())
+    assert (args.steps, args.save_every, args.callbacks) == (1000, None, [print])
+    assert args.record == {"sizes": [1, 2], "env": {"a": 1}}
+    args.steps = 5
+    assert as_loop_args(args).steps == 5
+    assert as_loop_args(types.SimpleNamespace(steps=1, updates_per_step=1, train_ratio=8)).train_ratio == 8
+
+
+def test_logs_by_steps_line_up_whatever_the_episodes():
+    def logged_steps(length, **settings):
+        logger = ListLogger()
+        env = lambda index: CountingEnv(length + index)  # noqa: E731
+        state = run(env=env, logger=lambda: logger, envs=3, steps=100, log_every=0, **settings)
+        return [step for step, metrics in logger.writes if "time/updates" in metrics], state.agent.weights
+
+    steps, weights = logged_steps(4, log_every_steps=25)
+    assert steps == logged_steps(7, log_every_steps=25)[0] == [25, 50, 75, 100]
+    np.testing.assert_array_equal(weights, logged_steps(4)[1])
+
+
+def test_a_callback_sets_an_attribute_on_every_env():
+    class Evaluator:
+        def __call__(self, state):
+            assert state.evaluation is None
+            if state.steps == 2:
+                state.set_env_attr("length", 3)
+
+        def set_env_attr(self, name, value):
+            self.told = (name, value)
+
+    evaluator = Evaluator()
+    state = run(envs=2, callbacks=[evaluator])
+    assert [state.replay.columns(env)["count"].max() for env in range(2)] == [3, 3]
+    assert evaluator.told == ("length", 3)
+    with pytest.raises(UsageError, match="from a callback"):
+        state.set_env_attr("length", 4)

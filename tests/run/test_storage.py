@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from goalrl.errors import UsageError
+from goalrl.run import storage
 from goalrl.run.storage import DamagedError, read_state, write_state
 
 
@@ -78,6 +79,7 @@ def test_a_stop_between_the_renames_leaves_the_old_state(tmp_path, monkeypatch):
         ("0.npy", lambda data: data[:20]),
         ("state.json", lambda data: data.replace(b'"count": 7', b'"count": 8')),
         ("state.json", lambda data: b""),
+        ("state.json", lambda data: b"[" * 100_000),
     ],
 )
 def test_damage_is_detected(name, damage, tmp_path):
@@ -86,3 +88,33 @@ def test_damage_is_detected(name, damage, tmp_path):
     path.write_bytes(damage(path.read_bytes()))
     with pytest.raises(DamagedError, match=name):
         read_state(tmp_path / "state")
+
+
+def test_state_past_the_limits_is_neither_written_nor_read(tmp_path, monkeypatch):
+    deep = json.loads("[" * 220 + "]" * 220)
+    with pytest.raises(UsageError, match="more than 200 deep"):
+        write_state(tmp_path / "state", {"deep": deep})
+    (tmp_path / "deep.json").write_text(json.dumps({"version": 1, "deep": deep}))
+    with pytest.raises(DamagedError, match="more than 200 deep"):
+        storage.read_json(tmp_path / "deep.json")
+
+    write_state(tmp_path / "state", {"text": "a" * 2**20})
+    monkeypatch.setattr(storage, "_LARGEST_JSON_BYTES", 2**20)
+    with pytest.raises(DamagedError, match="larger than 1 MiB"):
+        read_state(tmp_path / "state")
+    with pytest.raises(UsageError, match="larger than 1 MiB"):
+        write_state(tmp_path / "state", {"text": "a" * 2**20})
+
+
+def test_a_rename_waits_for_a_reader_as_on_windows(tmp_path, monkeypatch):
+    refusals = [PermissionError(errno.EACCES, "Access is denied")] * 2
+
+    def rename(self, target, original=Path.rename):
+        if refusals:
+            raise refusals.pop()
+        return original(self, target)
+
+    write_state(tmp_path / "state", {"a": 1})
+    monkeypatch.setattr(Path, "rename", rename)
+    write_state(tmp_path / "state", {"a": 2})
+    assert read_state(tmp_path / "state") == {"a": 2}

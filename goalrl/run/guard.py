@@ -1,0 +1,159 @@
+"""Keeps the outside world from costing steps: signals, broken terminals and loggers that fail."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from types import FrameType
+from typing import Self, TextIO
+
+from goalrl.errors import UsageError
+from goalrl.run.protocols import Logger, Metrics, Resumable, Tracker
+
+# What terminals and job schedulers send before they kill. Each system has only some of them.
+_SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
+
+
+class StoppedError(UsageError, RuntimeError):
+    """The run cannot go on. What it has learned is sound, so it is saved first."""
+
+
+class Interrupts:
+    """From `hold` on, puts off a request to stop until the block ends, so that the loop can save.
+
+    Only a second Ctrl-C is raised at once: other signals often come twice. A signal that the user handles or
+    ignores is left alone.
+    """
+
+    def __init__(self) -> None:
+        self.pending: BaseException | None = None
+        self._presses = 0
+        self._process = os.getpid()
+        self._handlers = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        self._handlers.close()
+        if self.pending and kind is None:
+            raise self.pending
+
+    def hold(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (getattr(signal, name) for name in _SIGNAL_NAMES if hasattr(signal, name)):
+                if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                    self._handlers.callback(signal.signal, number, signal.signal(number, self._on_signal))
+
+    def absorb(self, error: BaseException) -> bool:
+        """Whether the run is to be saved after `error`. If so, the stop is put off too.
+
+        A signal often reaches the processes of envs and workers as well, so the errors that follow one are its echo.
+        """
+        if self._presses > 1 or not (self.pending or isinstance(error, KeyboardInterrupt | SystemExit | StoppedError)):
+            return False
+        self.pending = self.pending or error
+        return True
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if os.getpid() != self._process:  # A forked child inherits the handler, and has nothing to save.
+            self._handlers.close()
+            signal.raise_signal(number)
+            return
+        is_press = number == signal.SIGINT
+        self._presses += is_press
+        if is_press and self._presses > 1:
+            raise KeyboardInterrupt
+        self.pending = self.pending or (KeyboardInterrupt() if is_press else SystemExit(128 + number))
+        note = "Press Ctrl-C again to abort without saving." if is_press else f"Got {signal.Signals(number).name}."
+        # Not print(), which the signal may have interrupted. Without a stderr, its number may be some other file's.
+        with contextlib.suppress(OSError, ValueError):
+            if sys.__stderr__:
+                os.write(sys.__stderr__.fileno(), f"\nStopping after this round. {note}\n".encode())
+
+
+class ForgivingStream:
+    """Stands for a stream that may be missing, closed, full or hung up, and drops what that cannot take."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        self._try("write", text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._try("flush")
+
+    def isatty(self) -> bool:
+        return bool(self._try("isatty"))
+
+    def _try(self, method: str, *arguments: str) -> object:
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            return getattr(self._stream, method)(*arguments)
+        return None
+
+
+@contextlib.contextmanager
+def forgiving_streams() -> Iterator[None]:
+    """No print or warning raises in this block, be it the loop's, an env's or a callback's."""
+    with (
+        contextlib.redirect_stdout(ForgivingStream(sys.stdout)),
+        contextlib.redirect_stderr(ForgivingStream(sys.stderr)),
+    ):
+        yield
+
+
+class Faults:
+    """Turns exceptions into warnings, one for each cause."""
+
+    def __init__(self, *caught: type[Exception]) -> None:
+        self._caught = caught
+        self._told: set[object] = set()
+
+    @contextlib.contextmanager
+    def survived(self, what: str, outcome: str) -> Iterator[None]:
+        try:
+            yield
+        except self._caught as error:
+            # A full disk is one cause, however many writers meet it.
+            cause = getattr(error, "errno", None) or what
+            if cause not in self._told:
+                self._told.add(cause)
+                warnings.warn(f"{what} ({type(error).__name__}: {error}). {outcome}", stacklevel=1)
+
+
+class JoinedLogger:
+    """Passes everything on to several loggers. One that fails stops neither the others nor the run."""
+
+    def __init__(self, loggers: Iterable[Logger]) -> None:
+        self._loggers = list(loggers)
+        self._faults = Faults(Exception)
+        for logger in self._loggers:
+            if not (hasattr(logger, "write") and hasattr(logger, "close")):
+                raise UsageError(f"A logger needs the methods write(step, metrics) and close(); {logger!r} lacks one.")
+
+    def set_run(self, logdir: Path | None, settings: Mapping[str, object]) -> None:
+        self._call([logger for logger in self._loggers if isinstance(logger, Tracker)], "set_run", logdir, settings)
+
+    def start(self, step: int) -> None:
+        self._call([logger for logger in self._loggers if isinstance(logger, Resumable)], "start", step)
+
+    def write(self, step: int, metrics: Metrics) -> None:
+        self._call(self._loggers, "write", step, metrics)
+
+    def close(self) -> None:
+        self._call(reversed(self._loggers), "close")
+
+    def _call(self, loggers: Iterable[object], method: str, *arguments: object) -> None:
+        for logger in loggers:
+            outcome = "Training goes on, and so does logging once it works again."
+            with self._faults.survived(f"{type(logger).__name__} failed", outcome):
+                getattr(logger, method)(*arguments)

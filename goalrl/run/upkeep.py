@@ -1,0 +1,97 @@
+"""What happens between rounds: callbacks, reports, logs and saves, each when it is due."""
+
+import time
+
+from goalrl.rows import State
+from goalrl.run.args import LoopArgs
+from goalrl.run.checkpoints import RunFolder, read_agent
+from goalrl.run.guard import Faults
+from goalrl.run.learner import Learner
+from goalrl.run.state import LoopState
+from goalrl.run.timing import Timer, is_time_to_save
+
+_FOLDER_CHECK_SECONDS = 1.0
+
+
+class Upkeep:
+    """Looks after a run from its resume to its last save. `exploration` holds each worker's latest state."""
+
+    def __init__(self, state: LoopState, learner: Learner, folder: RunFolder | None, args: LoopArgs) -> None:
+        self._state, self._learner, self._folder, self._args = state, learner, folder, args
+        self._faults = Faults(OSError)
+        self._resumed = False
+        self.exploration: dict[int, State] = {}
+
+    def resume(self) -> None:
+        """Load the run's newest checkpoint, or else the agent that it starts from. Writes nothing."""
+        if self._folder and (saved := self._folder.resume()) is not None:
+            self._resumed = True
+            self._learner.load(saved)
+            self.exploration.update({int(worker): part for worker, part in saved.get("exploration", {}).items()})
+        elif self._args.from_checkpoint:
+            self._state.agent.load(read_agent(self._args.from_checkpoint))
+
+    def accept(self) -> None:
+        """Record the run, and give a new one its first checkpoint."""
+        if self._folder:
+            self._folder.accept()
+            if not self._resumed:
+                self._save(self._folder)
+
+    def start(self) -> None:
+        args = self._args
+        self._first_step = self._seen_step = self._state.steps
+        self._logs = Timer(None if args.log_every_steps else args.log_every)
+        self._reports, self._saves = Timer(args.report_every), Timer(args.save_every)
+        self._checks = Timer(_FOLDER_CHECK_SECONDS)
+        self._clock = time.perf_counter()
+
+    def after_round(self) -> bool:
+        """Do what is due, if the round took a step. True if the run is to end."""
+        state, args, folder = self._state, self._args, self._folder
+        before, self._seen_step = self._seen_step, state.steps
+        if state.steps == before:
+            return False
+        state.seconds += time.perf_counter() - self._clock
+        if (every := args.log_every_steps) and state.steps // every > before // every:
+            self._log(overshoot=state.steps % every)
+        wishes_to_stop = [callback(state) for callback in args.callbacks]
+        now = self._clock = time.perf_counter()
+        if any(wishes_to_stop) or state.steps >= args.steps or state.interrupted:
+            return True
+        if folder and now >= min(self._checks.due, self._logs.due):
+            folder.check_place()
+            self._checks.restart()
+        if now >= self._reports.due:
+            self._learner.report()
+            self._reports.restart()
+        if now >= self._logs.due:
+            self._log()
+            self._logs.restart()
+        if folder and is_time_to_save(now - self._saves.due, self._learner.episodes):
+            folder.check_place()
+            outcome = f"Training goes on, and the previous checkpoint in {args.logdir} stands."
+            with self._faults.survived("Could not save", outcome):
+                self._save(folder)
+            self._saves.restart()
+        return False
+
+    def finish(self) -> None:
+        """Saves first, so that a fault in a report cannot cost the run."""
+        if self._folder and self._state.steps > self._first_step:
+            try:
+                self._folder.check_place()
+            finally:
+                self._save(self._folder)
+        self._learner.report()
+        self._log()
+
+    def _log(self, overshoot: int = 0) -> None:
+        """Several envs pass a round number by a few steps that differ with the seed. The log leaves those out."""
+        self._state._overshoot = overshoot
+        self._learner.log()
+        self._state._overshoot = 0
+
+    def _save(self, folder: RunFolder) -> None:
+        exploration = {str(worker): part for worker, part in self.exploration.items()}
+        folder.save(self._state.steps, self._learner.save() | ({"exploration": exploration} if exploration else {}))
