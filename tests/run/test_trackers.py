@@ -1,7 +1,9 @@
 """The real trackers, offline and with their telemetry off."""
 
 import json
+import runpy
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,3 +96,13 @@ def test_a_missing_package_names_its_extra(package, logger, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(MissingExtraError, match=rf"\[{package}\]"):
         logger()
+
+
+def test_the_optuna_example_stops_a_trial_at_the_evaluation_that_prunes_it():
+    import optuna
+
+    objective = runpy.run_path(str(Path(__file__).parents[2] / "examples/tune_with_optuna.py"))["objective"]
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(lower=2))
+    study.optimize(lambda trial: objective(trial, 30), n_trials=1)
+    assert study.trials[0].state == optuna.trial.TrialState.PRUNED
+    assert list(study.trials[0].intermediate_values) == [10]
