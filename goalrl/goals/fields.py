@@ -1,18 +1,24 @@
 """Which fields of an observation or an `info` hold goals."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TypeVar
 
 import gymnasium
 import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.rows import Batch
-from goalrl.trees import map_leaves
+from goalrl.trees import leaves, map_leaves
+
+Goal = np.ndarray | dict[str, "Goal"] | tuple["Goal", ...]
+"""One goal or a batch of them, in its space's structure."""
+Info = Mapping[str, object]
+Rows = TypeVar("Rows")
 
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
 SUCCESS_KEYS = ("is_success", "success")
+_LONE_FLAGS = (bool, np.generic)
 MOVEMENT = 0.01
 """The share of the usual distance to the goal above which a step counts as moving the achieved goal."""
 
@@ -26,28 +32,30 @@ def holds_floats(space: gymnasium.Space) -> bool:
     return isinstance(space, gymnasium.spaces.Box) and np.issubdtype(space.dtype, np.floating)
 
 
-def has_float_goals(space: Any) -> bool:
+def has_float_goals(space: gymnasium.Space) -> bool:
     """Whether both goals are Boxes of floats with one shape, so that one can be taken from the other."""
-    goals = [space[ACHIEVED], space[DESIRED]] if is_goal_space(space) else []
+    goals = (
+        [space[ACHIEVED], space[DESIRED]] if isinstance(space, gymnasium.spaces.Dict) and is_goal_space(space) else []
+    )
     return bool(goals) and all(map(holds_floats, goals)) and goals[0].shape == goals[1].shape
 
 
-def read_success(info: Mapping[str, Any]) -> bool | None:
+def read_success(info: Info) -> bool | None:
     """The success flag in a step's `info`, under either of its usual names. None if there is none."""
     for key in SUCCESS_KEYS:
         if (flag := info.get(key)) is not None:
-            return bool(flag if isinstance(flag, bool | np.generic) else np.all(flag))
+            return bool(flag if isinstance(flag, _LONE_FLAGS) else np.asarray(flag).all())
     return None
 
 
-def linked_keys(keys: Iterable[Any]) -> dict[str, str]:
+def linked_keys(keys: Iterable[object]) -> dict[str, str]:
     """Each key with "achieved" in it whose twin with "desired" is there too, and that twin."""
     names = [key for key in keys if isinstance(key, str)]
     twins = {name: name.replace("achieved", "desired") for name in names if "achieved" in name}
     return {name: twin for name, twin in twins.items() if twin in names}
 
 
-def as_if_reached(info: Mapping[str, Any]) -> dict[str, Any]:
+def as_if_reached(info: Info) -> dict[str, object]:
     """The `info` of a step whose goal was the very one that it achieved."""
     reached = {key: as_if_reached(value) if isinstance(value, dict) else value for key, value in info.items()}
     for achieved, desired in linked_keys(info).items():
@@ -69,13 +77,11 @@ def under_goal(batch: Batch, name: str) -> Batch:
     return batch | overlay
 
 
-def count_rows(goals: Any) -> int:
-    """The length of a batch of goals, nested or not."""
-    while isinstance(goals, dict | tuple):
-        goals = next(iter(goals.values() if isinstance(goals, dict) else goals))
-    return len(goals)
+def count_rows(batch: object) -> int:
+    """The length of a batch, nested or not."""
+    return len(batch if isinstance(batch, np.ndarray) else next(leaves(batch)))
 
 
-def take_rows(batch: Any, index: Any) -> Any:
+def take_rows(batch: Rows, index: object) -> Rows:
     """Index the first axis of every leaf."""
     return map_leaves(lambda leaf: leaf[index], batch)

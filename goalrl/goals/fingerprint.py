@@ -4,37 +4,38 @@ A MuJoCo env is rebuilt from its constructor's arguments, and forgets a threshol
 """
 
 import functools
-from typing import Any
 
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import map_leaves
-from goalrl.goals.functions import GoalFunction
+from goalrl.goals.functions import GoalFunction, Question
 from goalrl.rows import State
+from goalrl.trees import map_leaves
 
 SCALES = np.geomspace(1e-3, 30, 160)
 """Float goals are also tried nearer and farther, so that some lie on each side of any threshold."""
 
 
-def take_fingerprint(function: GoalFunction, steps: list[tuple[Any, Any, Any]]) -> State:
-    """The function's results around some `(achieved, desired, info)`."""
-    return {"steps": steps, "scales": SCALES, "results": _results(function, steps, SCALES)}
+def take_fingerprints(functions: list[GoalFunction], steps: list[Question]) -> State:
+    """Each function's results around some steps."""
+    return {each.name: {"steps": steps, "scales": SCALES, "results": _results(each, steps)} for each in functions}
 
 
-def check_fingerprint(function: GoalFunction, fingerprint: State) -> None:
-    results = _results(function, fingerprint["steps"], fingerprint["scales"])
-    differs = ~np.isclose(results, fingerprint["results"], rtol=1e-4, atol=1e-6, equal_nan=True)
-    if differs.any():
-        raise UsageError(
-            f"After unpickling, {function.name} gives {results[differs][0]:g} for goals that gave "
-            f"{fingerprint['results'][differs][0]:g} before. An env that is rebuilt from its constructor's "
-            "arguments forgets what was set later, such as a threshold. Give that setting to the "
-            "constructor, or use a plain function."
-        )
+def find_change(functions: list[GoalFunction], fingerprints: State) -> str | None:
+    """How the first function that no longer gives what it gave differs."""
+    for function in functions:
+        if taken := fingerprints.get(function.name):
+            results = _results(function, taken["steps"], taken["scales"])
+            if (differs := ~np.isclose(results, taken["results"], rtol=1e-4, atol=1e-6, equal_nan=True)).any():
+                return (
+                    f"Once unpickled, {function.name} gives {results[differs][0]:g} for goals that gave "
+                    f"{taken['results'][differs][0]:g} before. An env that is rebuilt from its constructor's "
+                    "arguments forgets what was set later, such as a threshold."
+                )
+    return None
 
 
-def _results(function: GoalFunction, steps: list[tuple[Any, Any, Any]], scales: np.ndarray) -> np.ndarray:
+def _results(function: GoalFunction, steps: list[Question], scales: np.ndarray = SCALES) -> np.ndarray:
     results = []
     for number, (achieved, desired, info) in enumerate(steps):
         moved = [map_leaves(functools.partial(_between, scale), achieved, desired) for scale in scales]

@@ -4,16 +4,19 @@ import contextlib
 import copy
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import as_if_reached, count_rows, map_leaves, take_rows
-from goalrl.rows import State
+from goalrl.goals.fields import Goal, Info, as_if_reached, count_rows, take_rows
+from goalrl.stateful import Stateful
+from goalrl.trees import map_leaves
 
-GoalCallable = Callable[[Any, Any, Any], Any]
+GoalCallable = Callable[..., ArrayLike]
+Question = tuple[Goal, Goal, Info]
+"""The arguments of a goal function, for one step or for a batch."""
 
 BATCHED_FORMS = ("dict of arrays", "array of dicts")
 """The ways to hand `info` to a batched call. The second is Stable-Baselines3's."""
@@ -22,12 +25,17 @@ CALLS_BETWEEN_AUDITS = 100
 ROWS_IN_AN_AUDIT = 16
 
 
-class GoalFunction:
+class GoalFunction(Stateful):
     """A function of `(achieved_goal, desired_goal, info)` that gives one number for each step.
 
     The answer for a single step is taken as the truth. A batched form is used once it has agreed with it
     on enough rows, successes and failures among them, and is audited now and then from there on.
     """
+
+    # A batch may round differently from its rows, so an exact resume must call in the same way.
+    saved = ("forms", "_rows_agreed", "_calls")
+    fault: str | None = None
+    """Why the function may not be called any more, if that is so."""
 
     def __init__(self, function: GoalCallable, name: str = "reward_fn") -> None:
         if not callable(function):
@@ -40,8 +48,9 @@ class GoalFunction:
         self._calls = 0
         self._warned = False
 
-    def one(self, achieved: Any, desired: Any, info: Mapping[str, Any], read: set[str] | None = None) -> float:
+    def one(self, achieved: Goal, desired: Goal, info: Info, read: set[str] | None = None) -> float:
         """The result for one step. The keys of `info` that the function looks at are added to `read`."""
+        self.check_usable()
         watched = _WatchedInfo(info)
         try:
             result = _number(self.function(_copy(achieved), _copy(desired), watched))
@@ -53,9 +62,10 @@ class GoalFunction:
             read |= watched.read
         return result
 
-    def __call__(self, achieved: Any, desired: Any, info: Mapping[str, Any] | None = None) -> np.ndarray:
+    def __call__(self, achieved: Goal, desired: Goal, info: Info | None = None) -> np.ndarray:
         """The results `[n]`, as float64, for goals `[n, ...]` and an `info` of arrays `[n, ...]`."""
-        steps = (achieved, desired, dict(info or {}))
+        steps: Question = (achieved, desired, dict(info or {}))
+        self.check_usable()
         self._calls += 1
         trusted = self._rows_agreed >= ROWS_BEFORE_TRUST
         if self.forms and not trusted:
@@ -68,18 +78,11 @@ class GoalFunction:
                 return results
         return self._by_rows(steps)
 
-    def save(self) -> State:
-        # A batch may round differently from its rows, so an exact resume must call in the same way.
-        return {"forms": list(self.forms), "rows_agreed": self._rows_agreed, "calls": self._calls}
+    def check_usable(self) -> None:
+        if self.fault:
+            raise UsageError(self.fault)
 
-    def load(self, state: State) -> None:
-        self.forms, self._rows_agreed, self._calls = (
-            list(state["forms"]),
-            state["rows_agreed"],
-            state["calls"],
-        )
-
-    def _compare(self, steps: tuple[Any, Any, Any]) -> None:
+    def _compare(self, steps: Question) -> None:
         """Drop the batched forms that differ from the rows, on these steps and on variations of them."""
         achieved, _, info = steps
         count = count_rows(achieved)
@@ -98,24 +101,23 @@ class GoalFunction:
                 stacklevel=2,
             )
 
-    def _by_rows(self, steps: tuple[Any, Any, Any]) -> np.ndarray:
+    def _by_rows(self, steps: Question) -> np.ndarray:
         return np.array([self.one(*take_rows(steps, row)) for row in range(count_rows(steps[0]))])
 
-    def _batched(self, form: str, steps: tuple[Any, Any, Any]) -> np.ndarray | None:
+    def _batched(self, form: str, steps: Question) -> np.ndarray | None:
         """The results of one batched call, or None if it fails or they are not a number for each row."""
         achieved, desired, info = steps
         count = count_rows(achieved)
-        if form == "array of dicts":
-            info = _object_array([take_rows(info, row) for row in range(count)])
+        given = info if form == "dict of arrays" else _object_array([take_rows(info, row) for row in range(count)])
         try:
-            results = np.asarray(self.function(_copy(achieved), _copy(desired), info), np.float64)
+            results = np.asarray(self.function(_copy(achieved), _copy(desired), given), np.float64)
             results = results.reshape(count)
         except Exception:
             return None
         return results if np.count_nonzero(np.isfinite(results)) == count else None
 
     def _as_batch_of_one(
-        self, achieved: Any, desired: Any, info: Mapping[str, Any], error: Exception
+        self, achieved: Goal, desired: Goal, info: Info, error: Exception
     ) -> tuple[float, "_WatchedInfo"]:
         """Some functions take nothing but batches."""
         achieved, desired = map_leaves(_add_axis, (achieved, desired))
@@ -134,62 +136,47 @@ class _WatchedInfo(dict):
 
     __slots__ = ("read",)
 
-    def __init__(self, info: Mapping[str, Any]) -> None:
+    def __init__(self, info: Info) -> None:
         dict.__init__(self, info)
         self.read: set[str] = set()
 
-    def __getitem__(self, key: str) -> Any:
-        self.read.add(key)
-        return super().__getitem__(key)
 
-    def __contains__(self, key: Any) -> bool:
-        self.read.add(key)
-        return super().__contains__(key)
+def _watched(method: Callable[..., object], *, takes_key: bool) -> Callable[..., object]:
+    def watched(info: _WatchedInfo, *arguments: str, **keywords: object) -> object:
+        info.read.update(arguments[:1] if takes_key else info.keys())
+        return method(info, *arguments, *keywords.values())
 
-    def __iter__(self) -> Iterator[str]:
-        self.read.update(self.keys())
-        return super().__iter__()
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self.read.add(key)
-        return super().get(key, default)
-
-    def pop(self, key: str, *default: Any) -> Any:
-        self.read.add(key)
-        return super().pop(key, *default)
-
-    def items(self) -> Any:
-        self.read.update(self.keys())
-        return super().items()
-
-    def values(self) -> Any:
-        self.read.update(self.keys())
-        return super().values()
+    return watched
 
 
-def _number(result: Any) -> float:
-    return float(result if isinstance(result, float | int | np.generic) else np.asarray(result).item())
+for _name in ("__getitem__", "__contains__", "get", "pop", "__iter__", "items", "values"):
+    setattr(_WatchedInfo, _name, _watched(getattr(dict, _name), takes_key=_name not in ("__iter__", "items", "values")))
 
 
-def _copy(goals: Any) -> Any:
+def _number(result: object) -> float:
+    return float(result if isinstance(result, (float, int, np.number)) else np.asarray(result).item())
+
+
+def _copy(goals: Goal) -> Goal:
     """Functions get copies, since some work in place."""
     return goals.copy() if isinstance(goals, np.ndarray) else map_leaves(copy.copy, goals)
 
 
-def _add_axis(leaf: Any) -> np.ndarray:
+def _add_axis(leaf: object) -> np.ndarray:
     return np.asarray(leaf)[None]
 
 
-def _info_with_axis(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _info_with_axis(part) for key, part in value.items()}
-    try:
-        return _add_axis(value)
-    except ValueError:
-        return _object_array([value])
+def _info_with_axis(info: Info) -> Info:
+    columns: dict[str, object] = {}
+    for key, value in info.items():
+        try:
+            columns[key] = _info_with_axis(value) if isinstance(value, Mapping) else _add_axis(value)
+        except ValueError:
+            columns[key] = _object_array([value])
+    return columns
 
 
-def _object_array(items: list[Any]) -> np.ndarray:
+def _object_array(items: Sequence[object]) -> np.ndarray:
     return np.fromiter(items, object, len(items))
 
 

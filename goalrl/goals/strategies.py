@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
@@ -16,7 +15,7 @@ StrategyFunction = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.nd
 
 Step `t` leads from observation `t` to `t + 1`, so an answer runs from 1 to its episode's length.
 """
-Strategy = str | StrategyFunction | Mapping[Any, float]
+Strategy = str | StrategyFunction | Mapping[str, float] | Mapping[str | StrategyFunction, float]
 
 
 def future(steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -57,15 +56,17 @@ class StrategyMix:
     """One strategy or several with weights, checked."""
 
     def __init__(self, strategy: Strategy) -> None:
-        parts = list(strategy) if isinstance(strategy, Mapping) else [strategy]
-        weights: list[Any] = list(strategy.values()) if isinstance(strategy, Mapping) else [1.0]
+        parts: list[object] = list(strategy) if isinstance(strategy, Mapping) else [strategy]
+        weights = list(strategy.values()) if isinstance(strategy, Mapping) else [1.0]
         valid = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
         if not valid or not sum(weights):
             raise UsageError(f"The weights of a strategy must be 0 or more, and not all 0: {strategy!r}.")
         self._parts = [_resolve(part) for part in parts]
         self._bounds = np.cumsum(weights)[:-1] / sum(weights)
 
-    def deal(self, count: int, generator: np.random.Generator) -> Iterator[tuple[Any, Any]]:
+    def deal(
+        self, count: int, generator: np.random.Generator
+    ) -> Iterator[tuple[str | StrategyFunction, np.ndarray | slice]]:
         """Each strategy, as a function or a name in `ACROSS_EPISODES`, and the index of the rows it gets."""
         if len(self._parts) == 1:
             yield self._parts[0], slice(None)
@@ -77,7 +78,7 @@ class StrategyMix:
                 yield part, rows
 
 
-def _resolve(part: Any) -> Any:
+def _resolve(part: object) -> str | StrategyFunction:
     if callable(part):
         return part if isinstance(part, ahead) else _checked(part)
     if not isinstance(part, str):

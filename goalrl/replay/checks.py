@@ -1,7 +1,8 @@
 """Refusing bad input before it changes anything."""
 
+import contextlib
 import math
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -9,14 +10,26 @@ import psutil
 from goalrl.errors import UsageError
 from goalrl.settings import checked
 
+MOST_WINDOWS, MOST_ROWS = 10**7, 10**6
+"""The limits of a batch's size, and of a window's length."""
+OWN_GROUPS, CONTROL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
-def whole_number(name: str, value: Any, least: int = 1) -> int:
+
+def whole_number(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
     """`1e6` counts as whole. A plain int passes at once, since every step and sample comes by here."""
-    return value if type(value) is int and value >= least else checked(name, value, int, low=least)
+    return value if type(value) is int and least <= value <= most else checked(name, value, int, low=least, high=most)
 
 
-def number(name: str, value: Any, most: float = math.inf, least: float = 0) -> float:
+def number(name: str, value: object, most: float = math.inf, least: float = 0) -> float:
     return checked(name, value, float, low=least, high=most)
+
+
+def window_count(batch_size: int, window_bytes: int = 0, least: int = 1) -> int:
+    """A batch size that is within the limit, and whose batch fits in memory."""
+    count = whole_number("batch_size", batch_size, least, MOST_WINDOWS)
+    if count * window_bytes > 10**8:  # Reading the memory's limit takes longer than a usual sample.
+        check_memory(count, window_bytes, "batch_size")
+    return count
 
 
 def check_finite(name: str, values: np.ndarray, *, by_step: bool = False) -> None:
@@ -27,12 +40,20 @@ def check_finite(name: str, values: np.ndarray, *, by_step: bool = False) -> Non
 
 
 def total_memory() -> int:
-    return psutil.virtual_memory().total
+    """The host's memory or, if less, the limit of a control group that holds this process: a container or a job."""
+    limits = [psutil.virtual_memory().total]
+    for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # Versions 1 and 2 of control groups.
+        for group in (Path(path[1:]), *Path(path[1:]).parents):
+            with contextlib.suppress(OSError, ValueError):  # It has no such file, or the file says "max".
+                limits.append(int((CONTROL_GROUPS / controllers / group / name).read_text()))
+    return min(limits)
 
 
-def check_memory(capacity: int, bytes_each: float) -> None:
-    if capacity * bytes_each > total_memory():
+def check_memory(count: int, bytes_each: float, name: str = "capacity") -> None:
+    if count * bytes_each > (memory := total_memory()):
         raise UsageError(
-            f"A capacity of {capacity:,} needs {capacity * bytes_each / 1e9:,.1f} GB ({bytes_each:,.0f} "
-            f"bytes each), but there is {total_memory() / 1e9:,.1f} GB of memory. Lower the capacity."
+            f"A {name} of {count:,} needs {count * bytes_each / 1e9:,.1f} GB ({bytes_each:,.0f} "
+            f"bytes each), but there is {memory / 1e9:,.1f} GB of memory. Lower the {name}."
         )

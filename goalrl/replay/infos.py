@@ -1,116 +1,70 @@
 """The fields of `info` that reward and terminal functions need, kept as columns beside the table."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Set
 
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import linked_keys
-from goalrl.replay.store import with_room
-from goalrl.rows import State
+from goalrl.goals.fields import Info, linked_keys
+from goalrl.replay.columns import NamedColumns, as_array
+from goalrl.rows import Row, State
 
 SEPARATOR = "\x1f"
 """Joins the keys of nested dicts. Keys in `info` often hold a slash themselves."""
+Shapes = dict[str, tuple[int, ...]]
+"""The shapes of the fields in steps that are checked, but not yet written."""
 
 
-class InfoColumns:
+class InfoColumns(NamedColumns):
     """Nothing is kept until a function looks at `info`. From then on, the fields that it looked at are kept,
     with their twins, and so is every lone number, in case a rare branch of the function wants it."""
 
-    def __init__(self, slots: int) -> None:
-        self._slots = slots
-        self._read: set[str] = set()
-        self._values: dict[str, np.ndarray] = {}
-        self._present: dict[str, np.ndarray] = {}
+    needed: Set[str] = frozenset()
 
-    def __bool__(self) -> bool:
-        return bool(self._values)
-
-    def nbytes(self, slots_used: int) -> int:
-        return sum(column[:slots_used].nbytes for column in (*self._values.values(), *self._present.values()))
-
-    def pick(self, info: Mapping[str, Any], read: set[str], shapes: dict[str, Any]) -> dict[str, np.ndarray]:
-        """Copies of the fields to keep. `shapes` gathers those of fields that are not yet written."""
-        if not read and not self._read:
+    def pick(self, info: Info, read: Set[str], shapes: Shapes) -> Row:
+        """Copies of the fields to keep, of a step for which the functions have `read` these keys."""
+        if not read and not self.needed:
             return {}
-        needed = read | self._read
+        needed = {*read, *self.needed}
         needed |= {key for pair in linked_keys(info).items() if not needed.isdisjoint(pair) for key in pair}
         fields = {}
         for key, name, value in _leaves(info):
-            array = _as_array(value) if key in needed or np.isscalar(value) else None
-            if array is not None and (key in needed or array.dtype.kind != "U"):
-                shape = self._values[name].shape[1:] if name in self._values else array.shape
-                if shapes.setdefault(name, shape) == array.shape:
-                    fields[name] = array
-            if key in needed and name not in fields:
+            array = as_array(value) if key in needed or np.isscalar(value) else None
+            wanted = array is not None and (key in needed or array.dtype.kind != "U") and self.fits(name, array)
+            if array is not None and wanted and shapes.setdefault(name, array.shape) == array.shape:
+                fields[name] = array
+            elif key in needed:
                 raise UsageError(
                     f"info[{key!r}] is needed for relabelling, so it must hold numbers or text, in the same "
                     f"shape at every step, not {value!r:.80}."
                 )
         return fields
 
-    def write(self, slot: int, fields: dict[str, np.ndarray], read: set[str]) -> None:
-        self._read |= {key for key in read if isinstance(key, str)}
-        if slot >= self._slots:
-            self._slots = slot * 5 // 4 + 1
-            for columns in (self._values, self._present):
-                columns.update({name: with_room(column, self._slots) for name, column in columns.items()})
-        for name, value in fields.items():
-            if name not in self._values:
-                self._add_column(name, value.dtype, value.shape)
-            elif not np.can_cast(value.dtype, self._values[name].dtype):
-                self._values[name] = self._values[name].astype(np.result_type(self._values[name], value))
-            self._values[name][slot] = value
-        for name, present in self._present.items():
-            present[slot] = name in fields
-
-    def gather(self, slots: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: column[slots] for name, column in self._values.items()}
-
     def links(self) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """The name of each desired field that has a twin, with the achieved and the desired column."""
-        for achieved, desired in linked_keys(self._values).items():
-            if self._values[achieved].shape == self._values[desired].shape:
-                yield desired, self._values[achieved], self._values[desired]
+        for achieved, desired in linked_keys(self.values).items():
+            if self.values[achieved].shape[1:] == self.values[desired].shape[1:]:
+                yield desired, self.values[achieved], self.values[desired]
 
-    def groups(self, slots: np.ndarray, fields: dict[str, np.ndarray]) -> Iterator[tuple[Any, dict]]:
-        """Split gathered fields by which of them their steps had: each group's index, and its nested info."""
-        present = np.stack([self._present[name][slots] for name in fields], axis=1)
+    def groups(self, slots: np.ndarray, fields: Row) -> Iterator[tuple[np.ndarray, Info]]:
+        """Split gathered fields by which of them their steps had: each group's mask, and its nested info."""
+        present = np.stack([self.present[name][slots] for name in fields], axis=1)
         remaining = np.ones(len(slots), bool)
         while remaining.any():
             pattern = present[remaining.argmax()]
             group = (present == pattern).all(axis=1)
             remaining &= ~group
-            names = [name for name, there in zip(fields, pattern, strict=True) if there]
-            yield group, _nest({name: fields[name][group] for name in names})
+            yield group, nest({name: fields[name][group] for name, there in zip(fields, pattern, strict=True) if there})
 
-    def save(self, slots_used: int) -> State:
-        columns = {
-            str(number): {
-                "name": name,
-                "values": values[:slots_used],
-                "present": self._present[name][:slots_used],
-            }
-            for number, (name, values) in enumerate(self._values.items())
-        }
-        return {"read": sorted(self._read), "count": len(columns), "columns": columns}
+    def save(self) -> State:
+        return {"read": sorted(key for key in self.needed if isinstance(key, str)), **super().save()}
 
     def load(self, state: State) -> None:
-        self._read = set(state["read"])
-        for number in range(state["count"]):
-            column = state["columns"][str(number)]
-            name, values = column["name"], column["values"]
-            self._add_column(name, values.dtype, values.shape[1:])
-            self._values[name][: len(values)] = values
-            self._present[name][: len(values)] = column["present"]
-
-    def _add_column(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> None:
-        self._values[name] = np.zeros((self._slots, *shape), dtype)
-        self._present[name] = np.zeros(self._slots, bool)
+        self.needed = set(state["read"])
+        super().load(state)
 
 
-def _leaves(info: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
+def _leaves(info: Info) -> Iterator[tuple[str, str, object]]:
     """The top key, the joined name and the value of each field. None counts as absent."""
     for key, value in info.items():
         if isinstance(key, str) and isinstance(value, Mapping):
@@ -119,8 +73,9 @@ def _leaves(info: Mapping[str, Any]) -> Iterator[tuple[str, str, Any]]:
             yield key, key, value
 
 
-def _nest(fields: dict[str, np.ndarray]) -> dict[str, Any]:
-    info: dict[str, Any] = {}
+def nest(fields: Row) -> State:
+    """The `info` that these fields came from."""
+    info: State = {}
     for name, values in fields.items():
         *parents, key = name.split(SEPARATOR)
         level = info
@@ -128,11 +83,3 @@ def _nest(fields: dict[str, np.ndarray]) -> dict[str, Any]:
             level = level.setdefault(parent, {})
         level[key] = values
     return info
-
-
-def _as_array(value: Any) -> np.ndarray | None:
-    try:
-        array = np.array(value)
-    except ValueError:
-        return None
-    return array if array.dtype.kind in "biufU" else None

@@ -1,13 +1,15 @@
 """How a row's columns lie side by side in one record, so that one gather fetches them all."""
 
+import itertools
 import math
 from collections.abc import Container, Iterable, Mapping
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from goalrl import rows
 from goalrl.errors import UsageError
+from goalrl.goals.fields import ACHIEVED, DESIRED, linked_keys
 from goalrl.replay.checks import check_finite
 from goalrl.spaces.base import as_numbers, cast
 from goalrl.spec import EnvSpec, require_spec
@@ -16,28 +18,32 @@ RESERVED = ("reward", "stepid", "weight", "is_demo", "leads_to_goal", *rows.FLAG
 BOOKKEEPING_BYTES = 24
 
 
-class Layout:
+class RecordLayout:
     """A record dtype, and the checked packing of rows into it."""
 
-    def __init__(self, columns: Iterable[tuple[str, Any, Iterable[int]]]) -> None:
-        self.columns = [[name, np.dtype(kind).name, [int(n) for n in shape]] for name, kind, shape in columns]
+    def __init__(self, columns: Iterable[tuple[str, DTypeLike, Iterable[int]]]) -> None:
+        fields = [(name, np.dtype(kind).name, tuple(int(n) for n in shape)) for name, kind, shape in columns]
+        self.columns = [[name, kind, list(shape)] for name, kind, shape in fields]
         """The name, dtype and shape of each column, as JSON."""
-        fields: list[Any] = [(name, kind, tuple(shape)) for name, kind, shape in self.columns]
+        self.names = [name for name, _, _ in fields]
         self.dtype = np.dtype(fields, align=True)
-        self._record = np.zeros(1, self.dtype)
-        self._views = {name: self._record[name][0, ...] for name, _, _ in fields}
+        records = np.zeros(1, self.dtype)
+        self._record, self._views = records[0], {name: records[name][0, ...] for name in self.names}
+        self._floats = []
+        """One view for each stretch of columns of one float type, which is quicker to check than each column."""
+        for kind, stretch in itertools.groupby(self.names, lambda name: self._views[name].dtype):
+            if kind.kind == "f":
+                views = [self._views[name] for name in stretch]
+                offset = views[0].ctypes.data - records.ctypes.data
+                self._floats.append(np.frombuffer(records, kind, sum(view.size for view in views), offset))
 
     @classmethod
-    def like(cls, row: Mapping[str, Any]) -> "Layout":
+    def like(cls, row: Mapping[str, ArrayLike]) -> "RecordLayout":
         """The layout of this row, less what is only for the logger."""
         arrays = {name: as_numbers(row[name], name) for name in row if not name.startswith("log/")}
         return cls((name, array.dtype, array.shape) for name, array in arrays.items())
 
-    @property
-    def names(self) -> list[str]:
-        return list(self._views)
-
-    def pack(self, row: Mapping[str, Any], blank: Container[str] = ()) -> np.void:
+    def pack(self, row: Mapping[str, ArrayLike], blank: Container[str] = ()) -> np.void:
         """The row as a record, valid until the next call. Other keys are dropped; `blank` ones are zero."""
         for name, view in self._views.items():
             if name in blank:
@@ -53,11 +59,14 @@ class Layout:
             if value.dtype != view.dtype and not value.dtype.kind == view.dtype.kind == "f":
                 value = cast(as_numbers(value, name), view.dtype, name)
             view[...] = value
-            check_finite(name, view)
-        return self._record[0]
+        for floats in self._floats:
+            if np.count_nonzero(np.isfinite(floats)) < len(floats):
+                for name, view in self._views.items():
+                    check_finite(name, view)
+        return self._record
 
 
-class TransitionLayout(Layout):
+class TransitionLayout(RecordLayout):
     """The reward earned on arriving, the observation, and the action taken from there."""
 
     def __init__(self, env_spec: EnvSpec) -> None:
@@ -67,11 +76,17 @@ class TransitionLayout(Layout):
         self.actions = rows.leaf_spaces(env_spec.action_space, rows.ACTION)
         if taken := [name for name in self.observations if name in (*RESERVED, *self.actions)]:
             raise UsageError(f"The observation key {taken[0]!r} names another column of a row. Rename it.")
+        twins = linked_keys(self.observations) | {
+            name: DESIRED + name.removeprefix(ACHIEVED) for name in self.observations if name.startswith(ACHIEVED + "/")
+        }
+        shapes = {name: leaf.shape for name, leaf in self.observations.items()}
+        self.goal_links = {name: twin for name, twin in twins.items() if shapes[name] == shapes.get(twin)}
+        """The observation's achieved columns, and their desired twins."""
         leaves = self.observations | self.actions
-        columns = [(name, leaf.dtype, leaf.shape or ()) for name, leaf in leaves.items()]
+        columns = [(name, np.dtype(leaf.dtype), leaf.shape or ()) for name, leaf in leaves.items()]
         super().__init__([("reward", np.float64, ()), *columns])
 
-    def flat_observations(self, columns: Any) -> np.ndarray:
+    def flat_observations(self, columns: rows.Batch) -> np.ndarray:
         space = self.env_spec.observation_space
         return space.flatten_n(rows.from_columns(space, columns, rows.observation_name(space)))
 

@@ -1,16 +1,18 @@
 """Which steps moved the achieved goal, and how unusual the movement was. Nothing here knows the task."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
+from goalrl.goals.distances import goal_distance, goal_moved
 from goalrl.goals.fields import MOVEMENT
-from goalrl.rows import State
+from goalrl.stateful import Stateful
 
 
-class Movement:
+class Movement(Stateful):
     """Keeps running means for each column of the achieved goal. `links` names each one's desired twin."""
+
+    saved = ("_steps", "_moves", "_distances", "_displacements")
 
     def __init__(self, links: Mapping[str, str]) -> None:
         self._links = links
@@ -19,16 +21,13 @@ class Movement:
         self._displacements: dict[str, np.ndarray] = {}
 
     def moved(self, before: np.void, after: np.void) -> bool:
-        """A float goal must shift by a share of its usual distance to the desired one; any other must change."""
         self._steps += 1
         moved = False
         for name, desired in self._links.items():
-            achieved = after[name]
-            if achieved.dtype.kind == "f":
-                self._distances[name] += (_distance(achieved, before[desired]) - self._distances[name]) / self._steps
-                moved |= _distance(achieved, before[name]) > MOVEMENT * self._distances[name]
-            else:
-                moved |= achieved.tobytes() != before[name].tobytes()
+            if after[name].dtype.kind == "f":
+                distance = float(goal_distance(after[name], before[desired], batched=False))
+                self._distances[name] += (distance - self._distances[name]) / self._steps
+            moved |= bool(goal_moved(before[name], after[name], self._distances[name], batched=False))
         return moved
 
     def rarity(self, first: np.void, after: np.void) -> float:
@@ -41,20 +40,3 @@ class Movement:
                 usual = self._displacements[name] = np.asarray(usual + (displacement - usual) / self._moves)
                 ratios.append(float((displacement / (usual + MOVEMENT * distance)).max()))
         return max(ratios)
-
-    def save(self) -> State:
-        return {
-            "steps": self._steps,
-            "moves": self._moves,
-            "distances": dict(self._distances),
-            "displacements": dict(self._displacements),
-        }
-
-    def load(self, state: State) -> None:
-        self._steps, self._moves, self._distances = state["steps"], state["moves"], dict(state["distances"])
-        self._displacements = {name: np.array(usual) for name, usual in state["displacements"].items()}
-
-
-def _distance(one: np.ndarray, other: np.ndarray) -> float:
-    difference = one - other
-    return math.sqrt(np.vdot(difference, difference))

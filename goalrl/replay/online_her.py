@@ -2,19 +2,29 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from goalrl.errors import UsageError
+from goalrl.goals.fields import goal_column
 from goalrl.goals.functions import GoalCallable
+from goalrl.goals.judge import Judge
 from goalrl.goals.strategies import Strategy, StrategyMix
-from goalrl.replay.buffer import ReplayBuffer
 from goalrl.replay.checks import number
+from goalrl.replay.episodes import Windows
+from goalrl.replay.goal_buffer import GoalBuffer
+from goalrl.replay.goal_episodes import GoalEpisodes
+from goalrl.replay.hindsight import overlay, relabel
 from goalrl.spec import EnvSpec
 
 
-class OnlineHERBuffer(ReplayBuffer):
+class OnlineHERBuffer(GoalBuffer):
     """Relabels each window of a sample with the chance `replay_k / (replay_k + 1)`.
 
     `reward_fn` and `terminal_fn` take `(achieved_goal, desired_goal, info)`, with the goal achieved after the
-    step. `strategy` is `"future"`, `"final"`, `"episode"`, `"random"`, `"desired"`, a function, or a dict of
+    step. Without a `reward_fn`, a new goal pays 0, and ends the window, at the step that it was taken from,
+    and -1 elsewhere.
+
+    `strategy` is `"future"`, `"final"`, `"episode"`, `"random"`, `"desired"`, a function, or a dict of
     these to weights. The share `focus` of each sample comes from the steps up to the last one of their
     episode that moved the achieved goal; episodes that moved it in an unusual way count up to `rarity_limit`
     times. The other settings are `ReplayBuffer`'s.
@@ -39,11 +49,12 @@ class OnlineHERBuffer(ReplayBuffer):
     ) -> None:
         replay_k, self._focus = number("replay_k", replay_k), number("focus", focus, most=1)
         self._relabel_share = replay_k / (replay_k + 1)
-        rarity_limit = number("rarity_limit", rarity_limit, least=1)
-        functions = {"reward_fn": reward_fn, "terminal_fn": terminal_fn, "strategy": strategy}
-        self._goal_settings = {**functions, "focus": self._focus, "rarity_limit": rarity_limit}
+        self._rarity_limit = number("rarity_limit", rarity_limit, least=1)
+        self._functions, self._strategy = (reward_fn, terminal_fn), StrategyMix(strategy)
+        self._goals: dict[str, StrategyMix] = {}
         super().__init__(env_spec, capacity_in_transitions, prioritized=prioritized, seed=seed, **exponents)
-        self._arguments |= {"replay_k": replay_k, **self._goal_settings}
+        self._arguments |= {"replay_k": replay_k, "reward_fn": reward_fn, "terminal_fn": terminal_fn}
+        self._arguments |= {"strategy": strategy, "focus": self._focus, "rarity_limit": self._rarity_limit}
 
     def set_goals(self, goals: Mapping[str, Strategy]) -> None:
         """Also give every window of a sample a new goal under each of these names, drawn by its strategy.
@@ -55,3 +66,18 @@ class OnlineHERBuffer(ReplayBuffer):
         ):
             raise UsageError(f"goals must be a dict of names, without slashes, to strategies, not {goals!r}.")
         self._goals = {name: StrategyMix(strategy) for name, strategy in goals.items()}
+
+    def _new_episodes(self) -> GoalEpisodes:
+        rarity_limit = self._rarity_limit if self._focus else None
+        return GoalEpisodes(self._layout, self._new_store(), Judge(*self._functions), rarity_limit)
+
+    def _relabel(self, windows: Windows) -> None:
+        batch, played, generator = windows.batch, self._played, self._generator
+        batch["leads_to_goal"] = np.zeros(windows.slots.shape, bool)
+        for name, strategy in self._goals.items():
+            batch |= {
+                goal_column(name, key): part for key, part in overlay(played, windows, strategy, generator).items()
+            }
+        # The starts are in random order, so the first ones will do, and slices are much faster than indices.
+        if self._relabel_share and (count := generator.binomial(len(windows.slots), self._relabel_share)):
+            self._count(relabel(played, windows, self._strategy, count, generator))

@@ -1,16 +1,18 @@
 """Buffers of whole paths, for scripts written for garage."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from goalrl.errors import UsageError
+from goalrl.goals.fields import Info
 from goalrl.goals.functions import GoalCallable
-from goalrl.goals.strategies import Strategy
+from goalrl.goals.judge import Judge
+from goalrl.goals.strategies import Strategy, StrategyMix
 from goalrl.replay.buffer import ReplayBuffer
 from goalrl.replay.checks import whole_number
-from goalrl.replay.experience import PATH_WORKER, Experience
+from goalrl.replay.episodes import NO_ENV, clear_stray_rewards
+from goalrl.replay.goal_buffer import GoalBuffer
+from goalrl.replay.goal_episodes import GoalEpisodes
+from goalrl.replay.hindsight import relabel
 from goalrl.replay.paths import Path
 from goalrl.replay.store import Store
 from goalrl.rows import Batch, Row, State
@@ -37,34 +39,28 @@ class PathBuffer(ReplayBuffer):
         """One path's transitions, in order. A partly evicted path is given only if none is whole."""
         if not self.n_transitions_stored:
             raise UsageError("The buffer has no path to sample yet.")
-        live = self._live_episodes()
+        live = self._episodes.store.live_episodes()
         start, stop = self._generator.choice(self._path_bounds(live))
         return self._transitions_of(live[start:stop])
 
     @property
     def _buffer(self) -> Batch:
         """A copy of every stored transition, by key, with each path's steps together."""
-        return self._transitions_of(self._live_episodes()) if self.n_transitions_stored else {}
+        return self._transitions_of(self._episodes.store.live_episodes()) if self.n_transitions_stored else {}
 
     @property
     def _path_segments(self) -> list[range]:
         """The rows of `_buffer` that each stored path takes."""
         if not self.n_transitions_stored:
             return []
-        live = self._live_episodes()
-        entries = self._experience.store.episodes[live]
+        live = self._episodes.store.live_episodes()
+        entries = self._episodes.store.episodes[live]
         edges = np.concatenate([[0], (entries["last"] - entries["first"]).cumsum()])
         return [range(edges[start], edges[stop]) for start, stop in self._path_bounds(live)]
 
-    def _live_episodes(self) -> np.ndarray:
-        """The episodes that have transitions, in the order in which they began."""
-        entries = self._experience.store.used_episodes
-        (live,) = (entries["last"] > entries["first"]).nonzero()
-        return live[entries["serial"][live].argsort()]
-
     def _path_bounds(self, live: np.ndarray) -> np.ndarray:
         """The stretch `[paths, 2]` of `live` that each path takes: more than one episode where it jumps."""
-        entries = self._experience.store.episodes[live]
+        entries = self._episodes.store.episodes[live]
         follows = entries["joined"] & (np.diff(entries["serial"], prepend=-2) == 1)
         (starts,) = (~follows).nonzero()
         bounds = np.stack([starts, np.append(starts[1:], len(live))], axis=1)
@@ -72,11 +68,11 @@ class PathBuffer(ReplayBuffer):
         return bounds[whole] if whole.any() else bounds
 
     def _transitions_of(self, episodes: np.ndarray) -> Batch:
-        starts = np.concatenate([self._experience.store.slots_of(episode)[:-1] for episode in episodes])
-        return self._as_transitions(self._experience.batch(starts, self._generator))
+        starts = np.concatenate([self._episodes.store.slots_of(episode)[:-1] for episode in episodes])
+        return self._as_transitions(self._episodes.windows(starts).batch)
 
 
-class HERReplayBuffer(PathBuffer):
+class HERReplayBuffer(PathBuffer, GoalBuffer):
     """Relabels on insertion: each step of a path but the last adds `replay_k` copies, as one-step paths.
 
     The arguments are `OnlineHERBuffer`'s, less the focus. Steps that arrive one at a time can be sampled at
@@ -90,7 +86,7 @@ class HERReplayBuffer(PathBuffer):
         env_spec: EnvSpec,
         capacity_in_transitions: int,
         replay_k: int,
-        reward_fn: GoalCallable,
+        reward_fn: GoalCallable | None,
         *,
         terminal_fn: GoalCallable | None = None,
         strategy: Strategy = "future",
@@ -99,12 +95,17 @@ class HERReplayBuffer(PathBuffer):
         **exponents: float,
     ) -> None:
         self._replay_k = whole_number("replay_k", replay_k, least=0)
-        self._functions = {"reward_fn": reward_fn, "terminal_fn": terminal_fn, "strategy": strategy}
+        self._functions, self._strategy = (reward_fn, terminal_fn), StrategyMix(strategy)
         super().__init__(capacity_in_transitions, env_spec, prioritized=prioritized, seed=seed, **exponents)
-        self._arguments |= {"replay_k": self._replay_k, **self._functions}
+        self._arguments |= {
+            "replay_k": self._replay_k,
+            "reward_fn": reward_fn,
+            "terminal_fn": terminal_fn,
+            "strategy": strategy,
+        }
 
     def clear(self) -> None:
-        self._played = self._new_played()
+        self._latest = self._new_played()
         super().clear()
 
     def set_window(self, length: int, *, recurrent: bool = False) -> None:
@@ -114,33 +115,30 @@ class HERReplayBuffer(PathBuffer):
                 "agents. Use OnlineHERBuffer, which takes the same arguments."
             )
 
-    def add(self, row: Row, worker: int = 0, info: Mapping[str, Any] | None = None) -> None:
+    def add(self, row: Row, worker: int = 0, info: Info | None = None) -> None:
+        env = whole_number("worker", worker, least=0)
         self._played.store.closed = []
-        self._played.add_row(row, whole_number("worker", worker, least=0), info)
-        super().add(row, worker, info)
+        self._episodes.add_row(row, env, info, self._played.add_row(row, env, info))
         self._add_copies(self._steps_of_closed())
 
     @property
-    def _judged(self) -> Experience:
-        return self._played
-
-    def _new_played(self) -> Experience:
+    def _played(self) -> GoalEpisodes:
         """The latest steps as they were played, from which the copies are made."""
-        return Experience(self._layout, Store(self._layout.dtype, self._capacity), self._functions)
+        return self._latest
 
-    def _write_path(self, steps: Path, notes: Any, worker: int = PATH_WORKER, demo: bool = False) -> None:
-        self._played.store.closed = []
-        self._played.add_path(steps, notes, worker, demo)
-        if worker == PATH_WORKER:
-            # A whole path counts as one even where it jumps, so only its very last step is left out.
-            self._add_copies(self._played.store.starts.newest(len(steps))[:-1])
-        else:
-            self._add_copies(self._steps_of_closed())
-        steps.after["reward"] = [note.verdict.reward for note in notes]
-        self._experience.add_path(steps, [None] * len(steps), worker, demo)
+    def _new_played(self) -> GoalEpisodes:
+        return GoalEpisodes(self._layout, Store(self._layout.dtype, self._capacity), Judge(*self._functions))
 
-    def _transitions_made(self, steps: Path) -> int:
-        return len(steps) + self._replay_k * (len(steps) - 1)
+    def _write_path(self, path: Path, env: int = NO_ENV, demo: bool = False) -> None:
+        store = self._played.store
+        store.closed = []
+        self._played.add_path(path, env, demo)
+        # A whole path counts as one even where it jumps, so only its very last step is left out.
+        self._add_copies(store.starts.newest(len(path))[:-1] if env == NO_ENV else self._steps_of_closed())
+        self._episodes.add_path(path, env, demo)
+
+    def _transitions_made(self, path: Path) -> int:
+        return len(path) + self._replay_k * (len(path) - 1)
 
     def _steps_of_closed(self) -> np.ndarray:
         """Every step but the last of the episodes that have just ended and are not evicted already."""
@@ -149,13 +147,16 @@ class HERReplayBuffer(PathBuffer):
         return np.concatenate([np.zeros(0, np.int32), *(store.slots_of(episode)[:-2] for episode in live)])
 
     def _add_copies(self, starts: np.ndarray) -> None:
+        played = self._played
         if len(starts) and self._replay_k:
-            batch = self._played.batch(starts.repeat(self._replay_k), self._generator, relabel_share=1.0)
-            self._experience.add_windows(batch)
+            windows = played.windows(starts.repeat(self._replay_k))
+            # Every copy is relabelled, but a resumed run must draw on the generator as it always has.
+            count = self._generator.binomial(len(windows.slots), 1.0)
+            self._count(relabel(played, windows, self._strategy, count, self._generator))
+            self._episodes.add_windows(clear_stray_rewards(windows.batch), played.extras.values)
         # Goals drawn from other episodes should be ones that the buffer still holds.
-        played = self._played.store
-        while len(starts) and played.starts.size > max(self._capacity // (self._replay_k + 1), 1):
-            played.evict()
+        while len(starts) and played.store.starts.size > max(self._capacity // (self._replay_k + 1), 1):
+            played.store.evict()
 
     def _save(self) -> State:
         return {**super()._save(), "played": self._played.save()}
@@ -164,4 +165,4 @@ class HERReplayBuffer(PathBuffer):
         played = self._new_played()
         played.load(state["played"])
         super()._load(state)
-        self._played = played
+        self._latest = played

@@ -1,21 +1,31 @@
 """Paths, the form in which users hand over whole episodes, checked and packed into records."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from goalrl import rows
 from goalrl.errors import UsageError, require
-from goalrl.goals.fields import count_rows, take_rows
+from goalrl.goals.bounds import whole_number_bounds
+from goalrl.goals.evidence import Verdict
+from goalrl.goals.fields import Goal, Info, count_rows, take_rows
 from goalrl.replay.checks import check_finite
 from goalrl.replay.layout import TransitionLayout
-from goalrl.spaces import Box, Discrete, MultiBinary, MultiDiscrete
 from goalrl.spaces.base import as_numbers, cast
 from goalrl.spaces.batching import batch_columns
 
+if TYPE_CHECKING:
+    import minari
+
 REQUIRED_KEYS = ("observations", "actions", "terminals", "next_observations")
+OPTIONAL_KEYS = ("rewards", "truncations", "infos", "policy_extras")
+
+
+class JudgedStep(NamedTuple):
+    verdict: Verdict
+    info_fields: rows.Row
 
 
 @dataclasses.dataclass
@@ -28,18 +38,22 @@ class Path:
     """Records of each step's reward and next observation."""
     terminals: list[bool]
     truncations: list[bool]
-    infos: list[Mapping[str, Any]]
+    infos: Sequence[Info]
+    extras: Sequence[Info]
     has_rewards: bool = True
+    judged: list[JudgedStep | None] = dataclasses.field(default_factory=list)
+    """Filled in when the steps are assessed."""
 
     def __len__(self) -> int:
         return len(self.before)
 
 
-def read_path(layout: TransitionLayout, path: Mapping[str, Any]) -> Path:
+def read_path(layout: TransitionLayout, path: object) -> Path:
     if not isinstance(path, Mapping):
         raise UsageError(f"A path must be a dict with the keys {[*REQUIRED_KEYS, 'rewards']}, not {path!r:.80}.")
     if missing := [key for key in REQUIRED_KEYS if key not in path]:
         raise UsageError(f"The path has no {missing[0]!r}. Its keys are {list(path)}.")
+    path = {key: _plain(path[key]) for key in (*REQUIRED_KEYS, *OPTIONAL_KEYS) if key in path}
     observations = _observations(layout, path, "observations")
     length = count_rows(observations)
     if not length:
@@ -56,28 +70,36 @@ def read_path(layout: TransitionLayout, path: Mapping[str, Any]) -> Path:
     if truncations.ndim == 0:
         truncations = np.append(np.zeros(length - 1), truncations)
     truncations = _per_step(truncations, "truncations", length).astype(bool)
-    return Path(before, after, terminals, truncations.tolist(), _infos(path.get("infos"), length), has_rewards)
+    infos, extras = (_dicts(path.get(key), key, length) for key in ("infos", "policy_extras"))
+    return Path(before, after, terminals, truncations.tolist(), infos, extras, has_rewards)
+
+
+def write_path(layout: TransitionLayout, path: Path) -> rows.State:
+    """The dict that `read_path` takes."""
+    observed, acted = layout.env_spec.observation_space, layout.env_spec.action_space
+    before, after = ({name: records[name].copy() for name in layout.names} for records in (path.before, path.after))
+    return {
+        "observations": _unambiguous(rows.from_columns(observed, before, rows.observation_name(observed))),
+        "actions": _unambiguous(rows.from_columns(acted, before, rows.ACTION)),
+        "rewards": after["reward"],
+        "terminals": np.array(path.terminals),
+        "truncations": np.array(path.truncations),
+        "next_observations": _unambiguous(rows.from_columns(observed, after, rows.observation_name(observed))),
+        "infos": path.infos,
+        **({"policy_extras": path.extras} if any(path.extras) else {}),
+    }
 
 
 def check_choices(layout: TransitionLayout, path: Path) -> None:
     """Refuse whole numbers outside their space. A buffer could store them, but no network could read them."""
-    low: Any
-    high: Any
     for records, leaves in ((path.before, layout.observations | layout.actions), (path.after, layout.observations)):
         for name, leaf in leaves.items():
-            if isinstance(leaf, Discrete | MultiDiscrete):
-                low, high = leaf.start, leaf.start + (leaf.n if isinstance(leaf, Discrete) else leaf.nvec) - 1
-            elif isinstance(leaf, MultiBinary):
-                low, high = 0, 1
-            elif isinstance(leaf, Box) and np.issubdtype(leaf.dtype, np.integer):  # Token ids, for one.
-                low, high = leaf.low, leaf.high
-            else:
-                continue
-            if len(strays := records[name][(records[name] < low) | (records[name] > high)]):
+            values, bounds = records[name], whole_number_bounds(leaf)
+            if bounds and len(strays := values[(values < bounds[0]) | (values > bounds[1])]):
                 raise UsageError(f"{name!r} holds {strays[0]}, outside {leaf}.")
 
 
-def demonstration_paths(source: Any) -> Iterable[Any]:
+def demonstration_paths(source: object) -> Iterable[object]:
     """The paths of a list of them, a Minari dataset, or the id of one on this machine."""
     if isinstance(source, str):
         try:
@@ -88,7 +110,7 @@ def demonstration_paths(source: Any) -> Iterable[Any]:
                 f"that are, and `minari download {source}` fetches a public one."
             ) from None
     if hasattr(source, "iterate_episodes"):
-        return _minari_paths(source)
+        return map(_minari_path, source.iterate_episodes())
     if isinstance(source, Mapping) or not isinstance(source, Iterable):
         raise UsageError(
             f"Demonstrations must be a list of paths or a Minari dataset or id, not {type(source).__name__}."
@@ -96,20 +118,47 @@ def demonstration_paths(source: Any) -> Iterable[Any]:
     return source
 
 
-def _minari_paths(dataset: Any) -> Iterator[dict[str, Any]]:
-    for episode in dataset.iterate_episodes():
-        yield {
-            "observations": take_rows(episode.observations, slice(-1)),
-            "next_observations": take_rows(episode.observations, slice(1, None)),
-            "actions": episode.actions,
-            "rewards": episode.rewards,
-            "terminals": episode.terminations,
-            # Minari puts the reset's info first, if it has one.
-            "infos": take_rows(episode.infos or {}, slice(-len(episode.rewards), None)),
-        }
+def _minari_path(episode: "minari.EpisodeData") -> dict[str, object]:
+    return {
+        "observations": take_rows(episode.observations, slice(-1)),
+        "next_observations": take_rows(episode.observations, slice(1, None)),
+        "actions": episode.actions,
+        "rewards": episode.rewards,
+        "terminals": episode.terminations,
+        "infos": dict(_minari_infos(episode.infos or {}, len(episode.rewards))),
+    }
 
 
-def _observations(layout: TransitionLayout, path: Mapping[str, Any], key: str) -> rows.Batch:
+def _minari_infos(infos: Info, length: int) -> Iterator[tuple[str, object]]:
+    """The fields with a value for each step, after the reset's if that is there. Others belong to no step."""
+    for key, column in infos.items():
+        if isinstance(column, Mapping):
+            yield key, dict(_minari_infos(column, length))
+        elif isinstance(column, list | np.ndarray) and getattr(column, "ndim", True) and len(column) - length in (0, 1):
+            yield key, column[-length:]
+
+
+def _plain(value: object) -> object:
+    """With dicts for mappings, lists for other sequences than tuples, and arrays for tensors."""
+    if isinstance(value, np.ndarray | float | int | str | bytes):
+        return value
+    if isinstance(value, Mapping):
+        return {key: _plain(part) for key, part in value.items()}
+    if isinstance(value, Sequence):
+        return (getattr(value, "_make", tuple) if isinstance(value, tuple) else list)(map(_plain, value))
+    if hasattr(value, "detach") and hasattr(value, "numpy"):  # PyTorch's may need gradients, or lie on a GPU.
+        return value.numpy(force=True)
+    return value.numpy() if hasattr(value, "numpy") else value
+
+
+def _unambiguous(batch: Goal) -> object:
+    """With a list of tuples for each tuple of batches, which could be mistaken for one."""
+    if isinstance(batch, dict):
+        return {key: _unambiguous(part) for key, part in batch.items()}
+    return [take_rows(batch, step) for step in range(count_rows(batch))] if isinstance(batch, tuple) else batch
+
+
+def _observations(layout: TransitionLayout, path: Mapping[str, object], key: str) -> rows.Batch:
     space = layout.env_spec.observation_space
     try:
         return batch_columns(space, path[key], rows.observation_name(space))
@@ -117,7 +166,7 @@ def _observations(layout: TransitionLayout, path: Mapping[str, Any], key: str) -
         raise UsageError(f"In the path's {key}: {error}") from None
 
 
-def _actions(layout: TransitionLayout, actions: Any, length: int) -> rows.Batch:
+def _actions(layout: TransitionLayout, actions: object, length: int) -> rows.Batch:
     """Actions as given. A lone number will do for an action of one element, and the other way round."""
     space = layout.env_spec.action_space
     if rows.ACTION in layout.actions:
@@ -135,7 +184,7 @@ def _fill(records: np.ndarray, columns: rows.Batch, key: str) -> None:
         records[name] = column
 
 
-def _per_step(values: Any, key: str, length: int) -> np.ndarray:
+def _per_step(values: object, key: str, length: int) -> np.ndarray:
     array = as_numbers(values, key)
     if array.shape not in ((length,), (length, 1)):
         raise UsageError(f"The path has {length} observations, but its {key} have shape {array.shape}.")
@@ -143,20 +192,17 @@ def _per_step(values: Any, key: str, length: int) -> np.ndarray:
     return array.reshape(length)
 
 
-def _infos(infos: Any, length: int) -> list[Mapping[str, Any]]:
-    if infos is None:
-        return [{}] * length
-    if isinstance(infos, Mapping):
-        return _split_infos(infos, length)
-    if len(infos) != length or not all(info is None or isinstance(info, Mapping) for info in infos):
-        raise UsageError(f"The path's infos must be {length} dicts, or a dict of arrays of that length.")
-    return [info or {} for info in infos]
-
-
-def _split_infos(infos: Mapping[str, Any], length: int) -> list[Any]:
-    columns = {}
-    for key, column in infos.items():
-        columns[key] = _split_infos(column, length) if isinstance(column, Mapping) else column
-        if not hasattr(column, "__len__") or len(columns[key]) != length:
-            raise UsageError(f"The path has {length} observations, so infos[{key!r}] must have that length.")
-    return [{key: column[step] for key, column in columns.items()} for step in range(length)]
+def _dicts(given: object, name: str, length: int) -> list[Info]:
+    """A dict for each step, from a list of them or a dict of arrays."""
+    if isinstance(given, Mapping):
+        columns = {
+            key: _dicts(part, name, length) if isinstance(part, Mapping) else part for key, part in given.items()
+        }
+        for key, column in columns.items():
+            if not isinstance(column, Sized) or not getattr(column, "ndim", 1) or len(column) != length:
+                raise UsageError(f"The path has {length} observations, so {name}[{key!r}] must have that length.")
+        return [{key: column[step] for key, column in columns.items()} for step in range(length)]
+    steps = [None] * length if given is None else list(given) if isinstance(given, Iterable) else []
+    if len(steps) != length or not all(step is None or isinstance(step, Mapping) for step in steps):
+        raise UsageError(f"The path's {name} must be {length} dicts, or a dict of arrays of that length.")
+    return [step or {} for step in steps]

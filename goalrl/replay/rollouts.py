@@ -1,47 +1,46 @@
 """The queue that on-policy agents learn from."""
 
 import collections
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.replay.checks import whole_number
-from goalrl.replay.layout import Layout
+from goalrl.goals.fields import Info
+from goalrl.replay.checks import MOST_ROWS, whole_number, window_count
+from goalrl.replay.layout import RecordLayout
 from goalrl.replay.saving import Saveable
 from goalrl.rows import Batch, Row, State
 
 
 class RolloutQueue(Saveable):
-    """Gives each step once, oldest first, in windows of `length` consecutive rows of one worker.
+    """Gives each step once, oldest first, in windows of `length` consecutive rows of one env.
 
-    A window's last row is the first of that worker's next, so it can serve to bootstrap. Windows run across
+    A window's last row is the first of that env's next, so it can serve to bootstrap. Windows run across
     episodes, and keep every column, the agent's extras too.
     """
 
     _kind = "RolloutQueue"
 
     def __init__(self, length: int) -> None:
-        self._length = whole_number("length", length, least=2)
+        self._length = whole_number("length", length, 2, MOST_ROWS)
         self._arguments = {"length": self._length}
-        self._layout: Layout | None = None
+        self._layout: RecordLayout | None = None
         self._windows: collections.deque[np.ndarray] = collections.deque()
         self._filling: dict[int, tuple[np.ndarray, int]] = {}
-        """Each worker's unfinished window, and how many rows it has."""
+        """Each env's unfinished window, and how many rows it has."""
         self._rows_added = 0
 
     def __len__(self) -> int:
         return len(self._windows)
 
-    def add(self, row: Row, worker: int = 0, info: Mapping[str, Any] | None = None) -> None:
-        worker = whole_number("worker", worker, least=0)
+    def add(self, row: Row, worker: int = 0, info: Info | None = None) -> None:
+        env = whole_number("worker", worker, least=0)
         row = {**row, "stepid": np.array(self._rows_added, np.int64)}
-        layout = self._layout or Layout.like(row)
+        layout = self._layout or RecordLayout.like(row)
         record = layout.pack(row)
         self._layout = layout
         self._rows_added += 1
-        window, count = self._filling.get(worker) or (np.zeros(self._length, layout.dtype), 0)
+        window, count = self._filling.get(env) or (np.zeros(self._length, layout.dtype), 0)
         if count and row.get("is_first") and "is_last" in row:
             window["is_last"][count - 1] = True
         window[count] = record
@@ -49,14 +48,14 @@ class RolloutQueue(Saveable):
         if count == self._length:
             self._windows.append(window.copy())
             window[0], count = record, 1
-        self._filling[worker] = window, count
+        self._filling[env] = window, count
 
     def ready(self, batch_size: int) -> bool:
-        return len(self) >= batch_size
+        return len(self) >= window_count(batch_size, least=0)
 
     def sample(self, batch_size: int) -> Batch:
         """Take the oldest windows `[B, length, ...]` out of the queue."""
-        if not self.ready(whole_number("batch_size", batch_size)):
+        if not self.ready(window_count(batch_size)):
             raise UsageError(f"The queue holds {len(self)} windows, not {batch_size}. Ask ready() first.")
         return self._stack([self._windows.popleft() for _ in range(batch_size)])
 
@@ -78,12 +77,12 @@ class RolloutQueue(Saveable):
             "columns": self._layout.columns if self._layout else None,
             "windows": self._stack([*self._windows, *(window for window, _ in self._filling.values())]),
             "queued": len(self),
-            "filling": [[worker, count] for worker, (_, count) in self._filling.items()],
+            "filling": [[env, count] for env, (_, count) in self._filling.items()],
             "rows_added": self._rows_added,
         }
 
     def _load(self, state: State) -> None:
-        layout, queued = state["columns"] and Layout(state["columns"]), state["queued"]
+        layout, queued = state["columns"] and RecordLayout(state["columns"]), state["queued"]
         windows = np.zeros((queued + len(state["filling"]), self._length), layout.dtype if layout else bool)
         for name in layout.names if layout else ():
             windows[name] = state["windows"][name]

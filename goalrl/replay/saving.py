@@ -18,7 +18,7 @@ class Saveable(abc.ABC):
 
     _kind: str
     """The public class whose format this is. A user's subclass shares it."""
-    _arguments: dict[str, Any]
+    _arguments: dict[str, object]
 
     def save(self) -> State:
         """The data, without any function, as arrays and JSON values. The arrays are views: write them out,
@@ -45,10 +45,10 @@ class Saveable(abc.ABC):
 
     def __setstate__(self, pickled: State) -> None:
         _check_version(pickled)
-        arguments = {name: _thaw(*frozen) for name, frozen in pickled["arguments"].items()}
+        arguments = {name: thaw(*frozen) for name, frozen in pickled["arguments"].items()}
         # A user's subclass may have a constructor with other arguments.
-        public: Any = next(base for base in type(self).__mro__ if "_kind" in vars(base))
-        public.__init__(self, **arguments)
+        public = next(base for base in type(self).__mro__ if "_kind" in vars(base))
+        vars(public)["__init__"](self, **arguments)
         self._load(pickled["state"])
 
     def _fits(self) -> State:
@@ -75,7 +75,7 @@ def _check_version(state: State) -> None:
     refuse_newer("This buffer", state["version"], VERSION)
 
 
-def _freeze(name: str, value: Any) -> tuple[str, Any]:
+def _freeze(name: str, value: object) -> tuple[str, object]:
     if isinstance(value, EnvSpec):
         return "spec", value.to_json()
     if value is None or isinstance(value, int | float | str):
@@ -89,7 +89,7 @@ def _freeze(name: str, value: Any) -> tuple[str, Any]:
         ) from error
 
 
-def _thaw(form: str, value: Any) -> Any:
+def thaw(form: str, value: Any) -> Any:
     if form == "spec":
         return EnvSpec.from_json(value)
     return cloudpickle.loads(value) if form == "cloudpickle" else value

@@ -1,12 +1,10 @@
 """Replay of windows that run across episodes, for agents that learn from streams."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
-from goalrl.replay.checks import check_memory, whole_number
-from goalrl.replay.layout import BOOKKEEPING_BYTES, Layout
+from goalrl.goals.fields import Info
+from goalrl.replay.checks import MOST_ROWS, check_memory, whole_number, window_count
+from goalrl.replay.layout import BOOKKEEPING_BYTES, RecordLayout
 from goalrl.replay.priorities import Priorities, window_stepids
 from goalrl.replay.saving import Saveable, restore_generator
 from goalrl.replay.store import Store
@@ -15,7 +13,7 @@ from goalrl.seeding import make_generator
 
 
 class SequenceBuffer(Saveable):
-    """Samples windows of `length` consecutive rows of one worker. Capacity counts windows, one for each row.
+    """Samples windows of `length` consecutive rows of one env. Capacity counts windows, one for each row.
 
     It keeps every column of the first row that it is given. The settings are `ReplayBuffer`'s.
     """
@@ -32,41 +30,43 @@ class SequenceBuffer(Saveable):
         importance_exponent: float = 0.4,
         seed: int | None = None,
     ) -> None:
-        self._length, self._capacity = whole_number("length", length), whole_number("capacity", capacity)
+        self._length, self._capacity = whole_number("length", length, 1, MOST_ROWS), whole_number("capacity", capacity)
         self._exponents = {"priority_exponent": priority_exponent, "importance_exponent": importance_exponent}
         self._prioritized = bool(prioritized)
         self._arguments = {"length": self._length, "capacity": self._capacity, "seed": 0, **self._exponents}
         self._arguments["prioritized"] = self._prioritized
-        self._layout = Layout([("is_first", bool, ())])
+        self._layout = RecordLayout([("is_first", bool, ())])
         self._store = self._new_store(self._layout)
         self._generator = make_generator(seed)
 
     def __len__(self) -> int:
         return self._store.starts.size
 
-    def add(self, row: Row, worker: int = 0, info: Mapping[str, Any] | None = None) -> None:
-        worker = whole_number("worker", worker, least=0)
+    def add(self, row: Row, worker: int = 0, info: Info | None = None) -> None:
+        env = whole_number("worker", worker, least=0)
         if self._store.slots_used:
             record = self._layout.pack(row)
         else:
-            layout = Layout.like(row)
+            layout = RecordLayout.like(row)
             record = layout.pack(row)
             self._store, self._layout = self._new_store(layout), layout
         store = self._store
-        if worker not in store.open:
-            store.begin(worker, record)
+        if env not in store.open:
+            store.begin(env, record)
             return
-        if row.get("is_first") and "is_last" in row and len(store.slots_of(store.open[worker])):
-            store.newest(worker)["is_last"] = True
-        store.append(worker, record)
+        if row.get("is_first") and "is_last" in row and len(store.slots_of(store.open[env])):
+            store.newest(env)["is_last"] = True
+        store.append(env, record)
 
     def ready(self, batch_size: int) -> bool:
-        return len(self) >= min(max(batch_size, 1), self._capacity)
+        return len(self) >= min(window_count(max(batch_size, 1)), self._capacity)
 
     def sample(self, batch_size: int) -> Batch:
         """Windows `[B, length, ...]`, with `is_first` set in column 0, since no carry leads up to it."""
         store = self._store
-        starts, weights = store.draw(whole_number("batch_size", batch_size), self._generator)
+        starts, weights = store.draw(
+            window_count(batch_size, self._length * self._layout.dtype.itemsize), self._generator
+        )
         streams, steps = store.locate(starts)
         slots = store.index.take((streams["base"] + steps)[:, None] + np.arange(self._length))
         records = store.table.take(slots)
@@ -85,7 +85,7 @@ class SequenceBuffer(Saveable):
     def metrics(self) -> dict[str, float]:
         return {"size": len(self)}
 
-    def _new_store(self, layout: Layout) -> Store:
+    def _new_store(self, layout: RecordLayout) -> Store:
         check_memory(self._capacity, layout.dtype.itemsize + BOOKKEEPING_BYTES)
         priorities = Priorities(**self._exponents) if self._prioritized else None
         return Store(layout.dtype, self._capacity, span=self._length - 1, priorities=priorities)
@@ -101,8 +101,8 @@ class SequenceBuffer(Saveable):
         return {"columns": self._layout.columns, "store": self._store.save(), "generator": generator}
 
     def _load(self, state: State) -> None:
-        # The streams stay open. The reset that follows a reload truncates each worker's episode.
-        layout = Layout(state["columns"])
+        # The streams stay open. The reset that follows a reload truncates each env's episode.
+        layout = RecordLayout(state["columns"])
         store = self._new_store(layout)
         store.load(state["store"])
         self._layout, self._store, self._generator = layout, store, restore_generator(state["generator"])

@@ -1,10 +1,12 @@
 """A set of slots that forgets its oldest first and can be drawn from in constant time."""
 
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from goalrl.rows import State
+
+Age = TypeVar("Age", int, np.ndarray)
 
 
 class SlotQueue:
@@ -71,7 +73,7 @@ class SlotQueue:
         self._slots[: len(state["slots"])] = state["slots"]
         self._head, self.size, self.kept = state["head"], state["size"], state["kept"]
 
-    def _position(self, age: Any) -> Any:
+    def _position(self, age: Age) -> Age:
         return self.kept + (self._head + age) % (len(self._slots) - self.kept)
 
     def _used(self) -> np.ndarray:

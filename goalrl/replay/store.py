@@ -47,7 +47,7 @@ class Store:
         self.starts = SlotQueue(capacity)
         self.focus = SlotQueue(capacity)
         self.open: dict[int, int] = {}
-        """Each worker's unfinished episode."""
+        """Each env's unfinished episode."""
         self.closed: list[tuple[int, int]] | None = None
         """If its owner puts a list here, it gets each episode that closes, with its serial."""
         self.slots_used = self._episodes_used = self._index_used = self._serial = 0
@@ -57,12 +57,7 @@ class Store:
 
     @property
     def nbytes(self) -> int:
-        arrays = (
-            self.table[: self.slots_used],
-            self.places[: self.slots_used],
-            self.used_episodes,
-            self.index,
-        )
+        arrays = (self.table[: self.slots_used], self.places[: self.slots_used], self.used_episodes, self.index)
         parts = (*arrays, self.starts, self.focus, self.priorities)
         return sum(part.nbytes for part in parts if part is not None)
 
@@ -70,22 +65,28 @@ class Store:
     def used_episodes(self) -> np.ndarray:
         return self.episodes[: self._episodes_used]
 
-    def begin(self, worker: int, record: np.void, *, demo: bool = False, joined: bool = False) -> None:
-        """Open an episode with its first row, and close the worker's previous one."""
-        self.close(worker)
+    def live_episodes(self) -> np.ndarray:
+        """The episodes that have transitions, in the order in which they began."""
+        entries = self.used_episodes
+        (live,) = (entries["last"] > entries["first"]).nonzero()
+        return live[entries["serial"][live].argsort()]
+
+    def begin(self, env: int, record: np.void, *, demo: bool = False, joined: bool = False) -> int:
+        """Close the env's episode, open another with its first row, and give that row's slot."""
+        self.close(env)
         if not self._free_episodes:
             self._free_episodes.append(self._episodes_used)
             self._episodes_used += 1
             self.episodes = with_room(self.episodes, self._episodes_used)
-        episode = self.open[worker] = self._free_episodes.pop()
+        episode = self.open[env] = self._free_episodes.pop()
         self.episodes[episode] = (self._index_used, 0, -1, self._serial, 0, False, False, demo, joined, 1)
         self._room_ends[episode] = self._index_used
         self._serial += 1
-        self.append(worker, record)
+        return self.append(env, record)
 
-    def append(self, worker: int, record: np.void) -> int:
-        """Add a row to the worker's open episode, and give its slot."""
-        episode = self.open[worker]
+    def append(self, env: int, record: np.void) -> int:
+        """Add a row to the env's open episode, and give its slot."""
+        episode = self.open[env]
         _, first, last, *_ = self.episodes.item(episode)
         makes_start = last + 1 - self.span >= first
         if makes_start and self.starts.size == self.capacity:
@@ -103,8 +104,8 @@ class Store:
                 self.priorities.add(start)
         return slot
 
-    def close(self, worker: int, *, terminal: bool = False) -> None:
-        if (episode := self.open.pop(worker, None)) is not None:
+    def close(self, env: int, *, terminal: bool = False) -> None:
+        if (episode := self.open.pop(env, None)) is not None:
             del self._room_ends[episode]
             self.episodes["terminal"][episode] = terminal
             if self.closed is not None:
@@ -124,22 +125,22 @@ class Store:
         if episode not in self._room_ends:
             self._free_if_spent(episode)
 
-    def focus_so_far(self, worker: int, rarity: float) -> None:
-        """Put every step that the worker's episode has taken in the focus queue, with at least that weight."""
-        episode = self.open[worker]
+    def focus_so_far(self, env: int, rarity: float) -> None:
+        """Put every step that the env's episode has taken in the focus queue, with at least that weight."""
+        episode = self.open[env]
         base, first, last, _, focus_end, *_ = self.episodes.item(episode)
         for slot in self.index[base + max(first, focus_end) : base + last].tolist():
             self.focus.push(slot)
         self.episodes["focus_end"][episode] = last
         self.episodes["rarity"][episode] = max(rarity, self.episodes["rarity"][episode])
 
-    def oldest(self, worker: int) -> np.void:
-        base, first, *_ = self.episodes.item(self.open[worker])
+    def oldest(self, env: int) -> np.void:
+        base, first, *_ = self.episodes.item(self.open[env])
         return self.table[self.index[base + first]]
 
-    def newest(self, worker: int) -> np.void:
-        """A view of the last row of the worker's open episode."""
-        base, _, last, *_ = self.episodes.item(self.open[worker])
+    def newest(self, env: int) -> np.void:
+        """A view of the last row of the env's open episode."""
+        base, _, last, *_ = self.episodes.item(self.open[env])
         return self.table[self.index[base + last]]
 
     def slots_of(self, episode: int) -> np.ndarray:
@@ -195,7 +196,7 @@ class Store:
             "starts": self.starts.save(),
             "focus": self.focus.save(),
             "priorities": self.priorities.save() if self.priorities else None,
-            "open": [[worker, episode] for worker, episode in self.open.items()],
+            "open": [[env, episode] for env, episode in self.open.items()],
             "free_slots": np.array(self._free_slots, np.int32),
             "free_episodes": np.array(self._free_episodes, np.int32),
             "serial": self._serial,

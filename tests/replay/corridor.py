@@ -4,6 +4,7 @@ import copy
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.utils import EzPickle
 
 from goalrl.replay import HERReplayBuffer, OnlineHERBuffer
 from goalrl.spec import EnvSpec
@@ -29,6 +30,17 @@ def sparse(achieved, desired, info=None):
 
 def dense(achieved, desired, info=None):
     return -np.abs(achieved - desired).sum(axis=-1)
+
+
+class Arm(EzPickle):
+    """Rebuilt from its constructor's arguments, as MuJoCo envs are."""
+
+    def __init__(self, threshold=0.5):
+        EzPickle.__init__(self, threshold)
+        self.threshold = threshold
+
+    def compute_reward(self, achieved, desired, info):
+        return (np.abs(achieved - desired)[..., 0] < self.threshold) - 1.0
 
 
 def observe(position, goal):

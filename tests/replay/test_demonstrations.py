@@ -71,7 +71,7 @@ def test_a_malformed_episode_is_named_and_nothing_is_added(kind, change, message
 
 
 def test_kept_demonstrations_must_leave_room():
-    with pytest.raises(UsageError, match="keep=False"):
+    with pytest.raises(UsageError, match=r"keep_demonstrations=False to train.* keep=False"):
         filled(OnlineHERBuffer, capacity=3).add_demonstrations([walk(range(4))])
 
 
@@ -89,7 +89,7 @@ def test_a_minari_dataset_or_its_id(tmp_path, monkeypatch):
         rewards=[-1.5, -1.0, 0.0],
         terminations=[False, False, True],
         truncations=[False] * 3,
-        infos={"cost": np.array([99, 0.5, 0, 0])},
+        infos={"cost": np.array([99, 0.5, 0, 0]), "contacts": np.arange(2), "more": {"frames": np.arange(9)}},
     )
     space = spaces.Dict(observation=LINE, achieved_goal=LINE, desired_goal=LINE)
     dataset = minari.create_dataset_from_buffers("corridor-v0", [episode], observation_space=space, action_space=LINE)

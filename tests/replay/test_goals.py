@@ -8,7 +8,19 @@ from gymnasium import spaces
 
 from goalrl.errors import UsageError
 from goalrl.replay import OnlineHERBuffer
-from tests.replay.corridor import LINE, add_rows, assert_same, filled, goal_spec, observe, outcomes, row, snapshot, walk
+from tests.replay.corridor import (
+    LINE,
+    add_rows,
+    assert_same,
+    filled,
+    goal_spec,
+    observe,
+    outcomes,
+    row,
+    snapshot,
+    sparse,
+    walk,
+)
 
 pytestmark = pytest.mark.usefixtures("no_other_warnings")
 
@@ -70,7 +82,18 @@ def test_an_unfinished_episode_is_sampled_and_a_reset_closes_it(kind):
 @pytest.mark.parametrize("shown", [[1, 7, 7, 7], [1, 1, 7, 7]], ids=["at once", "a step late"])
 def test_a_goal_that_changes_within_an_episode_is_not_taken_for_a_cost(kind, shown):
     found = outcomes(filled(kind, walk([0, 1, 1.2, 3], shown) | {"rewards": [0, -1, -1]}))
-    assert [found[step][0] for step in [(0, 1), (1, shown[1]), (1, 1.2), (1, 3)]] == [0, -1, 0, -1]
+    assert [found[step][0] for step in [(0, 1), (1, 7), (1, 1.2), (1, 3)]] == [0, -1, 0, -1]
+    assert (1, 1) not in found
+
+
+def test_a_goal_that_is_shown_late_fits_the_reward_in_both_rows_after_loading_too(kind):
+    played, loaded = filled(kind), filled(kind)
+    for step, (position, goal, reward) in enumerate([(0, 1, 0), (1, 1, 0), (1.2, 7, -1), (3, 7, -1)]):
+        played.add(row(position, goal, reward=reward, first=step == 0, last=step == 3))
+    loaded.load(played.save())
+    for batch in (played.sample(3000), loaded.sample(3000)):
+        for column in (0, 1):
+            assert_same(batch["reward"][:, 1], sparse(batch["achieved_goal"][:, 1], batch["desired_goal"][:, column]))
 
 
 @pytest.mark.parametrize(
@@ -129,13 +152,18 @@ def test_not_a_number_is_refused_by_key_and_step(kind, key, value):
     assert_same(buffer.save(), before)
 
 
-def test_the_action_of_a_last_row_and_extras_are_dropped(kind):
-    buffer = filled(kind)
-    buffer.add(row(0, first=True) | {"log_probability": 0.0})
-    buffer.add(row(1, last=True) | {"action": np.array([np.nan])})
-    batch = buffer.sample(4)
-    assert set(batch) - {"leads_to_goal"} == {*row(0), "stepid"}
-    assert np.isfinite(batch["action"]).all()
+def test_the_action_of_a_last_row_is_dropped_and_extras_are_stored(kind):
+    buffer, loaded = filled(kind, walk([50, 51])), filled(kind)
+    for step in range(3):
+        buffer.add(row(step, first=step == 0) | {"policy/memory": np.full(2, step + 0.5), "log/x": 1, "name": "text"})
+    buffer.add(row(3, last=True) | {"action": np.array([np.nan])})
+    loaded.load(buffer.save())
+    for batch in (buffer.sample(500), loaded.sample(500)):
+        assert set(batch) - {"leads_to_goal"} == {*row(0), "stepid", "policy/memory"}
+        assert np.isfinite(batch["action"]).all()
+        assert_same(batch["policy/memory"], np.where(batch["observation"] < 3, batch["observation"] + 0.5, [0, 0]))
+    with pytest.warns(UserWarning, match="'policy/memory' changed its shape"):
+        buffer.add(row(0) | {"policy/memory": np.ones(3)})
 
 
 def test_metrics_give_the_share_of_relabelled_samples_that_meet_their_goal():

@@ -233,3 +233,27 @@ def test_data_is_copied_on_insertion(kind):
         buffer.add({**reused, "reward": -1 - step, "is_first": step == 0, "is_last": step == 3}, 0, info)
     found = outcomes(buffer)
     assert (found[0, 1][0], found[1, 2][0], found[1, 3][0]) == (-1, -2, -3)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_endings_are_right_where_only_an_episodes_last_step_is_flagged(seed):
+    generator, buffer = np.random.default_rng(seed), filled(OnlineHERBuffer, reward_fn=dense)
+    for _ in range(60):
+        positions = 2 + generator.uniform(-1, 1, 9).cumsum()
+        met = np.abs(positions[1:]) < 0.5
+        steps = met.argmax() + 1 if met.any() else 8
+        infos = [{}] * (steps - 1) + [{"is_success": met.any()}]
+        buffer.add_path(walk(positions[: steps + 1], 0, reward_fn=dense, terminal=met.any(), infos=infos))
+    batch = buffer.sample(2000)
+    distances, terminal = -batch["reward"][:, 1], batch["is_terminal"][:, 1]
+    assert terminal[distances < 0.45].all()
+    assert not terminal[distances > 0.55].any()
+
+
+def test_that_no_success_has_shown_how_episodes_end_is_said_once():
+    buffer = filled(OnlineHERBuffer, walk(range(120)))
+    with pytest.warns(UserWarning, match="no relabelled success is terminal.*terminal_fn"):
+        assert not buffer.sample(9)["is_terminal"].any()
+    buffer.sample(9)
+    filled(OnlineHERBuffer, walk(range(120)), terminal_fn=reached).sample(9)
+    filled(OnlineHERBuffer, walk(range(120), 5)).sample(9)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from goalrl.envs import GymEnv
+from goalrl.goals.distances import goal_moved
 from goalrl.replay import OnlineHERBuffer
 
 
@@ -19,3 +20,10 @@ def test_an_episode_that_moves_the_goal_on_a_new_axis_counts_more(limit, share):
     reached = buffer.sample(5000)["achieved_goal"][:, 1]
     assert reached.any(axis=1).all()
     assert (reached[:, 1] > 0).mean() == pytest.approx(share, abs=0.015)
+
+
+@pytest.mark.parametrize(("dtype", "moved"), [(float, [False, False, True]), (np.uint8, [False, True, True])])
+def test_a_step_is_judged_alike_alone_and_in_a_batch(dtype, moved):
+    before, after = np.zeros((3, 2, 2), dtype), np.array([0, 1, 3], dtype).repeat(4).reshape(3, 2, 2)
+    assert goal_moved(before, after, 400).tolist() == moved
+    assert [goal_moved(*pair, 400, batched=False) for pair in zip(before, after, strict=True)] == moved

@@ -9,7 +9,6 @@ import tracemalloc
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.utils import EzPickle
 
 from goalrl.errors import UsageError
 from goalrl.replay import OnlineHERBuffer, ReplayBuffer
@@ -18,6 +17,7 @@ from tests.replay.corridor import (
     HER_BUFFERS,
     LINE,
     SPEC,
+    Arm,
     add_rows,
     assert_same,
     dense,
@@ -108,17 +108,6 @@ def test_saving_copies_nothing_large():
     assert peak < 0.01 * buffer.nbytes
 
 
-class Arm(EzPickle):
-    """Rebuilt from its constructor's arguments, as MuJoCo envs are."""
-
-    def __init__(self, threshold=0.5):
-        EzPickle.__init__(self, threshold)
-        self.threshold = threshold
-
-    def compute_reward(self, achieved, desired, info):
-        return (np.abs(achieved - desired)[..., 0] < self.threshold) - 1.0
-
-
 def test_pickles_pass_to_a_spawned_process_and_give_the_same_sample():
     functions = (lambda achieved, desired, info: sparse(achieved, desired), Arm().compute_reward)
     buffers = [filled(kind, walk(range(6)), reward_fn=each) for kind in HER_BUFFERS for each in functions]
@@ -137,9 +126,18 @@ class TestPickles:
     def test_a_forgotten_threshold_is_noticed(self, kind, paths):
         arm = Arm()
         arm.threshold = 0.6
-        pickled = pickle.dumps(filled(kind, *paths, reward_fn=arm.compute_reward))
-        with pytest.raises(UsageError, match="threshold"):
-            pickle.loads(pickled)
+        with pytest.raises(UsageError, match=r"would not load.*threshold"):
+            pickle.dumps(filled(kind, *paths, reward_fn=arm.compute_reward))
+
+    def test_the_data_of_a_pickle_whose_function_changed_still_opens(self, kind):
+        with pytest.warns(UserWarning, match="only holds its data"):
+            opened = pickle.loads((FIXTURES / f"{kind.__name__}-forgotten-threshold-v1.pickle").read_bytes())
+        for misuse in (lambda: (opened.sample(9), opened.add_path(walk([0, 1]))), lambda: pickle.dumps(opened)):
+            with pytest.raises(UsageError, match="only holds its data"):
+                misuse()
+        fresh = filled(kind, reward_fn=Arm(0.6).compute_reward)
+        fresh.extend(opened)
+        assert outcomes(fresh)[0, 1.55] == (0, False)
 
     def test_a_function_that_cannot_be_pickled_is_named(self, kind):
         lock = threading.Lock()

@@ -1,0 +1,141 @@
+"""The ways into a buffer of episodes, and the way to read them back."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from numpy.typing import ArrayLike
+
+from goalrl.errors import UsageError
+from goalrl.goals.fields import Info
+from goalrl.replay.checks import whole_number
+from goalrl.replay.episodes import NO_ENV, Episodes
+from goalrl.replay.infos import Shapes
+from goalrl.replay.layout import TransitionLayout
+from goalrl.replay.paths import Path, check_choices, demonstration_paths, read_path, write_path
+from goalrl.rows import Row, State
+
+
+class Collector:
+    """The half of `ReplayBuffer` that takes rows, steps and paths. Whatever it refuses changes nothing."""
+
+    _layout: TransitionLayout
+    _episodes: Episodes
+
+    def add(self, row: Row, worker: int = 0, info: Info | None = None) -> None:
+        """Store the next row of the env with the index `worker`, and the `info` of the step that arrived there."""
+        self._episodes.add_row(row, whole_number("worker", worker, least=0), info)
+
+    def add_path(self, path: Mapping[str, object]) -> None:
+        """Store an episode: observations, actions, rewards, terminals, next_observations and maybe infos."""
+        self._write_path(self._checked(path, {}))
+
+    def add_transition(
+        self,
+        *,
+        observation: object,
+        action: object,
+        next_observation: object,
+        terminal: bool,
+        reward: float | None = None,
+        truncated: bool = False,
+        info: Info | None = None,
+        worker: int = 0,
+    ) -> None:
+        """Store one step. If it does not start where the worker's last one ended, it opens a new episode."""
+        self.add_transitions(
+            observation=[observation],
+            action=[action],
+            next_observation=[next_observation],
+            terminal=[terminal],
+            reward=None if reward is None else [reward],
+            truncated=[truncated],
+            info=[info],
+            worker=worker,
+        )
+
+    def add_transitions(
+        self,
+        *,
+        observation: object,
+        action: object,
+        next_observation: object,
+        terminal: ArrayLike,
+        reward: ArrayLike | None = None,
+        truncated: ArrayLike = False,
+        info: Sequence[Info | None] | Info | None = None,
+        worker: int = 0,
+    ) -> None:
+        """Store consecutive steps of one worker. A lone `truncated` is about the last of them."""
+        path = {"observations": observation, "actions": action, "next_observations": next_observation}
+        path |= {"rewards": reward, "terminals": terminal, "truncations": truncated, "infos": info}
+        self._write_path(self._checked(path, {}), whole_number("worker", worker, least=0))
+
+    def add_demonstrations(self, source: object, *, keep: bool = True) -> None:
+        """Store all the episodes, or none, of a list of paths, a Minari dataset or the id of a local one.
+
+        They count towards the capacity. With `keep`, they are never evicted.
+        """
+        paths = self._all_checked(demonstration_paths(source), "Demonstration", choices=True)
+        if not paths:
+            raise UsageError("There are no episodes in these demonstrations.")
+        store = self._episodes.store
+        kept = store.starts.kept + sum(map(self._transitions_made, paths))
+        if keep and kept >= store.capacity:
+            raise UsageError(
+                f"Keeping {kept:,} transitions of demonstrations leaves no room in a capacity of {store.capacity:,}. "
+                "Raise the capacity, or let them be evicted: pass keep_demonstrations=False to train or, with "
+                "a buffer of your own, keep=False to its add_demonstrations."
+            )
+        marks = [(queue, queue.pushed) for queue in (store.starts, store.focus)]
+        for path in paths:
+            self._write_path(path, demo=True)
+        for queue, pushed in marks if keep else ():
+            queue.keep_newest(queue.pushed - pushed)
+
+    def extend(self, other: "Collector") -> None:
+        """Store all the episodes, or none, of another buffer with the same spaces, which is left as it is."""
+        if not isinstance(other, Collector):
+            raise UsageError(
+                f"extend takes a buffer of episodes, not a {type(other).__name__}. For paths, use add_path."
+            )
+        for name in ("observation_space", "action_space"):
+            ours, theirs = (getattr(buffer._layout.env_spec, name) for buffer in (self, other))
+            if ours != theirs:
+                raise UsageError(
+                    f"The other buffer has the {name} {theirs}, and this one {ours}. They must be the same."
+                )
+        store = other._played.store
+        demos = store.episodes["demo"][store.live_episodes()].tolist()
+        for path, demo in zip(self._all_checked(other.paths(), "The other buffer's episode"), demos, strict=True):
+            self._write_path(path, demo=demo)
+
+    def paths(self) -> list[State]:
+        """Copies of the stored episodes as they were played, oldest first, in the form that `add_path` takes."""
+        played = self._played
+        return [write_path(self._layout, played.path(episode)) for episode in played.store.live_episodes()]
+
+    @property
+    def _played(self) -> Episodes:
+        return self._episodes
+
+    def _checked(self, path: object, shapes: Shapes, *, choices: bool = False) -> Path:
+        steps = read_path(self._layout, path)
+        if choices:
+            check_choices(self._layout, steps)
+        self._played.assess_path(steps, shapes)
+        return steps
+
+    def _all_checked(self, paths: Iterable[object], subject: str, *, choices: bool = False) -> list[Path]:
+        checked: list[Path] = []
+        shapes: Shapes = {}
+        for number, path in enumerate(paths):
+            try:
+                checked.append(self._checked(path, shapes, choices=choices))
+            except UsageError as error:
+                raise UsageError(f"{subject} {number} is malformed, so none was added. {error}") from error
+        return checked
+
+    def _write_path(self, path: Path, env: int = NO_ENV, demo: bool = False) -> None:
+        self._episodes.add_path(path, env, demo)
+
+    def _transitions_made(self, path: Path) -> int:
+        return len(path)
