@@ -1,4 +1,4 @@
-"""Fill a hindsight buffer in another process, and train on it in this one."""
+"""Fill hindsight buffers in other processes, then merge them and train in this one."""
 
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
@@ -10,11 +10,11 @@ from goalrl.replay import OnlineHERBuffer
 ENV = "goalrl/PointReach-v0"
 
 
-def explore(buffer, steps):
+def explore(buffer, steps, seed):
     """Add random play. The buffer arrives and leaves as a pickle, with its reward function."""
     env = GymEnv(ENV)
-    env.action_space.seed(0)
-    observation, _ = env.reset(seed=0)
+    env.action_space.seed(seed)
+    observation, _ = env.reset(seed=seed)
     for _ in range(steps):
         action = env.action_space.sample()
         step = env.step(action)
@@ -33,9 +33,11 @@ def explore(buffer, steps):
 def main(steps=1500):
     env = GymEnv(ENV)
     buffer = OnlineHERBuffer(env.spec, capacity_in_transitions=100_000, replay_k=4, reward_fn=env.compute_reward)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        buffer = pool.submit(explore, buffer, steps).result()
-    print(f"The other process added {buffer.n_transitions_stored} transitions.")
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        collected = list(pool.map(explore, [buffer] * 2, [steps // 2] * 2, range(2)))
+    for other in collected:
+        buffer.extend(other)
+    print(f"The other processes added {buffer.n_transitions_stored} transitions in {len(buffer.paths())} episodes.")
 
     run = goalrl.train(env, replay=buffer, steps=steps, preset="small", warmup_steps=0)
     print(f"Success rate: {goalrl.evaluate(run.policy, ENV, episodes=20).success_rate:.0%}")
