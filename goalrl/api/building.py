@@ -3,14 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-import gymnasium
-
 from goalrl.agents import DQfD
 from goalrl.api.evaluation import check_fit
 from goalrl.api.plan import HindsightSettings, Plan, ReplaySettings
 from goalrl.api.sources import EnvSource
-from goalrl.envs.checker import quick_check, warn_of_lost_goals
-from goalrl.envs.making import find_attribute
 from goalrl.errors import UsageError
 from goalrl.networks.backends import load_backend
 from goalrl.replay import OnlineHERBuffer, ReplayBuffer, RolloutQueue
@@ -31,12 +27,12 @@ def check_hindsight(source: EnvSource, plan: Plan, replay: Any, functions: Mappi
         raise UsageError(f"{given[0]} serves hindsight, which needs an off-policy algorithm and an env with goals.")
     if replay is not None:
         functions = {name: settings_of(replay).get(name) for name in functions}
-    if not plan.run.check or not isinstance(source.probe, gymnasium.Env):
-        return
-    if relabels or functions.get("reward_fn"):
-        quick_check(source.probe, seed=plan.run.seed, **functions)
-    elif type(plan.replay) is ReplaySettings:
-        warn_of_lost_goals(source.probe)
+    source.check(
+        **functions,
+        relabels=relabels or (replay is not None and functions["reward_fn"] is not None),
+        could_relabel=type(plan.replay) is ReplaySettings,
+        is_bound=replay is not None,
+    )
 
 
 def settings_of(replay: Any) -> dict[str, Any]:
@@ -81,14 +77,14 @@ def _unchanged(value: Any) -> Any:
     return value
 
 
-def make_replay(source: EnvSource, plan: Plan, agent: Any, functions: Mapping[str, Any], replay: Any) -> Any:
+def make_replay(source: EnvSource, plan: Plan, agent: Any, replay: Any) -> Any:
     """The user's `replay`, or a new one, set to give the windows that the agent learns from."""
     if agent.on_policy:
         if replay is not None and not isinstance(replay, RolloutQueue):
             raise UsageError(f"{plan.algo} learns from fresh rollouts alone. Leave replay out.")
         return RolloutQueue(agent.window) if replay is None else replay
     if replay is None:
-        replay = _new_buffer(source, plan.replay, functions)
+        replay = _new_buffer(source, plan.replay)
     for name in ("observation_space", "action_space"):
         ours, theirs = getattr(getattr(replay, "env_spec", source.spec), name), getattr(source.spec, name)
         if ours != theirs:
@@ -98,22 +94,17 @@ def make_replay(source: EnvSource, plan: Plan, agent: Any, functions: Mapping[st
     return replay
 
 
-def _new_buffer(source: EnvSource, settings: Any, functions: Mapping[str, Any]) -> ReplayBuffer:
+def _new_buffer(source: EnvSource, settings: Any) -> ReplayBuffer:
     capacity = settings.capacity or min(_USUAL_CAPACITY, _USUAL_BYTES // bytes_per_transition(source.spec))
     options = {"prioritized": settings.prioritized, "priority_exponent": _PRIORITY_EXPONENT}
-    if not isinstance(settings, HindsightSettings) or not settings.replay_k:
+    if not isinstance(settings, HindsightSettings) or source.scorer is None:
         return ReplayBuffer(source.spec, capacity, **options)
-    reward_fn = functions["reward_fn"] or find_attribute(source.probe, "compute_reward")
-    if reward_fn is None:
-        raise UsageError(
-            "Hindsight needs the env's compute_reward, and it has none. Pass reward_fn, or set replay_k=0."
-        )
-    options |= {"terminal_fn": functions["terminal_fn"], "strategy": settings.strategy}
+    options |= {"terminal_fn": source.scorer.terminal_fn, "strategy": settings.strategy}
     options |= {"focus": settings.focus, "rarity_limit": settings.rarity_limit}
-    return OnlineHERBuffer(source.spec, capacity, settings.replay_k, reward_fn, **options)
+    return OnlineHERBuffer(source.spec, capacity, settings.replay_k, source.scorer.reward_fn, **options)
 
 
-def teach(agent: Any, replay: Any, plan: Plan, demonstrations: Any) -> None:
+def add_demonstrations(agent: Any, replay: Any, plan: Plan, demonstrations: Any) -> None:
     """Put demonstrations into the buffer of a new run, and let DQfD learn from them before it acts."""
     sources = [
         source for source in (demonstrations, getattr(agent, "demonstrations", None) or None) if source is not None

@@ -1,122 +1,214 @@
-"""The envs of a run, from whatever the user gave: an id, a function, an env or a vector env."""
+"""The envs of a run: which one is trained on, which is evaluated, and which scores hindsight."""
 
-import copy
-import functools
-import inspect
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from pathlib import Path
 
 import gymnasium
-from gymnasium.vector import VectorActionWrapper, VectorEnv, VectorObservationWrapper, VectorWrapper
+import numpy as np
+from gymnasium.vector import VectorEnv
 
+from goalrl.api.evaluation import ScheduledEvaluation, check_fit
 from goalrl.api.plan import RunSettings
-from goalrl.envs.making import episode_limit, make_env
+from goalrl.envs.checker import inspect_env
+from goalrl.envs.instances import SHARED, Instances, OneSlot, agree
+from goalrl.envs.making import make_env
+from goalrl.envs.scoring import Scorer
+from goalrl.envs.task import Reset, Step
 from goalrl.errors import UsageError
-from goalrl.spec import EnvSpec
+from goalrl.goals.functions import GoalCallable
+from goalrl.run import LoopState, storage
+from goalrl.run.checkpoints import RECORD
+from goalrl.run.stepping import set_attribute
+from goalrl.seeding import set_seed
+from goalrl.spaces.reading import copied, step_env
+
+Callback = Callable[[LoopState], object]
+FINGERPRINT = "the env's first seeded steps"
+ROUNDS_BETWEEN_AUDITS = 13
 
 
 class EnvSource:
-    """`probe` is one env on which to read spaces, check and compute rewards; `stack` closes what is made here.
+    """Gives the instances of a user's env their roles. Call `check`, then `assign`, then hand the rest to the loop."""
 
-    `make` builds a further single env, and is None where a vector env does not say how.
-    """
-
-    def __init__(self, source: Any, run: RunSettings, stack: ExitStack) -> None:
-        self._stack, self._run = stack, run
-        self._given: Any = None
-        self._first: Any = None
-        self.probe: Any
-        self.make: Callable[[], gymnasium.Env] | None
-        options: dict[str, Any] = {"env_kwargs": run.env_kwargs, "max_episode_length": run.max_episode_length}
-        self.make = functools.partial(make_env, source, **options)
-        first = source
-        if callable(source) and _accepts(source, run.env_kwargs or {}):
-            first, options["env_kwargs"] = source(**run.env_kwargs or {}), None
-            stack.callback(getattr(first, "close", lambda: None))
-        if isinstance(first, VectorEnv):
-            self._take_vector(first)
-            return
-        self.probe = make_env(first, **options)
-        self.spec = EnvSpec(self.probe.observation_space, self.probe.action_space, episode_limit(self.probe))
-        if isinstance(source, str):
-            stack.callback(self.probe.close)
-        elif first is source:
-            self._given, self.make = self.probe, _Copier(self.probe)
-        elif not run.workers:
-            self._first = self.make()
-            if self._first.unwrapped is self.probe.unwrapped:  # As from `lambda: env`.
-                self._given, self.make = self.probe, _Copier(self.probe)
-            else:
-                self.keep(self._first)
-
-    def _take_vector(self, vector: VectorEnv) -> None:
-        run = self._run
-        if run.workers or run.max_episode_length or run.envs not in (1, vector.num_envs):
+    def __init__(self, source: object, run: RunSettings, stack: ExitStack) -> None:
+        set_seed(run.seed)  # A constructor may draw from the global generators.
+        self._run = run
+        self._instances = instances = Instances(
+            source, stack, env_kwargs=run.env_kwargs, max_episode_length=run.max_episode_length, may_play=run.check
+        )
+        vector = instances.vector
+        if vector and (run.workers or run.max_episode_length or run.envs not in (1, vector.num_envs)):
             raise UsageError(
                 "A vector env fixes its own number of envs and time limit, and cannot go to workers. Leave out "
                 "envs, max_episode_length and workers, or give an id or a function that makes one env."
             )
-        self._given = self.probe = vector
-        self.make, limit = None, None
-        if makers := getattr(vector.unwrapped, "env_fns", None):
-            self.probe = makers[0]()
-            if not any(self.probe is env for env in getattr(vector.unwrapped, "envs", ())):
-                self._stack.callback(self.probe.close)
-                self.make = None if _changes_spaces(vector) else makers[0]
-            limit = episode_limit(self.probe)
-        self.spec = EnvSpec(vector.single_observation_space, vector.single_action_space, limit)
+        self.spec, self.name = instances.spec, instances.name
+        self.scorer: Scorer | None = None
+        self._trained: list[gymnasium.Env | VectorEnv] = []
+        self._evaluated: gymnasium.Env | None = None
+        self._schedule: Callback | None = None
 
-    @property
-    def name(self) -> str:
-        registered = getattr(self.probe.unwrapped, "spec", None)
-        return getattr(registered, "id", None) or type(self.probe.unwrapped).__name__
+    def check(
+        self,
+        reward_fn: GoalCallable | None,
+        terminal_fn: GoalCallable | None,
+        *,
+        relabels: bool,
+        could_relabel: bool,
+        is_bound: bool,
+    ) -> None:
+        """Find what would spoil the run, and set `scorer` if it `relabels`. A buffer holds functions that are bound."""
+        functions = (reward_fn, terminal_fn) if relabels else None
+        report, self.scorer = inspect_env(
+            self._instances, self._run.seed, functions, is_bound=is_bound, seeks_goals=could_relabel
+        )
+        report.enforce()
 
-    def for_training(self) -> Callable[[int], Any]:
-        """The loop's `make_env`. An env that the user made is trained on as it is, and stays open."""
-        make: Any = self.make
+    def fingerprint(self, folder: Path | None, *, resumes: bool) -> dict[str, list[float]]:
+        """For the run's identity. A difference only warns, since a curriculum or a newer simulator makes one too."""
+        if folder is None or not self._run.check:
+            return {}
+        has_record = resumes and (folder / RECORD).is_file()
+        stored = storage.read_json(folder / RECORD).get("identity", {}).get(FINGERPRINT) if has_record else None
+        if stored is None:
+            return {FINGERPRINT: self._instances.trace.tolist()}
+        if not agree(np.array(stored), self._instances.trace) and self._instances.repeats():
+            warnings.warn(
+                f"This env plays otherwise than the one with which the run in {folder} began: the same seed and "
+                "actions give other observations or rewards. If its arguments were changed by mistake, restore "
+                "them; for another task, use another logdir.",
+                stacklevel=3,
+            )
+        return {}
+
+    def assign(self, eval_env: object, folder: Path | None, policy: object) -> ScheduledEvaluation | None:
+        """Make the envs to train on, and schedule the evaluations if there are to be any."""
+        run = self._run
+        if run.eval_every is None and run.target_success is not None:
+            raise UsageError("target_success needs evaluations. Set eval_every to a number of steps.")
+        self._trained = self._make_trained()
+        if run.eval_every is None or (run.eval_every > run.steps and eval_env is None and folder is None):
+            return None
+        env, is_shared = self._spare() if eval_env is None else self._take(eval_env, policy)
+        if is_shared and (self._instances.vector or len(self._trained) > 1):
+            obstacle = self._instances.obstacle if eval_env is None else SHARED
+            if run.target_success is not None or eval_env is not None:
+                raise UsageError(f"Evaluation needs an env that is not trained on: pass one as eval_env. {obstacle}")
+            warnings.warn(f"There will be no evaluations unless you pass eval_env. {obstacle}", stacklevel=3)
+            return None
+        self._evaluated = env
+        self._schedule = schedule = ScheduledEvaluation(Watched(env), run, folder)
+        if is_shared and not run.workers:
+            self._trained = [lent := Watched(self._instances.first)]
+            self._schedule = lambda state: (lent.has_ended or state.steps >= run.steps) and schedule(state)
+            if self.spec.max_episode_length is None:
+                warnings.warn(
+                    "There is one env for training and evaluation, so evaluations wait for an episode's end, and it "
+                    "declares no time limit. If its episodes never end, set max_episode_length.",
+                    stacklevel=3,
+                )
+        return schedule
+
+    def for_training(self) -> Callable[[int], gymnasium.Env | VectorEnv]:
+        """The loop's `make_env`."""
+        if not self._run.workers:
+            return self._trained.__getitem__
+        make = self._instances.maker_for_workers()
+        return lambda index: make()
+
+    def callbacks(self, users: Callback | None) -> list[Callback]:
+        """The loop's callbacks, the user's among them."""
+        keeper = Keeper(self.scorer, self._evaluated)
+        return [each for each in (self._schedule, keeper.before, users, keeper) if each is not None]
+
+    def _make_trained(self) -> list[gymnasium.Env | VectorEnv]:
+        instances, run = self._instances, self._run
+        if instances.vector:
+            return [instances.vector]
+        envs: list[gymnasium.Env | VectorEnv] = [instances.first]
+        while len(envs) < (min(run.envs, 2) if run.workers else run.envs):
+            if (env := instances.another()) is None:
+                raise UsageError(
+                    f"envs={run.envs} needs that many of {self.name} at once. {instances.obstacle} "
+                    "Leave envs out, or give a function that makes an independent env each time."
+                )
+            envs.append(env)
+        return [] if run.workers else envs
+
+    def _spare(self) -> tuple[gymnasium.Env, bool]:
+        """An env to evaluate on, and whether training needs it too."""
+        instances = self._instances
+        first, vector = instances.first, instances.vector
         if self._run.workers:
-            return lambda index: make()
-        first = self._first if self._given is None else self._given
-        return lambda index: first if index == 0 and first is not None else self.keep(make())
+            return first, False
+        if vector and instances.make and not hasattr(vector.unwrapped, "envs") and not isinstance(first, OneSlot):
+            instances.obstacle = SHARED  # The envs are in other processes, so `first` was made beside them.
+            return first, instances.is_moved_by(first)
+        if (env := instances.another()) is None:
+            return first, True
+        if vector or instances.is_users:
+            return env, False
+        self._trained = [*self._trained[1:], env]  # Training gets those that no check has played.
+        return first, False
 
-    def for_evaluation(self) -> gymnasium.Env:
-        """An env that training does not step."""
-        if self.make is None:
-            raise UsageError("This vector env does not say how to make one env like its own.")
-        return self.probe if self._given is None else self.keep(self.make())
-
-    def keep(self, env: gymnasium.Env) -> gymnasium.Env:
-        self._stack.callback(env.close)
-        return env
-
-
-class _Copier:
-    """Copies an env. A MuJoCo env is rebuilt from its constructor's arguments, so plain attributes are set again."""
-
-    def __init__(self, env: gymnasium.Env) -> None:
-        self._env = env
-        attributes = vars(env.unwrapped).items()
-        self._attributes = {name: value for name, value in attributes if isinstance(value, int | float | str)}
-
-    def __call__(self) -> gymnasium.Env:
-        try:
-            env = copy.deepcopy(self._env)
-        except Exception as error:
-            raise UsageError(f"The env cannot be copied ({error}). Give a function that makes it.") from error
-        vars(env.unwrapped).update(self._attributes)
-        return env
+    def _take(self, eval_env: object, policy: object) -> tuple[gymnasium.Env, bool]:
+        """The user's `eval_env`, and whether it shares a simulator with training."""
+        instances, run = self._instances, self._run
+        env_kwargs = run.env_kwargs if isinstance(eval_env, str) else None
+        env = make_env(eval_env, env_kwargs=env_kwargs, max_episode_length=run.max_episode_length)
+        is_same = env.unwrapped is instances.first.unwrapped
+        is_shared = not run.workers and (is_same or instances.is_moved_by(env))
+        if (isinstance(eval_env, str) or callable(eval_env)) and not is_same and not (is_shared and instances.is_users):
+            instances.own(env)
+        check_fit(policy, env)
+        return env, is_shared
 
 
-def _accepts(function: Callable[..., Any], arguments: Any) -> bool:
-    try:
-        inspect.signature(function).bind(**arguments)
-    except TypeError:
-        return False
-    return True
+class Watched(gymnasium.Wrapper):
+    """Reads an env's steps as training does, and knows when it is between an episode's end and the next reset."""
+
+    has_ended = False
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
+        self.has_ended = False
+        return self.env.reset(seed=seed)
+
+    def step(self, action: object) -> Step:
+        result = step_env(self.env, action)
+        self.has_ended = result.ended
+        # The loop reads an ending only after the callbacks, by when an evaluation may have overwritten its arrays.
+        return copied(result[:5]) if result.ended else result[:5]
 
 
-def _changes_spaces(env: VectorEnv) -> bool:
-    if isinstance(env, VectorObservationWrapper | VectorActionWrapper):
-        return True
-    return isinstance(env, VectorWrapper) and _changes_spaces(env.env)
+class Keeper:
+    """Callbacks on each side of the user's, for the envs that the loop does not know.
+
+    They pass on changes that are meant, and now and then see that a step changes no answer of the scorer.
+    """
+
+    def __init__(self, scorer: Scorer | None, evaluated: gymnasium.Env | None) -> None:
+        self._scorer = scorer
+        self._envs = [env for env in (evaluated, scorer and scorer.idle) if env is not None]
+        self._twins = scorer.twins if scorer else []
+        self._seen: list[dict[str, object]] = []
+        self._answers: np.ndarray | None = None
+        self._rounds = 0
+
+    def set_env_attr(self, name: str, value: object) -> None:
+        for env in self._envs:
+            set_attribute(env, name, value)
+
+    def before(self, state: LoopState) -> None:
+        if self._scorer and self._answers is not None:
+            self._scorer.refuse_change(self._answers)
+        self._seen = [dict(vars(part)) for part, _ in self._twins]
+
+    def __call__(self, state: LoopState) -> None:
+        # Hindsight follows what a callback assigns to the env itself, such as a new threshold.
+        for (part, twin), seen in zip(self._twins, self._seen, strict=True):
+            vars(twin).update({name: value for name, value in vars(part).items() if seen.get(name) is not value})
+        self._rounds += 1
+        is_due = self._rounds % ROUNDS_BETWEEN_AUDITS == 0
+        self._answers = self._scorer.answers() if self._scorer and is_due else None

@@ -9,10 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from goalrl.api import building, records
-from goalrl.api.evaluation import ScheduledEvaluation, check_fit
-from goalrl.api.plan import Plan, RunSettings, check_names, make_plan, run_settings
+from goalrl.api.plan import Plan, check_names, make_plan, run_settings
 from goalrl.api.sources import EnvSource
-from goalrl.envs.making import make_env
 from goalrl.errors import UsageError
 from goalrl.networks.backends import choose_backend
 from goalrl.run import Logger, LoopArgs, LoopState, default_logger, train_loop
@@ -77,12 +75,12 @@ def train(
         own_replay = building.settings_of(replay)
         building.check_hindsight(source, plan, replay, functions)
         agent = building.make_agent(source.spec, plan, backend, networks, agent)
-        replay = building.make_replay(source, plan, agent, functions, replay)
+        replay = building.make_replay(source, plan, agent, replay)
         if resumed is None:
             _warn_of_restart(agent)
-            building.teach(agent, replay, plan, demonstrations)
+            building.add_demonstrations(agent, replay, plan, demonstrations)
 
-        schedule = _schedule_evaluation(source, run, eval_env, folder, agent)
+        schedule = source.assign(eval_env, folder, agent.policy_network)
         record = records.settings_record(env, plan, getattr(agent, "backend_name", None)) | parts
         args = LoopArgs(
             **{name: getattr(run, name) for name in _PASSED_ON},
@@ -90,8 +88,9 @@ def train(
             **_feeding(plan, agent),
             logdir=folder,
             record=record,
-            identity=records.identity(source, plan, functions | own_replay | records.architectures(agent)),
-            callbacks=[hook for hook in (schedule, callback) if hook is not None],
+            identity=records.identity(source, plan, functions | own_replay | records.architectures(agent))
+            | source.fingerprint(folder, resumes=resumed is not None),
+            callbacks=source.callbacks(callback),
             close_envs=bool(run.workers),
         )
         extra = [one for one in (schedule, logger) if one is not None]
@@ -138,27 +137,3 @@ def _feeding(plan: Plan, agent: Any) -> dict[str, Any]:
         "train_ratio": settings.updates_per_step * settings.batch_size * agent.window,
         "warmup_steps": settings.warmup_steps,
     }
-
-
-def _schedule_evaluation(
-    source: EnvSource, run: RunSettings, eval_env: Any, folder: Path | None, agent: Any
-) -> ScheduledEvaluation | None:
-    if run.eval_every is None and run.target_success is not None:
-        raise UsageError("target_success needs evaluations. Set eval_every to a number of steps.")
-    if run.eval_every is None or (run.eval_every > run.steps and eval_env is None and folder is None):
-        return None
-    if eval_env is not None:
-        is_ours = isinstance(eval_env, str) or callable(eval_env)
-        env_kwargs = run.env_kwargs if isinstance(eval_env, str) else None
-        env = make_env(eval_env, env_kwargs=env_kwargs, max_episode_length=run.max_episode_length)
-        check_fit(agent.policy_network, source.keep(env) if is_ours else env)
-        if env.unwrapped is source.probe.unwrapped:
-            raise UsageError("eval_env is the env that is trained on. Give a second one, its id, or a function.")
-        return ScheduledEvaluation(env, run, folder)
-    try:
-        return ScheduledEvaluation(source.for_evaluation(), run, folder)
-    except UsageError as error:
-        if run.target_success is not None:
-            raise UsageError(f"target_success needs an env to evaluate on: pass eval_env. {error}") from None
-        warnings.warn(f"There will be no evaluations unless you pass eval_env. {error}", stacklevel=3)
-        return None

@@ -10,11 +10,13 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
-from gymnasium.wrappers import TimeLimit
+from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.wrappers import ClipAction, TimeLimit, vector
 
 from goalrl.envs.task import Task
 from goalrl.errors import MissingExtraError, UsageError, require
 from goalrl.spaces import from_gym
+from goalrl.spaces.reading import GYMNASIUM_STYLE
 from goalrl.spec import checked_episode_length
 
 SUITES = ("gymnasium_robotics", "highway_env", "panda_gym")
@@ -23,9 +25,9 @@ ROBOTICS_FAMILIES = ("Fetch", "Hand", "PointMaze", "AntMaze", "AdroitHand", "Fra
 
 
 def make_env(
-    source: Any,
+    source: object,
     *,
-    env_kwargs: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
     max_episode_length: int | None = None,
     render_mode: str | None = None,
 ) -> gymnasium.Env:
@@ -35,41 +37,59 @@ def make_env(
     `max_episode_length` replaces an id's time limit. That of an env made elsewhere can only be shortened.
     """
     length = checked_episode_length(max_episode_length)
-    if not isinstance(env_kwargs, Mapping | None):
-        raise UsageError(f"env_kwargs must be a dict of the env's arguments, not {env_kwargs!r}.")
-    arguments = dict(env_kwargs or {})
+    arguments = _checked_arguments(env_kwargs)
     rendering = {} if render_mode is None else {"render_mode": render_mode}
     if isinstance(source, str):
         return _convert_spaces(_make_from_id(source, {**arguments, **rendering}, length))
     if callable(source):
-        source = _call_maker(source, arguments, rendering)
+        source = call_maker(source, arguments, render_mode)
     elif arguments:
         raise UsageError("env_kwargs cannot reach an env that is already made. Give its id or a function.")
     return _shorten(_convert_spaces(_as_gymnasium(source)), length)
 
 
-def layers(env: Any) -> Iterator[Any]:
-    """The env's wrappers from the outermost inwards, and last the env itself."""
+def layers(env: object) -> Iterator[Any]:
+    """The env's wrappers from the outermost inwards, and last the env itself. Vector wrappers count too."""
     env = env.to_gymnasium() if hasattr(env, "to_gymnasium") else env
     yield env
-    while isinstance(env, gymnasium.Wrapper):
-        env = env.env
-        yield env
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper | VectorView):
+        yield from layers(env.env)
 
 
-def find_attribute(env: Any, name: str) -> Any:
+class VectorView(gymnasium.Env):
+    """A single env that is a view of a vector env."""
+
+    env: VectorEnv
+
+
+def bounded_actions(env: gymnasium.Env | VectorEnv, single: gymnasium.Env | None = None) -> gymnasium.Space:
+    """The action space; or, as `ClipAction` declares an unbounded one, that which it clips to.
+
+    For a vector env it is that of one env, of which `single` may be an example.
+    """
+    stack = [*layers(env), *(layer for layer in layers(single) if single and type(layer) is not gymnasium.Wrapper)]
+    spaces = [layer.single_action_space if isinstance(layer, VectorEnv) else layer.action_space for layer in stack]
+    for depth, layer in enumerate(stack):
+        if spaces[depth] is not spaces[0] and spaces[depth] != spaces[0]:
+            break
+        if isinstance(layer, ClipAction | vector.ClipAction):
+            return bounded_actions(layer.env, single)
+    return spaces[0]
+
+
+def find_attribute(env: object, name: str) -> Any:
     """The attribute of the outermost layer that has it, or None."""
     return next((getattr(layer, name) for layer in layers(env) if hasattr(layer, name)), None)
 
 
-def episode_limit(env: Any) -> int | None:
+def episode_limit(env: object) -> int | None:
     """The most steps that an episode can take, or None if the env declares no limit."""
-    limits: list[Any] = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
+    limits: list[int | None] = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
     limits += [layer.max_episode_length for layer in layers(env) if isinstance(layer, Task)]
     return min((limit for limit in limits if limit is not None), default=None)
 
 
-def _make_from_id(env_id: str, arguments: dict[str, Any], length: int | None) -> gymnasium.Env:
+def _make_from_id(env_id: str, arguments: Mapping[str, object], length: int | None) -> gymnasium.Env:
     # gymnasium's own checker is left out: it slows every step, and ours says more.
     options: dict[str, Any] = {"disable_env_checker": True, **arguments}
     if length is not None:
@@ -116,10 +136,16 @@ def _nearest_id(env_id: str) -> str:
     return newest[difflib.get_close_matches(name, newest, n=1, cutoff=0)[0]]
 
 
-def _call_maker(maker: Callable, arguments: dict[str, Any], rendering: dict[str, Any]) -> Any:
-    signature = inspect.signature(maker)
-    if "render_mode" in signature.parameters:
-        arguments = {**arguments, **rendering}
+def _checked_arguments(env_kwargs: Mapping[str, object] | None) -> dict[str, object]:
+    if not isinstance(env_kwargs, Mapping | None):
+        raise UsageError(f"env_kwargs must be a dict of the env's arguments, not {env_kwargs!r}.")
+    return dict(env_kwargs or {})
+
+
+def call_maker(maker: Callable, env_kwargs: Mapping[str, object] | None, render_mode: str | None = None) -> object:
+    signature, arguments = inspect.signature(maker), _checked_arguments(env_kwargs)
+    if render_mode is not None and "render_mode" in signature.parameters:
+        arguments["render_mode"] = render_mode
     try:
         signature.bind(**arguments)
     except TypeError as error:
@@ -129,22 +155,29 @@ def _call_maker(maker: Callable, arguments: dict[str, Any], rendering: dict[str,
     return maker(**arguments)
 
 
-def _as_gymnasium(source: Any) -> gymnasium.Env:
+def _as_gymnasium(source: object) -> gymnasium.Env:
     env = next(layers(source))
-    if isinstance(env, gymnasium.vector.VectorEnv):
+    if isinstance(env, VectorEnv):
         raise UsageError("One env is needed here, not a vector env. Give its id or a function that makes one.")
     if not isinstance(env, gymnasium.Env):
-        raise UsageError(f"Expected an env id, a gymnasium env or a function that makes one, but got {source!r:.80}.")
+        advice = f" {GYMNASIUM_STYLE}" if hasattr(env, "step") and hasattr(env, "reset") else ""
+        raise UsageError(
+            f"Expected an env id, a gymnasium env or a function that makes one, but got {source!r:.80}.{advice}"
+        )
     return env
 
 
 def _convert_spaces(env: gymnasium.Env) -> gymnasium.Env:
-    """The env itself, or a wrapper with gymnasium's spaces if it declares akro's."""
+    """The env itself, or a wrapper with gymnasium's spaces if it declares akro's, and the bounds that it clips to."""
     for name in ("observation_space", "action_space"):
         space = getattr(env, name, None)
         if hasattr(space, "sample") and not isinstance(space, gymnasium.Space):
             env = gymnasium.Wrapper(env)
             setattr(env, name, from_gym(space))
+    clips = any(isinstance(layer, ClipAction) for layer in layers(env))
+    if clips and (bounded := bounded_actions(env)) is not env.action_space:
+        env = gymnasium.Wrapper(env)
+        env.action_space = bounded
     return env
 
 

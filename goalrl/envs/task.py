@@ -4,10 +4,13 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 
 from goalrl.errors import UsageError, unknown
 
-Step = tuple[Any, float, bool, bool, dict[str, Any]]
+Info = dict[str, object]
+Reset = tuple[Any, Info]
+Step = tuple[Any, float, bool, bool, Info]
 
 PAPER, INK, AGENT, GOAL = (245, 245, 240), (40, 40, 50), (40, 110, 220), (90, 190, 110)
 
@@ -24,26 +27,26 @@ class Task(gymnasium.Env):
         self.render_mode = render_mode
         self._steps = 0
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
         super().reset(seed=seed)
         self._steps = 0
         return self._begin(), {}
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: ArrayLike) -> Step:
         observation, reward, terminated, info = self._advance(action)
         self._steps += 1
         truncated = self.max_episode_length is not None and self._steps >= self.max_episode_length
         return observation, float(reward), bool(terminated), truncated, info
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray:
         """A picture `[height, width, 3]` of uint8."""
         return self._draw()
 
-    def _begin(self) -> Any:
+    def _begin(self) -> object:
         """Start an episode and give its first observation."""
         raise NotImplementedError
 
-    def _advance(self, action: Any) -> tuple[Any, Any, Any, dict[str, Any]]:
+    def _advance(self, action: ArrayLike) -> tuple[object, float, bool, Info]:
         """Act, and give the observation, the reward, whether the task has ended, and info."""
         raise NotImplementedError
 
@@ -51,14 +54,14 @@ class Task(gymnasium.Env):
         raise NotImplementedError
 
 
-def draw_cells(colours: Any, size: int = 32) -> np.ndarray:
+def draw_cells(colours: ArrayLike, size: int = 32) -> np.ndarray:
     """Enlarge colours `[rows, columns, 3]` into square cells with a gap between them."""
     picture = np.asarray(colours, np.uint8).repeat(size, axis=0).repeat(size, axis=1)
     picture[::size] = picture[:, ::size] = 200
     return picture
 
 
-def checked_choice(name: str, value: Any, count: int) -> int:
+def checked_choice(name: str, value: ArrayLike, count: int) -> int:
     """An action that must be one of `count`. A negative index would otherwise pass for another one."""
     if np.size(value) != 1 or (choice := np.asarray(value).item()) not in range(count):
         raise UsageError(f"{name} must be a whole number from 0 to {count - 1}, not {value!r}.")

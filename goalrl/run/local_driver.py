@@ -111,5 +111,6 @@ class LocalDriver:
         arrivals = [self._observe(slot, result, step) for slot, result in self._finals.items()]
         self._finals = {}
         for arrival in arrivals:
-            arrival.row.update({key: np.zeros_like(column[0]) for key, column in self._outputs.items()})
+            for key, column in self._outputs.items():  # Zero may be no action of a Discrete space.
+                arrival.row[key] = np.full_like(column[0], getattr(self._columns.act_space.get(key), "start", 0))
         return arrivals

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import gymnasium
 import numpy as np
@@ -11,7 +11,9 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.rows import LOG_PREFIX, Row, leaf_routes, observation_name
 from goalrl.spaces.base import as_numbers, cast
+from goalrl.trees import map_leaves
 
+Value = TypeVar("Value")
 GYMNASIUM_STYLE = (
     "An env in the old gym style needs three changes: subclass gymnasium.Env, have reset(*, seed=None, options=None) "
     "return (observation, info), and have step return (observation, reward, terminated, truncated, info)."
@@ -98,6 +100,16 @@ def _read_info(info: Mapping[str, object]) -> dict[str, object]:
         elif hasattr(value, "numpy"):
             read[key] = as_numbers(value, key).copy()
     return read
+
+
+def copied(value: Value) -> Value:
+    """Envs reuse their arrays and lists. The simulators that some put into an info are left alone."""
+
+    def copy_leaf(leaf: object) -> object:
+        leaf = as_numbers(leaf, "") if hasattr(leaf, "numpy") else leaf
+        return leaf.copy() if isinstance(leaf, np.ndarray | list) else leaf
+
+    return map_leaves(copy_leaf, value)
 
 
 def read_array(

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from goalrl.errors import UsageError
 from goalrl.spaces.reading import EnvResult, read_reset, read_step
 
 _TRIES_TO_SETTLE = 10
@@ -35,7 +36,13 @@ def reset_vector(env: VectorEnv, seed: int | Sequence[int | None] | None, slots:
 
 
 def step_vector(env: VectorEnv, actions: object) -> list[EnvResult]:
-    observations, rewards, terminated, truncated, infos = env.step(actions)
+    try:
+        observations, rewards, terminated, truncated, infos = env.step(actions)
+    except ValueError as error:
+        if "setting an array element with a sequence" in str(error):
+            advice = "gymnasium's vector envs need each reward as a float, and each flag as a bool."
+            raise UsageError(f"The vector env's step failed: {error} {advice}") from error
+        raise
     singles, single_infos = _split(env, observations, infos)
     return [read_step(given) for given in zip(singles, rewards, terminated, truncated, single_infos, strict=True)]
 
@@ -74,5 +81,5 @@ def _single_info(infos: Mapping, slot: int) -> dict[str, object]:
         if isinstance(value, dict):
             info[key] = _single_info(value, slot)
         else:
-            info[key] = value[slot] if isinstance(value, list) or getattr(value, "ndim", 0) else value
+            info[key] = value[slot] if isinstance(value, list) or getattr(value, "shape", None) else value
     return info

@@ -1,113 +1,101 @@
 """Plays an env at random, and says in plain words what would break hindsight and how to mend it."""
 
-import contextlib
-import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
-
-import gymnasium
+from collections.abc import Mapping
+from contextlib import ExitStack
 
 from goalrl.envs.checker import contract
 from goalrl.envs.checker.playing import Player
 from goalrl.envs.checker.report import Report
-from goalrl.envs.checker.rewards import RewardCheck
-from goalrl.envs.making import episode_limit, make_env
-from goalrl.errors import UsageError
+from goalrl.envs.checker.rewards import RewardCheck, unknown_wrappers
+from goalrl.envs.instances import Instances, OneSlot
+from goalrl.envs.scoring import Scorer, goal_function
 from goalrl.goals.fields import is_goal_space
 from goalrl.goals.functions import GoalCallable
 from goalrl.settings import checked
-from goalrl.spec import EnvSpec
 
-QUICK_STEPS = 29
+QUICK_STEPS, QUICK_REPLAY = 20, 9
 LONGEST_EPISODE = 1000
+Functions = tuple[GoalCallable | None, GoalCallable | None]
+"""`reward_fn` and `terminal_fn`, each None for the env's own."""
 
 
 def check_env(
-    env: Any,
+    env: object,
     *,
     episodes: int = 5,
     seed: int = 0,
-    env_kwargs: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
     max_episode_length: int | None = None,
     reward_fn: GoalCallable | None = None,
     terminal_fn: GoalCallable | None = None,
 ) -> Report:
-    """Play random episodes of an id, an env or a function that makes one, and report on them.
+    """Play random episodes of an id, an env, a vector env or a function that makes one, and report on them.
 
     The report has `ok`, `problems`, `warnings` and `notes`, and prints as text.
     """
-    episodes = checked("episodes", episodes, int, low=1)
-    with _opened(env, env_kwargs=env_kwargs, max_episode_length=max_episode_length) as opened:
-        return _check(opened, episodes, seed, reward_fn, terminal_fn)
+    episodes = checked("episodes", episodes, int, low=1, high=10_000)
+    with ExitStack() as stack:
+        instances = Instances(env, stack, env_kwargs=env_kwargs, max_episode_length=max_episode_length)
+        return inspect_env(instances, seed, (reward_fn, terminal_fn), episodes=episodes)[0]
 
 
 def quick_check(
-    env: Any,
-    *,
-    seed: int = 0,
-    reward_fn: GoalCallable | None = None,
-    terminal_fn: GoalCallable | None = None,
+    env: object, *, seed: int = 0, reward_fn: GoalCallable | None = None, terminal_fn: GoalCallable | None = None
 ) -> None:
-    """What 30 steps can show for certain: raises on problems, and warns of the rest.
-
-    An env without goals is no problem here, since it trains without hindsight. Reset the env afterwards.
-    """
-    with _opened(env) as opened:
-        report = _check(opened, None, seed, reward_fn, terminal_fn)
-    if not report.ok:
-        raise UsageError(f"{report.name} is not ready for training. " + "\n".join(report.problems))
-    for message in report.warnings:
-        warnings.warn(message, stacklevel=2)
+    """What `train` checks, in about 30 steps: raises on problems, and warns of the rest. Reset the env afterwards."""
+    with ExitStack() as stack:
+        inspect_env(Instances(env, stack), seed, (reward_fn, terminal_fn))[0].enforce()
 
 
-def warn_of_lost_goals(env: gymnasium.Env) -> None:
-    """Point out an env that seems meant to have goals, and will train without hindsight. Takes no step."""
-    report = Report(type(env.unwrapped).__name__)
-    contract.check_goal_keys(env, EnvSpec(env.observation_space, env.action_space), report, required=False)
-    for message in report.warnings:
-        warnings.warn(message, stacklevel=2)
-
-
-def _check(
-    env: gymnasium.Env,
-    episodes: int | None,
+def inspect_env(
+    instances: Instances,
     seed: int,
-    reward_fn: GoalCallable | None,
-    terminal_fn: GoalCallable | None,
-) -> Report:
-    """Run the checks: all of them on `episodes`, or the quick ones if that is None."""
-    seed, thorough = checked("seed", seed, int), episodes is not None
-    registered = env.unwrapped.spec
-    report = Report(getattr(registered, "id", type(env.unwrapped).__name__))
+    functions: Functions | None,
+    *,
+    episodes: int | None = None,
+    is_bound: bool = False,
+    seeks_goals: bool = True,
+) -> tuple[Report, Scorer | None]:
+    """Run all checks on `episodes`, or the quick ones if that is None, and give the scorer that they were made with.
+
+    Without `functions` nothing will be relabelled. With `is_bound`, a buffer holds them already.
+    """
+    seed, report, scorer = checked("seed", seed, int), Report(instances.name), None
+    first, outer, spec = instances.first, instances.outer, instances.spec
+    functions = functions if is_goal_space(spec.observation_space) else None
+    reward_fn = functions and functions[0]
+    # A vector env is played twice: as a single env, and as training will see it.
+    views = [first] if first is outer or isinstance(first, OneSlot) else [first, outer]
+    is_wrapped = instances.vector is not None and instances.vector is not instances.vector.unwrapped
+    scored = views[-1] if is_wrapped and (reward_fn or goal_function(outer, "compute_reward")) else first
+
+    def make_scorer(functions: Functions) -> Scorer:
+        return Scorer(scored, None if is_bound else instances.idle(scored), *functions)
+
+    if not instances.may_play:
+        return report, functions and make_scorer(functions)
     with report.catching():
-        spec = EnvSpec(env.observation_space, env.action_space, episode_limit(env))
-        has_goals = is_goal_space(spec.observation_space)
-        contract.check_goal_keys(env, spec, report, required=thorough)
-        if has_goals or thorough:
-            contract.check_action_bounds(spec, report)
-        rewards = RewardCheck(env, report, reward_fn, terminal_fn) if has_goals else None
-        player = Player(env, spec, seed, rewards.wrappers if rewards else [])
-        steps = player.play(episodes, LONGEST_EPISODE) if episodes else player.play_steps(QUICK_STEPS)
-        contract.check_seeding(player, report)
-        if thorough:
+        contract.check_spaces(spec, report, relabels=functions is not None)
+        for env in views:
+            is_scored = functions is not None and (env is scored or (env is outer and is_wrapped))
+            player = Player(env, seed, unknown_wrappers(env, reward_fn) if is_scored else [])
+            steps = player.play(episodes, LONGEST_EPISODE) if episodes else player.play_steps(QUICK_STEPS)
+            rewards = None
+            if functions and is_scored and is_goal_space(env.observation_space):
+                rewards = RewardCheck(player, steps, report, reward_fn, looks_inside=env is scored and not is_bound)
+                scorer = scorer or make_scorer(functions)
+                rewards.use(scorer)
+            contract.check_repeats(player, steps[: None if episodes else QUICK_REPLAY], scorer, report)
+            if rewards:
+                rewards.run(thorough=episodes is not None)
+        instances.refuse_shared_slots()
+        if episodes:
             contract.check_time_limit(spec, steps, report)
-        if rewards:
+        if functions:
             contract.check_success_flag(steps, report)
-            if thorough:
+            contract.check_goal_is_shown_once(player, steps, report)
+            if episodes:
                 contract.check_goals_move(steps, report)
-            rewards.run(player, steps, thorough=thorough)
-    return report
-
-
-@contextlib.contextmanager
-def _opened(source: Any, **options: Any) -> Iterator[gymnasium.Env]:
-    """The env to check, closed afterwards if it was made for that. Of a vector env, the first."""
-    if isinstance(source, gymnasium.vector.VectorEnv) and hasattr(source.unwrapped, "env_fns"):
-        inner: Any = source.unwrapped
-        source = inner.envs[0] if hasattr(inner, "envs") else inner.env_fns[0]
-    env = make_env(source, **options)
-    try:
-        yield env
-    finally:
-        if isinstance(source, str) or callable(source):
-            env.close()
+        elif seeks_goals and not is_goal_space(spec.observation_space):
+            contract.check_lost_goals(views[::-1], steps, report, required=episodes is not None)
+    return report, scorer

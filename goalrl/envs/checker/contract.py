@@ -1,36 +1,73 @@
 """Checks of what a goal env must declare and do, apart from its rewards."""
 
-from typing import Any
+import inspect
+import itertools
 
 import gymnasium
+import numpy as np
 
 from goalrl.envs.checker.playing import Played, Player, alike
 from goalrl.envs.checker.report import Report
 from goalrl.envs.making import layers
+from goalrl.envs.scoring import Scorer
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, SUCCESS_KEYS, is_goal_space
-from goalrl.rows import ACTION, leaf_spaces
-from goalrl.spaces import Box, Dict
+from goalrl.rows import ACTION, BUFFER_COLUMNS, LOG_PREFIX, leaf_spaces, observation_name, refuse_taken_names
+from goalrl.spaces import Box
 from goalrl.spec import EnvSpec
+from goalrl.trees import leaves
+
+SOLVER_NOISE = 1e-3
+"""A simulator may carry this much over a reset, in its solver's first guess."""
+MORE_GOALS, NUMBERS_COMPARED = 3, 8
 
 
-def check_goal_keys(env: gymnasium.Env, spec: EnvSpec, report: Report, *, required: bool) -> None:
+def check_spaces(spec: EnvSpec, report: Report, *, relabels: bool) -> None:
     space = spec.observation_space
-    if is_goal_space(space):
+    observed = leaf_spaces(space, observation_name(space))
+    logged = [key for key in observed if key.startswith(LOG_PREFIX)]
+    refuse_taken_names(observed, (*BUFFER_COLUMNS, *logged) if relabels else ())
+    if relabels:
         _compare_goal_spaces(space[ACHIEVED], space[DESIRED], report)
-        return
+    actions = leaf_spaces(spec.action_space, ACTION)
+    boxes = {name: leaf for name, leaf in actions.items() if isinstance(leaf, Box)}
+    if 0 < len(boxes) < len(actions):
+        report.problems.append(
+            f"No algorithm can mix continuous and discrete actions, as {spec.action_space} does. "
+            "Make them all of one kind with a gymnasium.ActionWrapper."
+        )
+    for name, box in boxes.items():
+        if not box.is_bounded():
+            report.problems.append(
+                f"{name!r} is unbounded, {box}, so policies cannot be scaled to it. Give it finite bounds."
+            )
+
+
+def check_lost_goals(views: list[gymnasium.Env], steps: list[Played], report: Report, *, required: bool) -> None:
+    """Of an env whose observation lacks the two goals: name the signs that it was meant to have them."""
     findings = report.problems if required else report.warnings
-    keys = list(space) if isinstance(space, Dict) else []
-    hiding = [layer for layer in list(layers(env))[:-1] if is_goal_space(layer.env.observation_space)]
+    stack = [layer for env in views for layer in layers(env)]
+    space = views[0].observation_space
+    keys, info_keys = list(leaf_spaces(space, observation_name(space))), list(steps[0].info)
+    named = [key for key in (ACHIEVED, DESIRED) if key in getattr(space, "keys", tuple)()]
+    hiding = [outer for outer, inner in itertools.pairwise(stack) if is_goal_space(inner.observation_space)]
+    has_reward = any(_takes_goals(getattr(layer, "compute_reward", None)) for layer in stack)
+    seen = f"The observation has the keys {keys}, and info has {info_keys}"
+    remedy = "goalrl.envs.GoalWrapper(env, achieved_goal=..., desired_goal=...), with a key or a function for each goal"
     if hiding:
         findings.append(
             f"The wrapper {type(hiding[0]).__name__} hides the env's goals, so there can be no hindsight. "
             "Remove it: goalrl takes Dict observations as they are."
         )
-    elif ACHIEVED in keys or DESIRED in keys:
+    elif named:
         findings.append(
-            f"The observation has no {DESIRED if ACHIEVED in keys else ACHIEVED!r}, so there can be no "
-            f"hindsight. Its keys are {keys}: add or rename one."
+            f"The observation has no {DESIRED if ACHIEVED in named else ACHIEVED!r}, so there can be no "
+            f"hindsight. {seen}: add or rename one, or use {remedy}."
+        )
+    elif has_reward or any(ACHIEVED in str(key).split("/") for key in keys + info_keys):
+        findings.append(
+            f"The env has {'compute_reward' if has_reward else 'goals'}, but no {ACHIEVED!r} and {DESIRED!r} at the "
+            f"top of its observation, so there can be no hindsight. {seen}. Use {remedy}."
         )
     elif required:
         findings.append(
@@ -39,7 +76,15 @@ def check_goal_keys(env: gymnasium.Env, spec: EnvSpec, report: Report, *, requir
         )
 
 
-def _compare_goal_spaces(achieved: Any, desired: Any, report: Report) -> None:
+def _takes_goals(function: object) -> bool:
+    """Many envs without goals have a helper of that name too, which takes an action or nothing."""
+    try:
+        return callable(function) and len(inspect.signature(function).parameters) >= 2
+    except ValueError:  # It is compiled.
+        return True
+
+
+def _compare_goal_spaces(achieved: gymnasium.Space, desired: gymnasium.Space, report: Report) -> None:
     """Bounds may differ, since the goals asked for are often a part of those that can be reached."""
     first, second = leaf_spaces(achieved, "goal"), leaf_spaces(desired, "goal")
     mismatch = f"{ACHIEVED} is {achieved}, but {DESIRED} is {desired}. Hindsight puts one in the other's place"
@@ -49,26 +94,69 @@ def _compare_goal_spaces(achieved: Any, desired: Any, report: Report) -> None:
         report.warnings.append(f"{mismatch}, which changes its precision. Give both the same dtype.")
 
 
-def _form(space: Any) -> tuple[Any, ...]:
-    return space.shape, space.flat_dim, space.dtype.kind == "f"
+def _form(space: gymnasium.Space) -> tuple[object, ...]:
+    return space.shape, gymnasium.spaces.flatdim(space), np.dtype(space.dtype).kind == "f"
 
 
-def check_action_bounds(spec: EnvSpec, report: Report) -> None:
-    for name, space in leaf_spaces(spec.action_space, ACTION).items():
-        if isinstance(space, Box) and not space.is_bounded():
-            report.problems.append(
-                f"{name!r} is unbounded, {space}, so policies cannot be scaled to it. Give it finite bounds."
-            )
+def check_repeats(player: Player, steps: list[Played], scorer: Scorer | None, report: Report) -> None:
+    """Play the first episode again, asking the goal functions between its steps as training will."""
+    steps = [step for step in steps if step.episode == 0]
+    answers = scorer.answers() if scorer else np.zeros(0)
 
+    def repeats(asked: Scorer | None) -> bool:
+        again = []
+        for step in player.replay(steps):
+            again.append(step)
+            if asked:
+                asked.refuse_change(answers)
+        first, second = (tuple((step.after, step.reward) for step in each) for each in (steps, again))
+        return alike(first, second, SOLVER_NOISE)
 
-def check_seeding(player: Player, report: Report) -> None:
-    first = player.reset()
+    is_repeated = repeats(scorer)
     # Several tries, as an env with few starts may repeat one by chance.
-    if not all(alike(first, player.reset()) for _ in range(3)):
-        report.warnings.append(
-            "reset ignores its seed, so runs and evaluations cannot be repeated. "
-            "Call super().reset(seed=seed) first, and draw every random number from self.np_random."
+    if not all(alike(steps[0].before, player.reset(), SOLVER_NOISE) for _ in range(2)):
+        report.warn(
+            "reset ignores its seed, or keeps something of earlier episodes, so runs and evaluations cannot be "
+            "repeated. Call super().reset(seed=seed) first, and draw every random number from self.np_random."
         )
+    elif not is_repeated and scorer and repeats(None) and not repeats(scorer) and repeats(None):
+        raise UsageError(
+            "Calling the reward or terminal function changes what the env does, and hindsight calls them all the "
+            "time. Move that change into step, or take the functions from a second env that is not trained on."
+        )
+    elif not is_repeated:
+        report.warn(
+            "The same seed and actions gave another episode from the same start, so runs cannot be repeated. Some "
+            "state survives reset, or step draws random numbers from elsewhere than self.np_random."
+        )
+
+
+def check_goal_is_shown_once(player: Player, steps: list[Played], report: Report) -> None:
+    """Hindsight replaces `desired_goal` alone, so a copy of it, or the way to it, would be left stale."""
+    seen = [step.after for step in steps[-50:]] + [player.reset(2**20 + extra) for extra in range(MORE_GOALS)]
+
+    def numbers(key: str) -> np.ndarray:
+        return np.array([np.concatenate([np.ravel(leaf) for leaf in leaves(each[key])]) for each in seen], float)
+
+    achieved, desired = numbers(ACHIEVED), numbers(DESIRED)
+    spread = np.ptp(desired, axis=0)
+    varying = np.argsort(-spread)[: min(NUMBERS_COMPARED, np.count_nonzero(spread > SOLVER_NOISE))]
+    forms = {
+        "the goal": desired,
+        "the way to the goal": desired - achieved,
+        "the way from the goal": achieved - desired,
+    }
+    for key in [
+        key for key in seen[0] if key not in (ACHIEVED, DESIRED) and varying.size and list(leaves(seen[0][key]))
+    ]:
+        shown = numbers(key)
+        for name, form in forms.items():
+            if all(np.isclose(shown, form[:, [index]], atol=1e-5).all(axis=0).any() for index in varying):
+                report.warn(
+                    f"{key!r} holds {name}, which hindsight does not replace there, so relabelled steps will show "
+                    f"two different goals. Take it out of {key!r}: the policy sees {DESIRED} anyway."
+                )
+                return
 
 
 def check_time_limit(spec: EnvSpec, steps: list[Played], report: Report) -> None:

@@ -2,54 +2,52 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorWrapper
 
 from goalrl.errors import UsageError
 from goalrl.rows import from_columns, observation_name
-from goalrl.spaces.batching import batch_columns
-from goalrl.spec import EnvSpec
+from goalrl.spaces import from_gym
+from goalrl.spaces.reading import EnvResult, RowReader, copied, reset_env, step_env
+from goalrl.trees import leaves, map_leaves
 
-
-class Outcome(NamedTuple):
-    """What one layer of an env gave for a step."""
-
-    observation: Any
-    reward: Any
+Wrapper = gymnasium.Wrapper | VectorWrapper
 
 
 class Played(NamedTuple):
     """One step, with its observations in the space's dtypes, as a buffer would hold them."""
 
+    episode: int
+    number: int
     before: Any
+    action: object
     after: Any
     reward: float
     terminated: bool
     truncated: bool
-    info: dict[str, Any]
-    outcomes: dict[int, Outcome]
-    """By depth: 0 is what the whole env gave, and `depth + 1` is what went into wrapper `depth`."""
+    info: dict[str, object]
+    passed: dict[int, tuple]
+    """An observation and a reward by depth: wrapper `depth` took in those at `depth + 1`, and gave those at `depth`."""
 
 
 class Player:
     """Plays an env, watching `wrappers` (outermost first). Raises `UsageError` on unusable values."""
 
-    def __init__(self, env: gymnasium.Env, spec: EnvSpec, seed: int, wrappers: list[Any]) -> None:
-        self._env = env
-        self._space = spec.observation_space
+    def __init__(self, env: gymnasium.Env, seed: int, wrappers: Sequence[Wrapper]) -> None:
+        self.env, self.wrappers = env, wrappers
+        self._space = from_gym(env.observation_space)
+        self._reader = RowReader(self._space)
         self._seed = seed
-        self._wrappers = wrappers
-        self._actions = copy.deepcopy(spec.action_space)
+        self._actions = copy.deepcopy(env.action_space)
         self._actions.seed(seed)
 
     def reset(self, episode: int = 0) -> Any:
-        result = self._env.reset(seed=self._seed + episode)
-        if not isinstance(result, tuple) or len(result) != 2 or not isinstance(result[1], dict):
-            raise UsageError("reset must return (observation, info), with a dict as info, as gymnasium asks.")
-        return self._checked(result[0], "reset")
+        return self._observation(reset_env(self.env, self._seed + episode), 0)
 
     def play(self, episodes: int, longest: int) -> list[Played]:
         return [step for episode in range(episodes) for step in self._episode(episode, longest)]
@@ -60,83 +58,74 @@ class Player:
             steps += self._episode(len(steps), count - len(steps))
         return steps
 
+    def replay(self, steps: Sequence[Played]) -> Iterator[Played]:
+        """Take the same actions from the same seeds, for as long as the episodes are as long as they were."""
+        again = None
+        for step in steps:
+            if again and step.number > 1 and (again.terminated or again.truncated):
+                return
+            before = again.after if again and step.number > 1 else self.reset(step.episode)
+            yield (again := self._step(step.episode, step.number, before, step.action))
+
     def step_paying(self, reward: float) -> Played:
         """Take one step in which the env under the watched wrappers pretends to pay `reward`."""
-        before = self.reset()
-        with _intercepting(self._wrappers[-1].env, lambda result: (result[0], reward, *result[2:])):
-            return self._step(before, 1)
+        before, inner = self.reset(), self.wrappers[-1].env
+        paid = reward if isinstance(inner, gymnasium.Env) else np.full(inner.num_envs, reward)
+        with _intercepting(inner, lambda result: (result[0], paid, *result[2:])):
+            return self._step(0, 1, before, self._actions.sample())
 
     def _episode(self, episode: int, longest: int) -> Iterator[Played]:
         observation = self.reset(episode)
         for number in range(1, longest + 1):
-            step = self._step(observation, number)
-            yield step
+            yield (step := self._step(episode, number, observation, self._actions.sample()))
             if step.terminated or step.truncated:
                 return
             observation = step.after
 
-    def _step(self, before: Any, number: int) -> Played:
-        outcomes: dict[int, Outcome] = {}
+    def _step(self, episode: int, number: int, before: object, action: object) -> Played:
+        passed: dict[int, tuple] = {}
 
-        def record(depth: int) -> Callable[[Any], Any]:
-            def keep(result: Any) -> Any:
-                outcomes[depth] = Outcome(*copy.deepcopy(result[:2]))
-                return result
-
-            return keep
+        def record(depth: int, result: tuple) -> tuple:
+            passed[depth] = copied(tuple(result[:2]))
+            return result
 
         with contextlib.ExitStack() as stack:
-            for depth, wrapper in enumerate(self._wrappers):
-                stack.enter_context(_intercepting(wrapper.env, record(depth + 1)))
-            result = self._env.step(self._actions.sample())
-        if not isinstance(result, tuple) or len(result) != 5 or not isinstance(result[4], dict):
-            raise UsageError("step must return (observation, reward, terminated, truncated, info).")
-        observation, reward, terminated, truncated, info = record(0)(result)
-        after = self._checked(observation, f"step {number}")
-        if np.size(reward) != 1 or not np.isfinite(reward := np.asarray(reward, float).item()):
-            raise UsageError(f"The reward of step {number} is {reward}. It must be one finite number.")
-        return Played(before, after, reward, bool(terminated), bool(truncated), _snapshot(info), outcomes)
+            for depth, layer in enumerate([*self.wrappers[:1], *(wrapper.env for wrapper in self.wrappers)]):
+                stack.enter_context(_intercepting(layer, functools.partial(record, depth)))
+            result = step_env(self.env, copy.deepcopy(action))
+        after, info = self._observation(result, number), copied(result.info)
+        return Played(episode, number, before, action, after, *result[1:4], info, passed)
 
-    def _checked(self, observation: Any, moment: str) -> Any:
-        name = observation_name(self._space)
+    def _observation(self, result: EnvResult, number: int) -> object:
+        observation = from_columns(
+            self._space, self._reader.read(result, "The env", number), observation_name(self._space)
+        )
         try:
-            self._space.flatten(observation)
-            columns = batch_columns(self._space, [observation], name)
+            self._space.flatten(observation)  # Networks refuse a choice that the space does not have.
         except UsageError as error:
-            raise UsageError(f"The observation from {moment} does not fit observation_space. {error}") from None
-        for key, column in columns.items():
-            if not np.isfinite(column).all():
-                raise UsageError(f"{key!r} holds NaN or infinity after {moment}. It must stay finite.")
-        return from_columns(self._space, {key: column[0] for key, column in columns.items()}, name)
+            raise UsageError(f"The observation at step {number} does not fit observation_space. {error}") from None
+        return observation
 
 
 @contextlib.contextmanager
-def _intercepting(env: Any, change: Callable[[Any], Any]) -> Iterator[None]:
+def _intercepting(env: object, change: Callable[[tuple], tuple]) -> Iterator[None]:
     """Pass the results of this one object's `step` through `change` for a while."""
-    step, was_own = env.step, "step" in vars(env)
-    env.step = lambda *arguments, **options: change(step(*arguments, **options))
+    own, step = vars(env).get("step"), env.step  # type: ignore[attr-defined]
+    vars(env)["step"] = lambda *arguments, **options: change(step(*arguments, **options))
     try:
         yield
     finally:
-        if was_own:
-            env.step = step
-        else:
-            del env.step
+        del vars(env)["step"]
+        if own:
+            vars(env)["step"] = own
 
 
-def _snapshot(value: Any) -> Any:
-    """Copy the arrays and lists in an info, which envs reuse, but not the simulators that some put there."""
-    if isinstance(value, dict):
-        return {key: _snapshot(part) for key, part in value.items()}
-    return copy.copy(value) if isinstance(value, np.ndarray | list) else value
-
-
-def alike(first: Any, second: Any) -> bool:
-    """Whether two nested values are equal but for float32's rounding."""
-    if isinstance(first, dict) or isinstance(second, dict):
-        same_keys = isinstance(first, dict) and isinstance(second, dict) and first.keys() == second.keys()
-        return same_keys and all(alike(first[key], second[key]) for key in first)
-    if isinstance(first, tuple) and isinstance(second, tuple):
-        return len(first) == len(second) and all(map(alike, first, second))
-    first, second = np.ravel(first), np.ravel(second)
-    return first.shape == second.shape and np.allclose(first, second, rtol=1e-6, atol=1e-6)
+def alike(first: object, second: object, tolerance: float = 1e-6) -> bool:
+    """Whether two nested values are equal, by default but for float32's rounding."""
+    try:
+        pairs = map_leaves(lambda one, other: [np.ravel(one), np.ravel(other)], first, second)
+    except (KeyError, IndexError, TypeError, ValueError):
+        return False
+    return all(
+        one.shape == other.shape and np.allclose(one, other, rtol=1e-6, atol=tolerance) for one, other in leaves(pairs)
+    )

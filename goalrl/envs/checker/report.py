@@ -2,6 +2,7 @@
 
 import contextlib
 import textwrap
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -26,6 +27,17 @@ class Report:
         for label, messages in (("Problem", self.problems), ("Warning", self.warnings), ("Note", self.notes)):
             lines += [textwrap.fill(f"{label}: {text}", 100, subsequent_indent="  ") for text in messages]
         return "\n".join(lines)
+
+    def enforce(self) -> None:
+        """Raise on problems, and warn of the rest."""
+        if self.problems:
+            raise UsageError(f"{self.name} is not ready for training. " + "\n".join(self.problems))
+        for message in self.warnings:
+            warnings.warn(message, stacklevel=2)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:

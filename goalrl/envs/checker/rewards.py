@@ -4,52 +4,56 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import FrameStackObservation
 
-from goalrl.envs.checker.playing import Outcome, Played, Player, alike
+from goalrl.envs.checker.playing import Played, Player, Wrapper, alike
 from goalrl.envs.checker.report import Report
+from goalrl.envs.copies import snapshot
 from goalrl.envs.making import find_attribute, layers
+from goalrl.envs.scoring import PASS_IT_IN_INFO, Scorer, same_answers
 from goalrl.errors import UsageError
-from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, linked_keys, map_leaves
+from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, linked_keys
 from goalrl.goals.functions import GoalCallable, GoalFunction
+from goalrl.trees import map_leaves
 
 ROWS_IN_A_BATCH = 32
 
 
 class RewardCheck:
-    """Compares played steps with the user's `reward_fn`, or else with the env's `compute_reward`."""
+    """Compares played steps with the user's `reward_fn`, or else with the env's `compute_reward`.
+
+    With `looks_inside`, the functions are also asked on snapshots of the env in other states than the scorer's.
+    The env is left at the start of the first episode, which is the state in which to take the scorer.
+    """
 
     def __init__(
-        self,
-        env: gymnasium.Env,
-        report: Report,
-        reward_fn: GoalCallable | None,
-        terminal_fn: GoalCallable | None,
+        self, player: Player, steps: list[Played], report: Report, reward_fn: GoalCallable | None, *, looks_inside: bool
     ) -> None:
-        function = find_attribute(env, "compute_reward") if reward_fn is None else reward_fn
-        if function is None:
-            raise UsageError(
-                "The env has no compute_reward(achieved_goal, desired_goal, info), which hindsight needs to "
-                "score other goals. Add it, or pass reward_fn."
-            )
-        self._env = env
-        self._report = report
-        self._terminal_fn = terminal_fn
-        self._owner = _find_owner(env, reward_fn)
-        self._reward = GoalFunction(function, "reward_fn" if self._owner is None else "compute_reward")
-        self.wrappers: list[Any] = []
-        """The wrappers, outermost first, of which `compute_reward` knows nothing."""
-        if self._owner is not None:
-            self.wrappers = list(itertools.takewhile(lambda layer: layer is not self._owner, layers(env)))
+        self._player, self._steps, self._report = player, steps, report
+        self._owner = _find_owner(player.env, reward_fn)
+        self._name = "reward_fn" if reward_fn and self._owner is None else "compute_reward"
+        self._states: list[gymnasium.Env] = []
+        if looks_inside and self._name == "compute_reward":
+            self._states.append(snapshot(player.env)[0])
+            player.reset(len(steps))
+            self._states.append(snapshot(player.env)[0])
+        player.reset()
 
-    def run(self, player: Player, steps: list[Played], *, thorough: bool) -> None:
+    def use(self, scorer: Scorer) -> None:
+        self._scorer, self._reward = scorer, GoalFunction(scorer.reward_fn, self._name)
+        scorer.pose(self._steps[0].before[ACHIEVED], self._steps[0].before[DESIRED], self._steps[0].info)
+
+    def run(self, *, thorough: bool) -> None:
+        steps = self._steps
         self._check_wrapped_goals(steps)
-        self._check_agreement(player, steps, thorough)
-        if self._terminal_fn is not None:
-            _if_reached(GoalFunction(self._terminal_fn, "terminal_fn"), steps[0])
+        differing = [step for step in steps if not self._explains(step)]
+        self._check_state_is_unread(differing, steps)
+        self._check_agreement(differing, steps, thorough)
+        if self._scorer.terminal_fn is not None:
+            _if_reached(GoalFunction(self._scorer.terminal_fn, "terminal_fn"), steps[0])
         if thorough:
             # Training finds these out for itself, and gives its own warnings.
             sample = steps[:: math.ceil(len(steps) / ROWS_IN_A_BATCH)]
@@ -60,22 +64,44 @@ class RewardCheck:
 
     def _check_wrapped_goals(self, steps: list[Played]) -> None:
         """Sparse rewards agree on random play whatever a wrapper does, so the goals are compared."""
-        if name := self._changer(steps, lambda outcome: _goal(outcome.observation, ACHIEVED)):
+        if name := self._changer(steps, lambda passed: _goal(passed[0], ACHIEVED)):
             raise UsageError(
                 f"The wrapper {name} changes the goals, but compute_reward expects the env's own, so "
                 "relabelled rewards would be wrong. Remove it (goalrl normalises inputs itself), give it a "
                 "compute_reward that undoes the change, or pass reward_fn."
             )
-        if name := self._changer(steps, lambda outcome: _goal(outcome.observation, DESIRED)):
+        if name := self._changer(steps, lambda passed: _goal(passed[0], DESIRED)):
             self._report.warnings.append(
                 f"The wrapper {name} changes {DESIRED} alone. See that it keeps the units of {ACHIEVED}, and "
                 "that the reward and the success flag follow the new goal."
             )
 
-    def _check_agreement(self, player: Player, steps: list[Played], thorough: bool) -> None:
-        differing = [step for step in steps if not self._explains(step)]
+    def _check_state_is_unread(self, differing: list[Played], steps: list[Played]) -> None:
+        """The scorer stands still, so what it reads of the env can only be a rare cost that no goal changes."""
+        if self._states and differing:
+            way_there = [step for step in steps if step.episode == differing[0].episode][: differing[0].number]
+            list(self._player.replay(way_there))
+            self._states.append(snapshot(self._player.env)[0])
+        ours = self._scorer.answers()
+        others = [self._scorer.on(state).answers() for state in self._states]
+        if not all(same_answers(ours[0], theirs[0]) for theirs in others):
+            finding = (
+                "compute_reward reads the live env: after a step or a reset, it answers the same question otherwise."
+            )
+            gains = [answers[0, ::2] - answers[0, 1::2] for answers in (ours, *others)]
+            if (
+                _is_usual(differing, steps)
+                or not gains[0].any()
+                or not all(same_answers(gains[0], one) for one in gains)
+            ):
+                raise UsageError(f"{finding} {PASS_IT_IN_INFO}")
+            self._report.warn(f"{finding} The difference is kept as a cost that no goal changes. {PASS_IT_IN_INFO}")
+        if not all(same_answers(ours[1], theirs[1]) for theirs in others):
+            self._report.warn(f"compute_terminated reads the live env, so it may end steps wrongly. {PASS_IT_IN_INFO}")
+
+    def _check_agreement(self, differing: list[Played], steps: list[Played], thorough: bool) -> None:
         usual = _is_usual(differing, steps)
-        if name := self._reward_changer(differing if usual else self._probe_success(player, steps[0])):
+        if name := self._changer(differing if usual else self._probe_success(steps[0]), lambda passed: passed[1]):
             raise UsageError(
                 f"The wrapper {name} changes the reward, but compute_reward gives the env's own, so played "
                 "and relabelled steps would be paid differently. Remove it, give it a compute_reward that "
@@ -89,12 +115,13 @@ class RewardCheck:
         )
         if not usual:
             self._report.notes.append(f"{finding} The difference is kept as a cost that no goal changes.")
-        elif self._owner is None:
+        elif self._name == "reward_fn":
             self._report.notes.append(f"{finding} Relabelled steps will be paid by reward_fn.")
         else:
-            certain = thorough or isinstance(self._owner, gymnasium.Wrapper)
+            owner = self._report.name if self._owner is None else type(self._owner).__name__
+            certain = thorough or isinstance(self._owner, Wrapper)
             (self._report.problems if certain else self._report.warnings).append(
-                f"{type(self._owner).__name__}.{finding} Have step return compute_reward of the goals after "
+                f"{owner}.{finding} Have step return compute_reward of the goals after "
                 "the step, put whatever else the reward needs into info, or pass reward_fn."
             )
 
@@ -110,23 +137,20 @@ class RewardCheck:
             for goal in (step.before[DESIRED], step.after[DESIRED])
         )
 
-    def _probe_success(self, player: Player, example: Played) -> list[Played]:
+    def _probe_success(self, example: Played) -> list[Played]:
         """Random play seldom succeeds, so the wrappers are handed a success's reward to see what they do."""
-        if not self.wrappers:
+        if not self._player.wrappers:
             return []
-        step = player.step_paying(_if_reached(self._reward, example))
+        step = self._player.step_paying(_if_reached(self._reward, example))
         # A wrapper that calls compute_reward itself rightly ignores the pretence.
         return [] if self._explains(step) else [step]
 
-    def _reward_changer(self, steps: list[Played]) -> str | None:
-        return self._changer(steps, lambda outcome: outcome.reward)
-
-    def _changer(self, steps: list[Played], read: Callable[[Outcome], Any]) -> str | None:
+    def _changer(self, steps: list[Played], read: Callable[[tuple], object]) -> str | None:
         """The name of the innermost wrapper that gave out something other than what it took in."""
-        for depth, wrapper in reversed(list(enumerate(self.wrappers))):
-            for step in steps:
-                if depth in step.outcomes and depth + 1 in step.outcomes:
-                    given, taken = read(step.outcomes[depth]), read(step.outcomes[depth + 1])
+        for depth, wrapper in reversed(list(enumerate(self._player.wrappers))):
+            for step in [] if isinstance(wrapper, FrameStackObservation) else steps:
+                if depth in step.passed and depth + 1 in step.passed:
+                    given, taken = read(step.passed[depth]), read(step.passed[depth + 1])
                     if given is not None and taken is not None and not alike(given, taken):
                         return type(wrapper).__name__
         return None
@@ -140,13 +164,13 @@ class RewardCheck:
 
     def _find_ending(self, example: Played) -> GoalFunction | None:
         """The terminal function that relabelling would call, if there is one that ends on success."""
-        if self._terminal_fn is not None:
-            return GoalFunction(self._terminal_fn, "terminal_fn")
+        if self._scorer.terminal_fn is not None or self._scorer.ending is None:
+            return self._scorer.terminal_fn and GoalFunction(self._scorer.terminal_fn, "terminal_fn")
         try:
-            function = GoalFunction(find_attribute(self._env, "compute_terminated"), "compute_terminated")
+            function = GoalFunction(self._scorer.ending, "compute_terminated")
             return function if _if_reached(function, example) else None
         except UsageError:
-            # It is absent, or inherited and never filled in.
+            # It is inherited, and never filled in.
             return None
 
     def _check_batches(self, function: GoalFunction, steps: list[Played]) -> None:
@@ -170,7 +194,14 @@ class RewardCheck:
             )
 
 
-def _find_owner(env: gymnasium.Env, reward_fn: GoalCallable | None) -> Any:
+def unknown_wrappers(env: gymnasium.Env, reward_fn: GoalCallable | None) -> list[Wrapper]:
+    """The wrappers, outermost first, of which `compute_reward` knows nothing."""
+    owner = _find_owner(env, reward_fn)
+    outside = itertools.takewhile(lambda layer: layer is not owner, layers(env))
+    return [] if reward_fn and owner is None else [layer for layer in outside if isinstance(layer, Wrapper)]
+
+
+def _find_owner(env: gymnasium.Env, reward_fn: GoalCallable | None) -> object:
     """The layer whose `compute_reward` is in use, or None if the user brought a function of their own."""
     stack = list(layers(env))
     function = find_attribute(env, "compute_reward") if reward_fn is None else reward_fn
@@ -180,7 +211,7 @@ def _find_owner(env: gymnasium.Env, reward_fn: GoalCallable | None) -> Any:
             return holder
         if any(next(layers(holder)) is layer for layer in stack):
             return _find_owner(next(layers(holder)), None)
-    return next(layer for layer in stack if hasattr(layer, "compute_reward")) if reward_fn is None else None
+    return None if reward_fn else next((layer for layer in stack if hasattr(layer, "compute_reward")), None)
 
 
 def _is_usual(differing: list[Played], steps: list[Played]) -> bool:
@@ -190,7 +221,7 @@ def _is_usual(differing: list[Played], steps: list[Played]) -> bool:
     return 2 * sum(not step.terminated for step in differing) > sum(not step.terminated for step in steps)
 
 
-def _goal(observation: Any, key: str) -> Any:
+def _goal(observation: object, key: str) -> object:
     return observation.get(key) if isinstance(observation, Mapping) else None
 
 

@@ -1,0 +1,85 @@
+"""Ways to get a second env from one that is already made. None can tell by itself that the two are independent."""
+
+import copy
+from collections.abc import Iterable
+
+import gymnasium
+
+from goalrl.envs.making import find_attribute, layers, make_env
+
+_HANDLES: list[object] = []
+"""Copies of objects with a finaliser, kept for good: dropping one would close what it shares with the original."""
+
+
+def parts(env: object) -> list[object]:
+    """Where an env keeps its settings: its layers from the inside out, after any other owner of its reward."""
+    stack = list(layers(env))[::-1]
+    owner = getattr(find_attribute(stack[0], "compute_reward"), "__self__", stack[0])
+    return stack if owner is stack[0] or not hasattr(owner, "__dict__") else [owner, *stack]
+
+
+class Copier:
+    """Makes copies of an env, also in a worker. A deep copy opened nothing of its own, so it is never closed."""
+
+    def __init__(self, env: gymnasium.Env, length: int | None, *, rebuilds: bool = False) -> None:
+        # An env whose copies share its simulator would be of no use in a worker either.
+        self._original = env.spec if rebuilds else env
+        self._length, self.rebuilds = length, rebuilds
+        kinds = (bool, float, str) if rebuilds else (int, float, str)  # A whole number may be a simulator's handle.
+        self._settings = [
+            {name: value for name, value in vars(part).items() if isinstance(value, kinds)}
+            for part in parts(env)
+            if not isinstance(part, gymnasium.Wrapper)
+        ]
+
+    def __call__(self) -> gymnasium.Env:
+        return self.attempt()[0]
+
+    def attempt(self) -> tuple[gymnasium.Env, bool]:
+        """A copy, and whether it is a deep one without handles on anything outside."""
+        if isinstance(self._original, gymnasium.Env):
+            env, is_plain = _deep_copy(self._original)
+        else:
+            env, is_plain = gymnasium.make(self._original or ""), False
+        # A MuJoCo env too is rebuilt from its constructor's arguments, and forgets what was set since.
+        for part, settings in zip(parts(env), self._settings, strict=False):
+            vars(part).update(settings)
+        return make_env(env, max_episode_length=self._length), is_plain
+
+
+def _deep_copy(env: gymnasium.Env) -> tuple[gymnasium.Env, bool]:
+    memo: dict[int, object] = {}
+    try:
+        twin = copy.deepcopy(env, memo)
+    finally:
+        has_handles = _keep_handles(memo.values())
+    return twin, not has_handles
+
+
+def snapshot(env: gymnasium.Env) -> tuple[gymnasium.Env, bool]:
+    """The env as it is now, to be asked but never stepped or closed, and whether it shares nothing with the env.
+
+    No constructor runs, so it is quick, and can be had of an env that can exist only once.
+    """
+    originals = list(layers(env))
+    for original in originals:  # The list grows by the envs that an env is built on.
+        inner = [value for value in vars(original).values() if isinstance(value, gymnasium.Env)]
+        originals += [value for value in inner if not any(value is known for known in originals)]
+    twins = [object.__new__(type(original)) for original in originals]
+    memo: dict[int, object] = {id(original): twin for original, twin in zip(originals, twins, strict=True)}
+    is_whole = True
+    for original, twin in zip(originals, twins, strict=True):
+        for name, value in vars(original).items():
+            trial = dict(memo)
+            try:
+                vars(twin)[name], memo = copy.deepcopy(value, trial), trial
+            except Exception:  # Locks, sockets and simulators refuse, each in its own way.
+                vars(twin)[name], is_whole = value, False
+                _keep_handles(trial.values())
+    return twins[0], not _keep_handles(memo.values()) and is_whole
+
+
+def _keep_handles(copies: Iterable[object]) -> bool:
+    handles = [each for each in copies if hasattr(type(each), "__del__")]
+    _HANDLES.extend(handles)
+    return any(not isinstance(handle, gymnasium.Env) for handle in handles)
