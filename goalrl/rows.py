@@ -73,7 +73,7 @@ def to_columns(space: gymnasium.Space, value: Any, name: str) -> Row:
     return columns
 
 
-def from_columns(space: gymnasium.Space, columns: Mapping[str, Any], name: str) -> Any:
+def from_columns(space: gymnasium.Space, columns: Mapping[str, object], name: str) -> Any:
     """Gather columns into the space's own structure. Leading axes are kept, and nothing is copied."""
     children = _children(space, name)
     if children is None:

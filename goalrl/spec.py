@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from goalrl.errors import UsageError, refuse_newer
-from goalrl.rows import leaf_spaces
+from goalrl.rows import State, leaf_spaces
 from goalrl.settings import checked
 from goalrl.spaces import from_gym
 from goalrl.spaces.exporting import space_from_json, space_to_json
@@ -34,7 +34,7 @@ class EnvSpec:
     def __hash__(self) -> int:
         return hash((self.observation_space.flat_dim, self.action_space.flat_dim, self.max_episode_length))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> State:
         """A dict of strict JSON values, for `json.dumps` or a saved state."""
         return {
             "version": FORMAT_VERSION,
@@ -44,7 +44,7 @@ class EnvSpec:
         }
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "EnvSpec":
+    def from_json(cls, data: State) -> "EnvSpec":
         """Undo `to_json`."""
         refuse_newer("This env spec", data["version"], FORMAT_VERSION)
         return cls(
@@ -54,12 +54,12 @@ class EnvSpec:
         )
 
 
-def checked_episode_length(length: Any) -> int | None:
+def checked_episode_length(length: object) -> int | None:
     """A time limit as an int, or None for no limit, which scripts written for garage give as infinity."""
     return checked("max_episode_length", None if length == math.inf else length, int | None, low=1)
 
 
-def require_spec(env_spec: Any, owner: str) -> EnvSpec:
+def require_spec(env_spec: object, owner: str) -> EnvSpec:
     if not isinstance(env_spec, EnvSpec):
         raise UsageError(f"{owner} takes an EnvSpec, as in GymEnv(env).spec, not {env_spec!r}.")
     return env_spec

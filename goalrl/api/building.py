@@ -8,6 +8,7 @@ from goalrl.api.evaluation import check_fit
 from goalrl.api.plan import HindsightSettings, Plan, ReplaySettings
 from goalrl.api.sources import EnvSource
 from goalrl.errors import UsageError
+from goalrl.goals.functions import GoalCallable
 from goalrl.networks.backends import load_backend
 from goalrl.replay import OnlineHERBuffer, ReplayBuffer, RolloutQueue
 from goalrl.replay.layout import bytes_per_transition
@@ -19,7 +20,9 @@ _PRIORITY_EXPONENT = 0.6
 """As in Schaul et al. (2016)."""
 
 
-def check_hindsight(source: EnvSource, plan: Plan, replay: Any, functions: Mapping[str, Any]) -> None:
+def check_hindsight(
+    source: EnvSource, plan: Plan, replay: object, functions: Mapping[str, GoalCallable | None]
+) -> None:
     """Find what would break relabelling before anything is built."""
     relabels = isinstance(plan.replay, HindsightSettings) and plan.replay.replay_k > 0
     given = [name for name, function in functions.items() if function is not None]
@@ -35,13 +38,13 @@ def check_hindsight(source: EnvSource, plan: Plan, replay: Any, functions: Mappi
     )
 
 
-def settings_of(replay: Any) -> dict[str, Any]:
+def settings_of(replay: object) -> dict[str, Any]:
     """What one of our buffers was built with, but for its spec and seed."""
     arguments = getattr(replay, "_arguments", {})
     return {name: value for name, value in arguments.items() if name not in ("env_spec", "seed")}
 
 
-def make_agent(spec: EnvSpec, plan: Plan, backend: str | None, networks: Mapping[str, Any], agent: Any) -> Any:
+def make_agent(spec: EnvSpec, plan: Plan, backend: str | None, networks: Mapping[str, object], agent: Any) -> Any:
     """The user's `agent`, or a new one. The run's seed fixes every random choice from here on."""
     if backend is not None:
         load_backend(backend)  # A framework can be seeded only once it is loaded.
@@ -69,11 +72,11 @@ class AgentSupply:
     def __call__(self) -> Any:
         return self._agent
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _unchanged, (self._agent.worker_recipe(),)
 
 
-def _unchanged(value: Any) -> Any:
+def _unchanged(value: object) -> object:
     return value
 
 
@@ -84,6 +87,7 @@ def make_replay(source: EnvSource, plan: Plan, agent: Any, replay: Any) -> Any:
             raise UsageError(f"{plan.algo} learns from fresh rollouts alone. Leave replay out.")
         return RolloutQueue(agent.window) if replay is None else replay
     if replay is None:
+        assert plan.replay
         replay = _new_buffer(source, plan.replay)
     for name in ("observation_space", "action_space"):
         ours, theirs = getattr(getattr(replay, "env_spec", source.spec), name), getattr(source.spec, name)
@@ -94,9 +98,9 @@ def make_replay(source: EnvSource, plan: Plan, agent: Any, replay: Any) -> Any:
     return replay
 
 
-def _new_buffer(source: EnvSource, settings: Any) -> ReplayBuffer:
+def _new_buffer(source: EnvSource, settings: ReplaySettings) -> ReplayBuffer:
     capacity = settings.capacity or min(_USUAL_CAPACITY, _USUAL_BYTES // bytes_per_transition(source.spec))
-    options = {"prioritized": settings.prioritized, "priority_exponent": _PRIORITY_EXPONENT}
+    options: dict[str, Any] = {"prioritized": settings.prioritized, "priority_exponent": _PRIORITY_EXPONENT}
     if not isinstance(settings, HindsightSettings) or source.scorer is None:
         return ReplayBuffer(source.spec, capacity, **options)
     options |= {"terminal_fn": source.scorer.terminal_fn, "strategy": settings.strategy}
@@ -104,7 +108,7 @@ def _new_buffer(source: EnvSource, settings: Any) -> ReplayBuffer:
     return OnlineHERBuffer(source.spec, capacity, settings.replay_k, source.scorer.reward_fn, **options)
 
 
-def add_demonstrations(agent: Any, replay: Any, plan: Plan, demonstrations: Any) -> None:
+def add_demonstrations(agent: Any, replay: Any, plan: Plan, demonstrations: object) -> None:
     """Put demonstrations into the buffer of a new run, and let DQfD learn from them before it acts."""
     sources = [
         source for source in (demonstrations, getattr(agent, "demonstrations", None) or None) if source is not None

@@ -14,25 +14,25 @@ from goalrl.api.sources import EnvSource
 from goalrl.run.checkpoints import RECORD, latest_checkpoint, read_record
 
 
-def settings_record(env: Any, plan: Plan, backend: str | None) -> dict[str, Any]:
+def settings_record(env: object, plan: Plan, backend: str | None) -> dict[str, Any]:
     """Keywords of `train`. `env` is None unless it was an id, and a function is only named."""
     chosen = {"env": env if isinstance(env, str) else None, "algo": plan.algo, "backend": backend}
     return _plain(chosen | plan.run.as_dict() | plan.learning_settings())
 
 
-def name_parts(**parts: Any) -> dict[str, str]:
+def name_parts(**parts: object) -> dict[str, str]:
     """The parts that were given: an id as it is, and anything else by name, to show that no file can repeat it."""
     return {key: part if isinstance(part, str) else _name(part) for key, part in parts.items() if part is not None}
 
 
-def of_resumed_run(folder: Path | None) -> dict[str, Any] | None:
+def of_resumed_run(folder: Path | None) -> dict[str, object] | None:
     """The record of the run that `folder` would resume, or None if it would start a new one."""
     if folder is None or latest_checkpoint(folder) is None:
         return None
     return (read_record(folder) or {}) if (folder / RECORD).is_file() else {}
 
 
-def name_demonstrations(given: Any, resumed: Mapping[str, Any] | None) -> dict[str, str]:
+def name_demonstrations(given: object, resumed: Mapping[str, object] | None) -> dict[str, str]:
     """Those that the run learns from. A resumed run has them in its buffer already, and reads no others."""
     name = given
     if not isinstance(given, str | None):
@@ -49,7 +49,7 @@ def name_demonstrations(given: Any, resumed: Mapping[str, Any] | None) -> dict[s
     return name_parts(demonstrations=name)
 
 
-def identity(source: EnvSource, plan: Plan, parts: Mapping[str, Any]) -> dict[str, Any]:
+def identity(source: EnvSource, plan: Plan, parts: Mapping[str, object]) -> dict[str, object]:
     """`parts` are the functions and the like that shape learning; they are known by name."""
     learning = {name: value for name, value in plan.learning_settings().items() if name not in FREE_TO_CHANGE}
     spaces = json.dumps([source.spec.to_json()[name] for name in ("observation_space", "action_space")])
@@ -78,7 +78,7 @@ def architectures(agent: Any) -> dict[str, str]:
     return described
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     if isinstance(value, Mapping):
         return {str(_plain(key)): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -90,5 +90,5 @@ def _plain(value: Any) -> Any:
     return _name(value)
 
 
-def _name(value: Any) -> str:
+def _name(value: object) -> str:
     return f"<{getattr(value, '__name__', type(value).__name__)}>"

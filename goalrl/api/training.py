@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from goalrl.api import building, records
 from goalrl.api.plan import Plan, check_names, make_plan, run_settings
 from goalrl.api.sources import EnvSource
 from goalrl.errors import UsageError
+from goalrl.goals.functions import GoalCallable
 from goalrl.networks.backends import choose_backend
 from goalrl.run import Logger, LoopArgs, LoopState, default_logger, train_loop
 
@@ -29,7 +30,7 @@ class Run:
 
 
 def train(
-    env: Any,
+    env: object,
     *,
     algo: str | None = None,
     backend: str | None = None,
@@ -37,16 +38,16 @@ def train(
     preset: str | None = None,
     agent: Any = None,
     replay: Any = None,
-    policy: Any = None,
-    qf: Any = None,
-    value_function: Any = None,
-    reward_fn: Callable[..., Any] | None = None,
-    terminal_fn: Callable[..., Any] | None = None,
-    demonstrations: Any = None,
-    eval_env: Any = None,
+    policy: object = None,
+    qf: object = None,
+    value_function: object = None,
+    reward_fn: GoalCallable | None = None,
+    terminal_fn: GoalCallable | None = None,
+    demonstrations: object = None,
+    eval_env: object = None,
     callback: Callable[[LoopState], object] | None = None,
     logger: Logger | None = None,
-    **settings: Any,
+    **settings: object,
 ) -> Run:
     """Train on an env id, an env, a vector env, or a function that makes one.
 
@@ -107,7 +108,7 @@ def train(
 _PASSED_ON = ("seed", "envs", "workers", "ray_address", "overlap", "save_every")
 
 
-def _refuse_with(name: str, part: Any, others: dict[str, Any]) -> None:
+def _refuse_with(name: str, part: object, others: Mapping[str, object]) -> None:
     clashes = [key for key, value in others.items() if value is not None]
     if part is not None and clashes:
         raise UsageError(

@@ -1,11 +1,11 @@
 """A bandit whose arms are pulled many at a time."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from goalrl.envs.task import AGENT, PAPER, Task, draw_cells
+from goalrl.envs.task import AGENT, PAPER, Info, Task, draw_cells
 from goalrl.errors import UsageError
 from goalrl.settings import checked
 from goalrl.spaces import Box, Dict, MultiDiscrete
@@ -40,7 +40,7 @@ class BatchedBandit(Task):
         self._pulled[:] = False
         return {"rewards": np.zeros(self.batch_size, np.float32)}
 
-    def _advance(self, action: Any) -> tuple[Any, float, bool, dict[str, Any]]:
+    def _advance(self, action: ArrayLike) -> tuple[object, float, bool, Info]:
         arms = np.asarray(action)
         if arms not in self.action_space:
             raise UsageError(
@@ -49,7 +49,7 @@ class BatchedBandit(Task):
         self._pulled = np.arange(len(self.means))[:, None] == arms
         rewards = (self.np_random.random(self.batch_size) < self.means[arms]).astype(np.float32)
         regret = float(np.mean(self.means.max() - self.means[arms]))
-        return {"rewards": rewards}, rewards.mean(), False, {"log/regret": regret}
+        return {"rewards": rewards}, float(rewards.mean()), False, {"log/regret": regret}
 
     def _draw(self) -> np.ndarray:
         return draw_cells(np.where(self._pulled[..., None], AGENT, PAPER))

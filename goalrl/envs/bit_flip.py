@@ -1,10 +1,9 @@
 """The bit-flipping task of Andrychowicz et al. (2017), "Hindsight Experience Replay"."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from goalrl.envs.task import AGENT, GOAL, PAPER, Task, checked_choice, draw_cells
+from goalrl.envs.task import AGENT, GOAL, PAPER, Info, Task, checked_choice, draw_cells
 from goalrl.settings import checked
 from goalrl.spaces import Dict, Discrete, MultiBinary
 
@@ -21,11 +20,11 @@ class BitFlip(Task):
         self.action_space = Discrete(self.n_bits)
         self._bits, self._goal = np.zeros((2, self.n_bits), np.int8)
 
-    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
+    def compute_reward(self, achieved_goal: ArrayLike, desired_goal: ArrayLike, info: object = None) -> np.ndarray:
         """0 where the goals `[..., n_bits]` are equal, else -1."""
         return self.compute_terminated(achieved_goal, desired_goal).astype(np.float32) - 1
 
-    def compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
+    def compute_terminated(self, achieved_goal: ArrayLike, desired_goal: ArrayLike, info: object = None) -> np.ndarray:
         return np.all(np.equal(achieved_goal, desired_goal), axis=-1)
 
     def _begin(self) -> dict[str, np.ndarray]:
@@ -34,7 +33,7 @@ class BitFlip(Task):
             if not self.compute_terminated(self._bits, self._goal):
                 return self._observe()
 
-    def _advance(self, action: Any) -> tuple[Any, float, bool, dict[str, Any]]:
+    def _advance(self, action: ArrayLike) -> tuple[object, float, bool, Info]:
         self._bits[checked_choice("The action", action, self.n_bits)] ^= 1
         success = bool(self.compute_terminated(self._bits, self._goal))
         return self._observe(), success - 1, success, {"is_success": success}

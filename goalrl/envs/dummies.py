@@ -6,8 +6,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 
-from goalrl.envs.task import Step
+from goalrl.envs.task import Reset, Step
 from goalrl.errors import UsageError, unknown
 from goalrl.seeding import make_generator
 from goalrl.spaces import Box, Dict, Discrete, Image, from_gym
@@ -18,8 +19,8 @@ class RandomEnv(gymnasium.Env):
 
     def __init__(
         self,
-        observation_space: Any,
-        action_space: Any,
+        observation_space: gymnasium.Space,
+        action_space: gymnasium.Space,
         *,
         terminal_probability: float = 0.1,
         seed: int | None = None,
@@ -33,12 +34,12 @@ class RandomEnv(gymnasium.Env):
         # A copy, so that whoever else samples from the space cannot change what this env gives.
         self._observations = copy.deepcopy(self.observation_space)
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
         super().reset(seed=seed)
         self._observations.seed(int(self.np_random.integers(2**31)))
         return self._observations.sample(), {}
 
-    def step(self, action: Any) -> Step:
+    def step(self, action: object) -> Step:
         observation = self._observations.sample()
         terminated = bool(self.np_random.random() < self._terminal_probability)
         return observation, self._reward(observation), terminated, False, {}
@@ -66,7 +67,7 @@ class DummyDictEnv(RandomEnv):
 
     def __init__(self, obs_space_type: str = "box", act_space_type: str = "box") -> None:
         observations = {"box": _box(200, 25), "image": Image((32, 32, 3)), "discrete": Discrete(5)}
-        actions = {"box": _box(5, 1), "discrete": Discrete(5)}
+        actions: dict[str, gymnasium.Space] = {"box": _box(5, 1), "discrete": Discrete(5)}
         if obs_space_type not in observations:
             raise unknown("obs_space_type", obs_space_type, observations)
         if act_space_type not in actions:
@@ -74,7 +75,7 @@ class DummyDictEnv(RandomEnv):
         space = Dict(achieved_goal=_box(200, 3), desired_goal=_box(200, 3), observation=observations[obs_space_type])
         super().__init__(space, actions[act_space_type], terminal_probability=0)
 
-    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
+    def compute_reward(self, achieved_goal: ArrayLike, desired_goal: ArrayLike, info: object = None) -> np.ndarray:
         """Minus the distance between goals `[..., 3]`."""
         return -np.linalg.norm(np.subtract(achieved_goal, desired_goal), axis=-1)
 

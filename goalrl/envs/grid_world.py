@@ -1,11 +1,12 @@
 """A small deterministic maze whose values can be worked out by hand."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+import gymnasium
 import numpy as np
+from numpy.typing import ArrayLike
 
-from goalrl.envs.task import AGENT, GOAL, INK, PAPER, Task, checked_choice, draw_cells
+from goalrl.envs.task import AGENT, GOAL, INK, PAPER, Info, Task, checked_choice, draw_cells
 from goalrl.errors import UsageError, unknown
 from goalrl.spaces import Box, Dict, Discrete
 
@@ -40,12 +41,12 @@ class GridWorld(Task):
         super().__init__(render_mode)
         self._cells = _read_world(world)
         height, width = self._cells.shape
-        actions: dict[str, Any] = {
+        actions: dict[str, gymnasium.Space] = {
             "udlr": Discrete(4),
             "ftj": Dict(turn=Discrete(3), forward=Discrete(3), jump=Discrete(2)),
         }
         low, high = np.array([[0, 0, -1, -1], [width - 1, height - 1, 1, 1]], np.float32)
-        observations: dict[str, Any] = {
+        observations: dict[str, gymnasium.Space] = {
             "discrete": Discrete(height * width),
             "xy": Box(low[:2], high[:2]),
             "xy+orientation": Box(low, high),
@@ -58,12 +59,12 @@ class GridWorld(Task):
         self.observation_space = observations[state_representation]
         self._begin()
 
-    def _begin(self) -> Any:
+    def _begin(self) -> int | np.ndarray:
         self._y, self._x = np.argwhere(self._cells == "S")[0].tolist()
         self._facing = 0
         return self._observe()
 
-    def _advance(self, action: Any) -> tuple[Any, float, bool, dict[str, Any]]:
+    def _advance(self, action: ArrayLike) -> tuple[object, float, bool, Info]:
         if isinstance(self.action_space, Dict):
             self._turn_walk_and_jump(action)
         else:
@@ -71,7 +72,7 @@ class GridWorld(Task):
         cell = str(self._cells[self._y, self._x])
         return self._observe(), ENDINGS.get(cell, STEP_REWARD), cell in ENDINGS, {"is_success": cell == "G"}
 
-    def _turn_walk_and_jump(self, action: Any) -> None:
+    def _turn_walk_and_jump(self, action: object) -> None:
         if not isinstance(action, Mapping) or {*action, "jump"} != {"turn", "forward", "jump"}:
             raise UsageError(f"The action must be a dict of turn, forward and perhaps jump, not {action!r}.")
         turn, forward = (checked_choice(key, action[key], 3) - 1 for key in ("turn", "forward"))
@@ -88,7 +89,7 @@ class GridWorld(Task):
             self._x = min(max(self._x + distance * right, 0), width - 1)
             self._y = min(max(self._y - distance * up, 0), height - 1)
 
-    def _observe(self) -> Any:
+    def _observe(self) -> int | np.ndarray:
         if not self.observation_space.shape:
             return self._x * len(self._cells) + self._y
         state = np.array([self._x, self._y, *DIRECTIONS[self._facing]], np.float32)

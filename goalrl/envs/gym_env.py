@@ -7,9 +7,12 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
-from goalrl.envs.making import episode_limit, find_attribute, make_env
+from goalrl.envs.making import episode_limit, make_env
+from goalrl.envs.scoring import goal_function
+from goalrl.envs.task import Reset
 from goalrl.errors import UsageError
 from goalrl.spaces import Box
+from goalrl.spaces.reading import step_env
 from goalrl.spec import EnvSpec
 
 
@@ -31,10 +34,10 @@ class GymEnv:
 
     def __init__(
         self,
-        env_or_id: Any,
+        env_or_id: object,
         max_episode_length: int | None = None,
         *,
-        env_kwargs: Mapping[str, Any] | None = None,
+        env_kwargs: Mapping[str, object] | None = None,
         render_mode: str | None = None,
     ) -> None:
         self._env = make_env(
@@ -44,39 +47,41 @@ class GymEnv:
         self.observation_space = self.spec.observation_space
         self.action_space = self.spec.action_space
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
         """Start an episode: gives the observation and info."""
         return self._env.reset(seed=seed, options=options)
 
-    def step(self, action: Any) -> EnvStep:
+    def step(self, action: object) -> EnvStep:
         """Act. A bare number will do where the action has one element."""
-        if isinstance(self.action_space, Box) and self.action_space.flat_dim == 1 and np.ndim(action) == 0:
+        is_bare = np.isscalar(action) or getattr(action, "shape", None) == ()
+        if is_bare and isinstance(self.action_space, Box) and self.action_space.flat_dim == 1:
             action = np.full(self.action_space.shape, action, self.action_space.dtype)
-        observation, reward, terminated, truncated, info = self._env.step(action)
-        return EnvStep(observation, np.asarray(reward, float).item(), bool(terminated), bool(truncated), info)
+        return EnvStep(*step_env(self._env, action)[:5])
 
-    def render(self) -> Any:
+    def render(self) -> object:
         return self._env.render()
 
     def close(self) -> None:
         self._env.close()
 
-    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> Any:
+    def compute_reward(self, achieved_goal: object, desired_goal: object, info: object = None) -> np.ndarray:
         """The env's own reward for one goal, or for a batch if it takes batches."""
-        function = find_attribute(self._env, "compute_reward")
-        if function is None:
-            raise UsageError(f"{self._env} has no compute_reward. Give it one, or wrap it in a GoalWrapper.")
-        return function(achieved_goal, desired_goal, {} if info is None else info)
+        return self._call("compute_reward", achieved_goal, desired_goal, info)
 
     @property
-    def compute_terminated(self) -> Callable[..., Any]:
+    def compute_terminated(self) -> Callable[..., np.ndarray]:
         """The env's own test for the end of the task. Absent where the env has none."""
-        if find_attribute(self._env, "compute_terminated") is None:
+        if goal_function(self._env, "compute_terminated") is None:
             raise AttributeError(f"{self._env} has no compute_terminated.")
         return self._compute_terminated
 
-    def _compute_terminated(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> Any:
-        function = find_attribute(self._env, "compute_terminated")
+    def _compute_terminated(self, achieved_goal: object, desired_goal: object, info: object = None) -> np.ndarray:
+        return self._call("compute_terminated", achieved_goal, desired_goal, info)
+
+    def _call(self, name: str, achieved_goal: object, desired_goal: object, info: object) -> np.ndarray:
+        function = goal_function(self._env, name)
+        if function is None:
+            raise UsageError(f"{self._env} has no {name}. Give it one, or wrap it in a GoalWrapper.")
         return function(achieved_goal, desired_goal, {} if info is None else info)
 
     def to_gymnasium(self) -> gymnasium.Env:

@@ -1,10 +1,9 @@
 """A point that must reach a goal on a plane: from state, from pictures, or with a need for memory."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
-from goalrl.envs.task import AGENT, GOAL, PAPER, Task
+from goalrl.envs.task import AGENT, GOAL, PAPER, Info, Task
 from goalrl.errors import UsageError
 from goalrl.settings import checked
 from goalrl.spaces import Box, Dict, Image
@@ -34,7 +33,7 @@ class PointReach(Task):
         self.action_space = Box(-1, 1, (2,))
         self._point, self._goal = np.zeros((2, 2), np.float32)
 
-    def compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any = None) -> np.ndarray:
+    def compute_reward(self, achieved_goal: ArrayLike, desired_goal: ArrayLike, info: object = None) -> np.ndarray:
         """0 where the goals, which may have leading axes, are within the tolerance, else -1."""
         distance = np.linalg.norm(self._locate(achieved_goal) - self._locate(desired_goal), axis=-1)
         return (distance <= TOLERANCE).astype(np.float32) - 1
@@ -45,15 +44,15 @@ class PointReach(Task):
             if np.linalg.norm(self._point - self._goal) > TOLERANCE:
                 return self._observe()
 
-    def _advance(self, action: Any) -> tuple[Any, Any, bool, dict[str, Any]]:
+    def _advance(self, action: ArrayLike) -> tuple[object, float, bool, Info]:
         if np.shape(action) != (2,):
             raise UsageError(f"The action must have the shape (2,), not {np.shape(action)}.")
         self._point = np.clip(self._point + self._velocity(action), -1, 1).astype(np.float32)
         observation = self._observe()
         reward = self.compute_reward(observation["achieved_goal"], observation["desired_goal"])
-        return observation, reward, False, {"is_success": bool(reward == 0)}
+        return observation, float(reward), False, {"is_success": bool(reward == 0)}
 
-    def _velocity(self, action: Any) -> np.ndarray:
+    def _velocity(self, action: ArrayLike) -> np.ndarray:
         return SPEED * np.clip(action, -1, 1)
 
     def _observe(self) -> dict[str, np.ndarray]:
@@ -68,7 +67,7 @@ class PointReach(Task):
         across, down = np.exp(-0.5 * ((self._pixels - position[:, None]) / width) ** 2)
         return np.rint(255 * np.outer(down, across)).astype(np.uint8)[..., None]
 
-    def _locate(self, goals: Any) -> np.ndarray:
+    def _locate(self, goals: ArrayLike) -> np.ndarray:
         """Undo `_show`, for any leading axes: a picture's position is its centroid."""
         if self._pixels is None:
             return np.asarray(goals)
@@ -105,7 +104,7 @@ class MirrorReach(PointReach):
         observation["observation"][2:] = self._signs
         return observation
 
-    def _velocity(self, action: Any) -> np.ndarray:
+    def _velocity(self, action: ArrayLike) -> np.ndarray:
         return self._signs * super()._velocity(action)
 
     def _observe(self) -> dict[str, np.ndarray]:

@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from goalrl.errors import UsageError
 
+Stack = TypeVar("Stack")
 
-class Flattenable(ABC):
+
+class Flattenable(ABC, Generic[Stack]):
     """A space whose values can be laid out as vectors.
 
     Inside, all work is done on a *stack*: the space's own structure, with arrays `[n, ...]` for leaves.
@@ -21,43 +24,43 @@ class Flattenable(ABC):
     def flat_dim(self) -> int:
         """The length of a flattened value."""
 
-    def flatten(self, x: Any) -> np.ndarray:
+    def flatten(self, x: object) -> np.ndarray:
         """One value as a new vector `[flat_dim]`."""
         return self._encode(self._stack_one(x, ""), "")[0]
 
-    def unflatten(self, x: Any) -> Any:
+    def unflatten(self, x: object) -> Any:
         """The value, in the space's dtypes, that a vector `[flat_dim]` stands for."""
         return self._unstack(self._decode(self._as_flat(x, "", batched=False)[None], ""))[0]
 
-    def flatten_n(self, xs: Any) -> np.ndarray:
+    def flatten_n(self, xs: object) -> np.ndarray:
         """Many values, as a sequence or already stacked, as `[n, flat_dim]`."""
         return self._encode(self._stack(xs, ""), "")
 
-    def unflatten_n(self, xs: Any) -> Any:
+    def unflatten_n(self, xs: object) -> Any:
         """The values that `[n, flat_dim]` stands for: an array, or a list of dicts or tuples."""
         return self._unstack(self._decode(self._as_flat(xs, "", batched=True), ""))
 
     @abstractmethod
-    def _stack_one(self, value: Any, name: str) -> Any:
+    def _stack_one(self, value: object, name: str) -> Stack:
         """Check one value and give it as a stack of one."""
 
     @abstractmethod
-    def _stack(self, values: Any, name: str) -> Any:
+    def _stack(self, values: object, name: str) -> Stack:
         """Check many values, in any of the forms that `batch_columns` takes, and give their stack."""
 
     @abstractmethod
-    def _encode(self, stack: Any, name: str) -> np.ndarray:
+    def _encode(self, stack: Stack, name: str) -> np.ndarray:
         """From a stack to `[n, flat_dim]`."""
 
     @abstractmethod
-    def _decode(self, flat: np.ndarray, name: str) -> Any:
+    def _decode(self, flat: np.ndarray, name: str) -> Stack:
         """From `[n, flat_dim]` to a stack."""
 
-    def _unstack(self, stack: Any) -> Any:
+    def _unstack(self, stack: Stack) -> Any:
         """From a stack to a sequence of values."""
         return stack
 
-    def _as_flat(self, values: Any, name: str, *, batched: bool) -> np.ndarray:
+    def _as_flat(self, values: object, name: str, *, batched: bool) -> np.ndarray:
         flat = as_numbers(values, name)
         if batched and flat.shape == (0,):
             return flat.reshape(0, self.flat_dim)
@@ -74,7 +77,7 @@ def subject(name: str) -> str:
     return repr(name) if name else "The value"
 
 
-def as_numbers(values: Any, name: str) -> np.ndarray:
+def as_numbers(values: object, name: str) -> np.ndarray:
     """A numeric array, without a copy where `values` is one."""
     try:
         array = _as_array(values)
@@ -99,7 +102,7 @@ def _as_array(values: object) -> np.ndarray:
         raise
 
 
-def cast(array: np.ndarray, dtype: Any, name: str) -> np.ndarray:
+def cast(array: np.ndarray, dtype: DTypeLike, name: str) -> np.ndarray:
     """A copy in `dtype`. Floats may lose precision, but whole-number types refuse what they cannot hold."""
     if array.dtype == dtype or np.dtype(dtype).kind == "f":
         return array.astype(dtype)

@@ -1,6 +1,7 @@
 """From the forms in which users hand over many values to the columns of `goalrl.rows`."""
 
 import gymnasium
+import numpy as np
 
 from goalrl.rows import Batch, leaf_spaces
 from goalrl.spaces.base import cast
@@ -16,6 +17,6 @@ def batch_columns(space: gymnasium.Space, values: object, name: str) -> Batch:
     """
     arrays = leaves(from_gym(space)._stack(values, name))
     return {
-        column: cast(array, leaf.dtype, column)
+        column: cast(array, np.dtype(leaf.dtype), column)
         for (column, leaf), array in zip(leaf_spaces(space, name).items(), arrays, strict=True)
     }

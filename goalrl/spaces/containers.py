@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from numpy.typing import DTypeLike
 
 from goalrl.errors import UsageError, unknown
 from goalrl.rows import leaf_spaces
@@ -13,24 +14,24 @@ from goalrl.spaces.base import Flattenable, subject
 from goalrl.spaces.leaves import Box, Discrete, Image, MultiBinary, MultiDiscrete
 
 
-class Container(Flattenable):
+class Container(Flattenable[dict]):
     """A space whose parts flatten side by side. Its stacks are dicts, by key or by index."""
 
     @property
     @abstractmethod
-    def _parts(self) -> Mapping[Any, Any]:
+    def _parts(self) -> Mapping:
         """The spaces inside, in order."""
 
     @abstractmethod
-    def _check_structure(self, value: Any, name: str) -> None:
+    def _check_structure(self, value: object, name: str) -> None:
         """Refuse one value, or a stack, that lacks a part."""
 
     @abstractmethod
-    def _is_stacked(self, values: Any) -> bool:
+    def _is_stacked(self, values: object) -> bool:
         """Whether `values` holds a batch for each part, and not a value for each row."""
 
     @abstractmethod
-    def _gather(self, parts: Iterable[Any]) -> Any:
+    def _gather(self, parts: Iterable[object]) -> dict | tuple:
         """One value from its parts, given in order."""
 
     @property
@@ -58,7 +59,7 @@ class Container(Flattenable):
             raise UsageError(f"{subject(name)} has parts with different numbers of rows: {lengths}.")
         return stack
 
-    def _is_flat_row(self, row: Any) -> bool:
+    def _is_flat_row(self, row: object) -> bool:
         return not isinstance(row, Mapping)
 
     def _encode(self, stack: dict, name: str) -> np.ndarray:
@@ -80,7 +81,7 @@ class Container(Flattenable):
 class Dict(gymnasium.spaces.Dict, Container):
     """Named spaces. Values are found by name, and flatten in the space's order."""
 
-    def __init__(self, spaces: Any = None, seed: Any = None, **named: Any) -> None:
+    def __init__(self, spaces: Any = None, seed: int | np.random.Generator | None = None, **named: Any) -> None:
         if isinstance(spaces, gymnasium.spaces.Dict):
             spaces = list(spaces.items())
         if isinstance(spaces, dict):
@@ -92,18 +93,18 @@ class Dict(gymnasium.spaces.Dict, Container):
         options: dict[str, Any] = {"sort_keys": named.pop("sort_keys")} if "sort_keys" in named else {}
         super().__init__(spaces, seed, **options, **{key: from_gym(space) for key, space in named.items()})
 
-    def __setitem__(self, key: str, value: Any) -> None:
+    def __setitem__(self, key: str, value: object) -> None:
         super().__setitem__(key, from_gym(value))
 
     def flat_dim_with_keys(self, keys: Iterable[str]) -> int:
         """The length of a value flattened with only these keys."""
         return self._narrow(keys).flat_dim
 
-    def flatten_with_keys(self, x: Mapping[str, Any], keys: Iterable[str]) -> np.ndarray:
+    def flatten_with_keys(self, x: Mapping[str, object], keys: Iterable[str]) -> np.ndarray:
         """Flatten only these keys, in the space's order and not in theirs."""
         return self._narrow(keys).flatten(x)
 
-    def unflatten_with_keys(self, x: Any, keys: Iterable[str]) -> dict[str, Any]:
+    def unflatten_with_keys(self, x: object, keys: Iterable[str]) -> dict[str, Any]:
         """Undo `flatten_with_keys`."""
         return self._narrow(keys).unflatten(x)
 
@@ -115,46 +116,46 @@ class Dict(gymnasium.spaces.Dict, Container):
         return Dict([(key, space) for key, space in self.spaces.items() if key in wanted])
 
     @property
-    def _parts(self) -> Mapping[Any, Any]:
+    def _parts(self) -> Mapping:
         return self.spaces
 
-    def _check_structure(self, value: Any, name: str) -> None:
+    def _check_structure(self, value: object, name: str) -> None:
         if not isinstance(value, Mapping):
             raise UsageError(f"{subject(name)} must be a dict with the keys {list(self.spaces)}, not {value!r:.80}.")
         for key in self.spaces:
             if key not in value:
                 raise UsageError(f"{_path(name, key)!r} is missing from a dict with the keys {list(value)}.")
 
-    def _is_stacked(self, values: Any) -> bool:
+    def _is_stacked(self, values: object) -> bool:
         return isinstance(values, Mapping)
 
-    def _gather(self, parts: Iterable[Any]) -> dict:
+    def _gather(self, parts: Iterable[object]) -> dict:
         return dict(zip(self.spaces, parts, strict=True))
 
 
 class Tuple(gymnasium.spaces.Tuple, Container):
     """A fixed sequence of spaces. A batch is a list of tuples, or a tuple with a batch for each part."""
 
-    def __init__(self, spaces: Iterable[Any], seed: Any = None) -> None:
+    def __init__(self, spaces: Iterable[object], seed: int | np.random.Generator | None = None) -> None:
         super().__init__([from_gym(space) for space in spaces], seed)
 
     @property
-    def _parts(self) -> Mapping[Any, Any]:
+    def _parts(self) -> Mapping:
         return dict(enumerate(self.spaces))
 
-    def _check_structure(self, value: Any, name: str) -> None:
+    def _check_structure(self, value: object, name: str) -> None:
         if not isinstance(value, Sequence | np.ndarray) or len(value) != len(self.spaces):
             raise UsageError(f"{subject(name)} must have {len(self.spaces)} parts, not be {value!r:.80}.")
 
-    def _is_stacked(self, values: Any) -> bool:
+    def _is_stacked(self, values: object) -> bool:
         return isinstance(values, tuple) and not all(isinstance(value, tuple) for value in values)
 
-    def _is_flat_row(self, row: Any) -> bool:
+    def _is_flat_row(self, row: object) -> bool:
         if isinstance(row, list):
             return len(row) != len(self.spaces) and len(row) == self.flat_dim
         return isinstance(row, np.ndarray) and row.dtype != object and row.shape == (self.flat_dim,)
 
-    def _gather(self, parts: Iterable[Any]) -> tuple:
+    def _gather(self, parts: Iterable[object]) -> tuple:
         return tuple(parts)
 
 
@@ -187,13 +188,13 @@ def from_gym(space: Any, *, is_image: bool | None = None) -> Any:
     )
 
 
-def make_discrete(n: int, start: int, dtype: Any) -> Discrete:
+def make_discrete(n: int, start: int, dtype: DTypeLike) -> Discrete:
     """A Discrete space, on versions of gymnasium with and without its `dtype` argument."""
-    options = {} if np.dtype(dtype) == np.int64 else {"dtype": dtype}
+    options: dict[str, Any] = {} if np.dtype(dtype) == np.int64 else {"dtype": dtype}
     return Discrete(int(n), start=int(start), **options)
 
 
-def _convert_box(space: Any, is_image: bool | None) -> Box:
+def _convert_box(space: gymnasium.spaces.Box, is_image: bool | None) -> Box:
     pixels = bool((space.low == 0).all() and (space.high == 255).all())
     if is_image and not pixels:
         raise UsageError(f"An Image runs from 0 to 255, and {space} does not. Leave is_image out.")
@@ -205,9 +206,9 @@ def _convert_box(space: Any, is_image: bool | None) -> Box:
     return box
 
 
-def _path(name: str, key: Any) -> str:
+def _path(name: str, key: object) -> str:
     return f"{name}/{key}" if name else str(key)
 
 
-def _length(stack: Any) -> int:
+def _length(stack: dict | np.ndarray) -> int:
     return _length(next(iter(stack.values()))) if isinstance(stack, dict) else len(stack)

@@ -1,16 +1,19 @@
 """Spaces in other forms: akro's, and JSON."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from goalrl.errors import UsageError, require
+from goalrl.rows import State
 from goalrl.spaces.containers import Dict, Tuple, from_gym, make_discrete
 from goalrl.spaces.leaves import Box, Discrete, Image, MultiBinary, MultiDiscrete
 
 
-def to_akro(space: Any) -> Any:
+def to_akro(space: object) -> object:
     """The same space as akro's, with its dtypes and its order of keys. Needs the `akro` extra."""
     akro = require("akro", "akro")
     space = from_gym(space)
@@ -32,7 +35,7 @@ def to_akro(space: Any) -> Any:
     return container
 
 
-def space_to_json(space: Any) -> dict[str, Any]:
+def space_to_json(space: Any) -> State:
     """Describe one of our spaces in strict JSON values."""
     if isinstance(space, Dict):
         # Pairs, so that a writer that sorts keys cannot change the order.
@@ -53,7 +56,7 @@ def space_to_json(space: Any) -> dict[str, Any]:
     return {**fields, "dtype": space.dtype.name}
 
 
-def space_from_json(data: dict[str, Any]) -> Any:
+def space_from_json(data: State) -> gymnasium.Space:
     """Undo `space_to_json`."""
     match data["kind"]:
         case "Dict":
@@ -75,7 +78,7 @@ def space_from_json(data: dict[str, Any]) -> Any:
     raise UsageError(f"Unknown kind of space {data['kind']!r}. Upgrade goalrl to read it.")
 
 
-def _pack(array: np.ndarray) -> Any:
+def _pack(array: np.ndarray) -> float | str | list[float | str]:
     """One number if all are equal, else a flat list. JSON has no infinity, so that is written as text."""
     uniform = array.size > 0 and (array == array.flat[0]).all()
     numbers = array.ravel()[: 1 if uniform else None].tolist()
@@ -83,7 +86,7 @@ def _pack(array: np.ndarray) -> Any:
     return items[0] if uniform else items
 
 
-def _unpack(data: Any, shape: Any, dtype: str) -> np.ndarray:
+def _unpack(data: float | str | list[float | str], shape: Sequence[int], dtype: str) -> np.ndarray:
     items = data if isinstance(data, list) else [data]
     array = np.array([float(item) if isinstance(item, str) else item for item in items], dtype)
     return array.reshape(shape) if isinstance(data, list) else np.full(shape, array[0])

@@ -11,7 +11,7 @@ from goalrl.errors import UsageError
 from goalrl.spaces.base import Flattenable, as_numbers, cast, subject
 
 
-class Leaf(Flattenable):
+class Leaf(Flattenable[np.ndarray]):
     """A space of arrays that flatten element by element."""
 
     shape: Any
@@ -21,13 +21,13 @@ class Leaf(Flattenable):
     def flat_dim(self) -> int:
         return math.prod(self.shape)
 
-    def _stack_one(self, value: Any, name: str) -> np.ndarray:
+    def _stack_one(self, value: object, name: str) -> np.ndarray:
         array = as_numbers(value, name)
         if not self._fits(array.shape):
             raise UsageError(f"{subject(name)} has shape {array.shape}, but {self} has shape {self.shape}.")
         return array.reshape(1, *self.shape)
 
-    def _stack(self, values: Any, name: str) -> np.ndarray:
+    def _stack(self, values: object, name: str) -> np.ndarray:
         array = as_numbers(values, name)
         if array.shape == (0,) or (array.ndim and self._fits(array.shape[1:])):
             return array.reshape(len(array), *self.shape)
