@@ -1,5 +1,6 @@
 """The goal sampler: the one relabelling routine (Andrychowicz et al., 2017)."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -131,4 +132,7 @@ def _spread(goals: np.ndarray, windows: np.ndarray) -> None:
 
 def _opaque(vectors: np.ndarray) -> np.ndarray:
     """A view with each vector as one item. NumPy moves these several times faster than short vectors."""
-    return vectors.view(f"V{vectors.itemsize * vectors.shape[-1]}")[..., 0]
+    return vectors.view(_bytes(vectors.itemsize * vectors.shape[-1]))[..., 0]
+
+
+_bytes = functools.cache(lambda size: np.dtype((np.void, size)))

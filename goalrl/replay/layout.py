@@ -60,7 +60,7 @@ class RecordLayout:
                 value = cast(as_numbers(value, name), view.dtype, name)
             view[...] = value
         for floats in self._floats:
-            if np.count_nonzero(np.isfinite(floats)) < len(floats):
+            if not math.isfinite(np.vdot(floats, floats)):  # Quicker than isfinite, but huge numbers fail it too.
                 for name, view in self._views.items():
                     check_finite(name, view)
         return self._record

@@ -24,10 +24,11 @@ class Movement(Stateful):
         self._steps += 1
         moved = False
         for name, desired in self._links.items():
-            if after[name].dtype.kind == "f":
-                distance = float(goal_distance(after[name], before[desired], batched=False))
-                self._distances[name] += (distance - self._distances[name]) / self._steps
-            moved |= bool(goal_moved(before[name], after[name], self._distances[name], batched=False))
+            achieved, usual = after[name], self._distances[name]
+            if achieved.dtype.kind == "f":
+                usual += (float(goal_distance(achieved, before[desired], batched=False)) - usual) / self._steps
+                self._distances[name] = usual
+            moved |= bool(goal_moved(before[name], achieved, usual, batched=False))
         return moved
 
     def rarity(self, first: np.void, after: np.void) -> float:

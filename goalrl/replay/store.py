@@ -51,6 +51,7 @@ class Store:
         self.closed: list[tuple[int, int]] | None = None
         """If its owner puts a list here, it gets each episode that closes, with its serial."""
         self.slots_used = self._episodes_used = self._index_used = self._serial = 0
+        self._has_rarities = False
         self._free_slots: list[int] = []
         self._free_episodes: list[int] = []
         self._room_ends: dict[int, int] = {}
@@ -87,14 +88,15 @@ class Store:
     def append(self, env: int, record: np.void) -> int:
         """Add a row to the env's open episode, and give its slot."""
         episode = self.open[env]
-        _, first, last, *_ = self.episodes.item(episode)
+        base, first, last = self.episodes.item(episode)[:3]
         makes_start = last + 1 - self.span >= first
         if makes_start and self.starts.size == self.capacity:
             self.evict()
-        base = self._make_room(episode)
+        if base + last + 1 >= self._room_ends[episode]:
+            base = self._make_room(episode)
         slot = self._take_slot()
         self.table[slot] = record
-        self.places[slot] = episode, last + 1
+        self.places[slot, 0], self.places[slot, 1] = episode, last + 1
         self.index[base + last + 1] = slot
         self.episodes["last"][episode] = last + 1
         if makes_start:
@@ -132,7 +134,9 @@ class Store:
         for slot in self.index[base + max(first, focus_end) : base + last].tolist():
             self.focus.push(slot)
         self.episodes["focus_end"][episode] = last
-        self.episodes["rarity"][episode] = max(rarity, self.episodes["rarity"][episode])
+        if rarity > 1:
+            self.episodes["rarity"][episode] = max(rarity, self.episodes["rarity"][episode])
+            self._has_rarities = True
 
     def oldest(self, env: int) -> np.void:
         base, first, *_ = self.episodes.item(self.open[env])
@@ -140,8 +144,8 @@ class Store:
 
     def newest(self, env: int) -> np.void:
         """A view of the last row of the env's open episode."""
-        base, _, last, *_ = self.episodes.item(self.open[env])
-        return self.table[self.index[base + last]]
+        base, _, last = self.episodes.item(self.open[env])[:3]
+        return self.table[self.index.item(base + last)]
 
     def slots_of(self, episode: int) -> np.ndarray:
         base, first, last, *_ = self.episodes.item(episode)
@@ -154,8 +158,8 @@ class Store:
 
     def arrivals(self, starts: np.ndarray) -> np.ndarray:
         """The slots of the rows that follow these."""
-        episodes, steps = self.locate(starts)
-        return self.index.take(episodes["base"] + steps + 1)
+        episodes, steps = self.places.take(starts, axis=0).T.astype(np.intp)
+        return self.index[1:].take(self.episodes["base"][episodes] + steps)
 
     def draw(
         self, count: int, generator: np.random.Generator, focus: float = 0.0
@@ -180,6 +184,8 @@ class Store:
     def _draw_focused(self, count: int, generator: np.random.Generator) -> np.ndarray:
         """By rarity, from a larger uniform draw: nearly in proportion, and as cheap in any size of buffer."""
         candidates = self.focus.draw(_CANDIDATES * count, generator)
+        if not self._has_rarities:  # The picks below, for equal weights.
+            return candidates[int(_CANDIDATES * generator.random()) :: _CANDIDATES]
         bounds = self.episodes["rarity"][self.places[candidates, 0]].cumsum(dtype=np.float64)
         # Evenly spaced picks repeat fewer candidates than independent ones.
         return candidates[bounds.searchsorted((np.arange(count) + generator.random()) * (bounds[-1] / count))]
@@ -220,7 +226,7 @@ class Store:
         ends = self.used_episodes["base"] + self.used_episodes["last"] + 1
         self._room_ends = {episode: int(ends[episode]) for episode in self.open.values()}
         self._free_slots, self._free_episodes = state["free_slots"].tolist(), state["free_episodes"].tolist()
-        self._serial = state["serial"]
+        self._serial, self._has_rarities = state["serial"], bool((self.used_episodes["rarity"] > 1).any())
 
     def _table_bytes(self) -> np.ndarray:
         return self.table.view(np.uint8).reshape(len(self.table), -1)
@@ -229,7 +235,8 @@ class Store:
         if self._free_slots:
             return self._free_slots.pop()
         self.slots_used += 1
-        self._reserve_slots()
+        if self.slots_used > len(self.table):
+            self._reserve_slots()
         if self.priorities:
             self.priorities.reserve(self.slots_used - 1)
         return self.slots_used - 1
@@ -246,13 +253,9 @@ class Store:
             self.episodes["last"][episode] = first - 1
 
     def _make_room(self, episode: int) -> int:
-        """See that the episode's stretch of the index can take one more row, and give its base."""
+        """Let the episode's full stretch of the index take one more row, and give its base."""
         base, first, last, *_ = self.episodes.item(episode)
-        end = self._room_ends[episode]
-        if base + last + 1 < end:
-            return base
-        count = last + 1 - first
-        at_top = end == self._index_used
+        count, at_top = last + 1 - first, self._room_ends[episode] == self._index_used
         new_end = self._index_used + (1 if at_top else 2 * count + 8)
         if new_end > len(self.index):
             self._compact()
