@@ -5,17 +5,17 @@ import copy
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import Goal, Info, as_if_reached, count_rows, take_rows
+from goalrl.goals.fields import Info, as_if_reached, count_rows, take_rows
 from goalrl.stateful import Stateful
 from goalrl.trees import map_leaves
 
-GoalCallable = Callable[..., ArrayLike]
-Question = tuple[Goal, Goal, Info]
+GoalCallable = Callable[..., Any]
+Question = tuple[object, object, Info]
 """The arguments of a goal function, for one step or for a batch."""
 
 BATCHED_FORMS = ("dict of arrays", "array of dicts")
@@ -48,7 +48,7 @@ class GoalFunction(Stateful):
         self._calls = 0
         self._warned = False
 
-    def one(self, achieved: Goal, desired: Goal, info: Info, read: set[str] | None = None) -> float:
+    def one(self, achieved: object, desired: object, info: Info, read: set[str] | None = None) -> float:
         """The result for one step. The keys of `info` that the function looks at are added to `read`."""
         self.check_usable()
         watched = _WatchedInfo(info)
@@ -62,7 +62,7 @@ class GoalFunction(Stateful):
             read |= watched.read
         return result
 
-    def __call__(self, achieved: Goal, desired: Goal, info: Info | None = None) -> np.ndarray:
+    def __call__(self, achieved: object, desired: object, info: Info | None = None) -> np.ndarray:
         """The results `[n]`, as float64, for goals `[n, ...]` and an `info` of arrays `[n, ...]`."""
         steps: Question = (achieved, desired, dict(info or {}))
         self.check_usable()
@@ -117,7 +117,7 @@ class GoalFunction(Stateful):
         return results if np.count_nonzero(np.isfinite(results)) == count else None
 
     def _as_batch_of_one(
-        self, achieved: Goal, desired: Goal, info: Info, error: Exception
+        self, achieved: object, desired: object, info: Info, error: Exception
     ) -> tuple[float, "_WatchedInfo"]:
         """Some functions take nothing but batches."""
         achieved, desired = map_leaves(_add_axis, (achieved, desired))
@@ -157,7 +157,7 @@ def _number(result: object) -> float:
     return float(result if isinstance(result, (float, int, np.number)) else np.asarray(result).item())
 
 
-def _copy(goals: Goal) -> Goal:
+def _copy(goals: object) -> object:
     """Functions get copies, since some work in place."""
     return goals.copy() if isinstance(goals, np.ndarray) else map_leaves(copy.copy, goals)
 
