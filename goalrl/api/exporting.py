@@ -1,23 +1,42 @@
-"""A run's policy as an ONNX file."""
+"""A policy as an ONNX file."""
 
 import importlib
+import os
 
 from goalrl.api.loading import load_policy
 from goalrl.api.outputs import check_output, drafting
 from goalrl.errors import UsageError, require
+from goalrl.networks.backends import backend_of
+from goalrl.networks.description import describe, rebuild
 from goalrl.networks.policy import Policy
 from goalrl.run.checkpoints import read_record
 from goalrl.run.storage import PathLike
 
 
-def export(run: PathLike, output: PathLike, *, which: str = "latest") -> None:
-    """Write the deterministic policy of a run of either back end. The weights pass through PyTorch."""
+def export(source: PathLike | Policy, output: PathLike, *, which: str = "latest", float32: bool = False) -> None:
+    """Write the `which` policy of a run's logdir, or a policy, as an `.onnx` that acts deterministically.
+
+    With `float32`, inputs, outputs and arithmetic all have that type. The weights pass through PyTorch.
+    """
     path = check_output(output, (".onnx",))
-    read_record(run)  # A wrong folder is named before the slow imports.
+    if isinstance(source, str | os.PathLike):
+        read_record(source)  # A wrong folder is named before the slow imports.
     for module in ("onnx", "onnxscript", "torch"):
         require(module, "export")
-    policy = load_policy(run, backend="torch", which=which)
+    policy = load_policy(source, backend="torch", which=which) if isinstance(source, str | os.PathLike) else source
     if not isinstance(policy, Policy):
-        raise UsageError(f"{run} holds no network to export: its agent is {type(policy).__name__}.")
+        raise UsageError(f"{source!s:.80} holds no network to export: it acts by a {type(policy).__name__}.")
     with drafting(path) as draft:
-        importlib.import_module("goalrl.torch.export").write_onnx(policy, draft)
+        importlib.import_module("goalrl.torch.export").write_onnx(_on_torch(policy), draft, float32=float32)
+
+
+def _on_torch(policy: Policy) -> Policy:
+    """A copy in float32 on the CPU, wherever the policy trains. One with a user's own module can only be itself."""
+    description = describe(policy)
+    if description["arguments"] is not None:
+        copy = rebuild(description, policy.env_spec, "torch")
+        copy.load(policy.save())
+        return copy
+    if backend_of(policy) != "torch":
+        raise UsageError("A Keras network of your own cannot pass through PyTorch. Use Keras's export for it.")
+    return policy

@@ -32,3 +32,8 @@ def drafting(path: Path) -> Iterator[Path]:
             draft.replace(path)
     except OSError as error:
         raise UsageError(f"Could not write {path}: {error}") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with drafting(path) as draft:
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")

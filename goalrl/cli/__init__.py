@@ -3,15 +3,15 @@
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 from goalrl.cli.commands import make_parser
 from goalrl.errors import UsageError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Gives the exit status: 0, 1 if `check` found problems, 2 for bad input, 130 after Ctrl-C."""
+    """Gives the exit status: 0, 1 for `check`'s problems or a sweep's failed run, 2 for bad input, 130 after Ctrl-C."""
     words = sys.argv[1:] if argv is None else argv
+    search_path = list(sys.path)
     try:
         arguments = make_parser().parse_args(words or ["--help"])
         with warnings.catch_warnings():
@@ -23,7 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("goalrl: interrupted. A run with a logdir resumes with the same command.", file=sys.stderr)
         return 130
+    finally:
+        sys.path[:] = search_path
 
 
-def _show_warning(message: Warning | str, *details: Any, **more: Any) -> None:
+def _show_warning(message: Warning | str, *details: object, **more: object) -> None:
     print(f"goalrl: warning: {message}", file=sys.stderr)

@@ -2,34 +2,29 @@
 
 import argparse
 import importlib.metadata
-import json
-import sys
 from collections.abc import Callable
-from contextlib import ExitStack
-from pathlib import Path
-from typing import Any
 
-from goalrl.api.evaluation import evaluate
 from goalrl.api.exporting import export
-from goalrl.api.loading import load_policy
-from goalrl.api.plan import make_plan, run_settings
-from goalrl.api.plotting import plot
-from goalrl.api.recording import check_film, record
-from goalrl.api.records import settings_record
-from goalrl.api.sources import EnvSource
+from goalrl.api.plotting import BANDS, plot
+from goalrl.api.resolving import resolve
+from goalrl.api.sweeping import sweep
+from goalrl.api.tables import table
 from goalrl.api.training import train
-from goalrl.cli import config, settings
+from goalrl.api.trust import refuse_stored_code
+from goalrl.api.video import record
+from goalrl.cli import config, evaluating, settings
+from goalrl.cli.modules import allow_named_modules
 from goalrl.cli.parser import Parser
 from goalrl.envs.checker import check_env
 from goalrl.errors import UsageError
-from goalrl.networks.backends import choose_backend
-from goalrl.run.checkpoints import read_record
+from goalrl.rows import State
 
 Arguments = argparse.Namespace
 
 _EXAMPLE = "Try: goalrl train goalrl/PointReach-v0 --steps 4000 --logdir runs/point"
+_ABOUT_RUN = "a run's logdir, or one of its ckpt-* folders"
 _ABOUT_SETTINGS = (
-    "An agent's defaults depend on its algorithm: --print-config shows them. "
+    "An agent's defaults depend on its algorithm: goalrl train --print-config shows them. "
     "A switch such as --progress is turned off by --no-progress."
 )
 
@@ -45,41 +40,67 @@ def make_parser() -> argparse.ArgumentParser:
         return added
 
     training = add("train", _train)
-    training.usage = "%(prog)s ENV [--SETTING VALUE ...]"
-    training.description = f"{training.description} {_ABOUT_SETTINGS}"
-    training.add_argument("env", nargs="?", metavar="ENV", help="An env id, such as FetchPush-v4 or my_module:MyEnv-v0")
-    training.add_argument("--config", metavar="FILE", help="Settings in TOML, or a run's run.json; flags override them")
+    _add_training(training)
     training.add_argument("--print-config", action="store_true", help="Print every setting as TOML, and do not train")
-    settings.add_flags(training)
+
+    sweeping = add("sweep", _sweep)
+    _add_training(sweeping)
+    sweeping.add_argument("--seeds", type=int, default=3, metavar="N", help="Runs of each setting (default: 3)")
+    sweeping.add_argument("--vary", action="append", default=[], metavar="NAME=X,Y", help="A setting and its values")
+    sweeping.add_argument("--processes", type=int, metavar="N", help="Runs at once; by default one for each core")
 
     evaluation = add("eval", _evaluate)
+    evaluation.add_argument("runs", nargs="+", metavar="RUN", help="logdirs, ckpt-* folders, or folders of runs")
     _add_playing(evaluation, episodes=100)
-    evaluation.add_argument("--json", action="store_true", help="print the figures as JSON")
+    evaluation.add_argument("--goals", metavar="LIST", help="goals to take in turn, as in '[[0.1, 0.2], [0.3, 0.4]]'")
+    evaluation.add_argument("--reset-options", metavar="LIST", help="options of reset to take in turn, as JSON")
+    evaluation.add_argument("--json", action="store_true", help="print the figures as JSON, a line for each run")
+    evaluation.add_argument("--csv", nargs="?", const="-", metavar="FILE", help="write them as CSV, or print that")
+    evaluation.add_argument("--each-episode", action="store_true", help="give a row for each episode")
 
     checking = add("check", _check)
-    checking.add_argument("env", metavar="ENV", help="an env id")
+    checking.add_argument("env", metavar="ENV", help="an id, or my_module:MyEnv")
     _add_episodes(checking, episodes=5)
 
     plotting = add("plot", _plot)
-    plotting.add_argument(
-        "runs", nargs="+", metavar="RUN", help="logdirs, or folders of them; equal settings are joined"
-    )
+    _add_study(plotting)
     plotting.add_argument("--output", required=True, metavar="FILE", help="a .png, .svg or .pdf")
     plotting.add_argument("--x", choices=("steps", "time"), default="steps", help="the horizontal axis")
-    plotting.add_argument("--metric", help="a key of metrics.jsonl; by default success, or else the return")
+    plotting.add_argument("--band", choices=BANDS, default="range", help="of the runs, or their bootstrap interval")
+    plotting.add_argument("--title", help="by default the env")
+
+    listing = add("table", _table)
+    _add_study(listing)
+    listing.add_argument("--output", metavar="FILE", help="a .csv, .md or .tex")
+    listing.add_argument("--target", type=float, help="count the steps to this value; 0.9 for success")
 
     recording = add("record", _record)
+    recording.add_argument("run", metavar="RUN", help=_ABOUT_RUN)
     _add_playing(recording, episodes=3)
     recording.add_argument("--output", required=True, metavar="FILE", help="a .gif or .mp4")
 
     exporting = add("export", _export)
-    _add_run(exporting)
+    exporting.add_argument("run", metavar="RUN", help=_ABOUT_RUN)
+    _add_which(exporting)
     exporting.add_argument("--output", required=True, metavar="FILE", help="an .onnx")
+    exporting.add_argument("--float32", action="store_true", help="use no other type, for small runtimes")
     return parser
 
 
-def _add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run's logdir, or one of its ckpt-* folders")
+def _add_training(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s ENV [--SETTING VALUE ...]"
+    parser.description = f"{parser.description} {_ABOUT_SETTINGS}"
+    parser.add_argument("env", nargs="?", metavar="ENV", help="An id such as FetchPush-v4, or my_module:MyEnv")
+    parser.add_argument("--config", metavar="FILE", help="Settings in TOML, or a run's run.json; flags override them")
+    settings.add_flags(parser)
+
+
+def _add_study(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="logdirs, or folders of them; equal settings are joined")
+    parser.add_argument("--metric", help="a key of metrics.jsonl; by default success, or else the return")
+
+
+def _add_which(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--which", choices=("latest", "best"), default="latest", help="the policy to take")
 
 
@@ -91,102 +112,100 @@ def _add_episodes(parser: argparse.ArgumentParser, episodes: int) -> None:
 
 
 def _add_playing(parser: argparse.ArgumentParser, episodes: int) -> None:
-    _add_run(parser)
-    parser.add_argument("--env", help="an env id; by default the run's")
+    _add_which(parser)
+    parser.add_argument("--env", help="an id, or my_module:MyEnv; by default the run's")
     parser.add_argument("--backend", help="torch or tf")
     _add_episodes(parser, episodes)
 
 
-def _allow_local_modules(*env_ids: str | None) -> None:
-    """An id such as `my_module:MyEnv-v0` may name a file in this folder, where an installed command does not look."""
-    if any(":" in (env_id or "") for env_id in env_ids):
-        sys.path.append(str(Path.cwd()))
+def _episode_options(arguments: Arguments) -> State:
+    given = {name: getattr(arguments, name) for name in ("episodes", "seed", "max_episode_length")}
+    return given | {"env_kwargs": settings.parse_mapping("env_kwargs", arguments.env_kwargs or [])}
 
 
-def _episode_options(arguments: Arguments, recorded: dict[str, Any]) -> dict[str, Any]:
-    given = settings.parse_mapping("env_kwargs", arguments.env_kwargs or [])
-    length = arguments.max_episode_length
-    return {
-        "episodes": arguments.episodes,
-        "seed": arguments.seed,
-        "env_kwargs": (recorded.get("env_kwargs") or {}) | given,
-        "max_episode_length": recorded.get("max_episode_length") if length is None else length,
-    }
-
-
-def _playing(arguments: Arguments) -> dict[str, Any]:
-    """The policy, the env and the episodes that `eval` and `record` are asked for."""
-    recorded = read_record(arguments.run)
-    if arguments.env not in (None, recorded.get("env")):
-        recorded = {"env": arguments.env}
-    if not recorded.get("env"):
-        raise UsageError(f"{arguments.run} was trained on an env that was made in Python. Name one with --env.")
-    _allow_local_modules(recorded["env"])
-    options = _episode_options(arguments, recorded)
-    policy = load_policy(arguments.run, backend=arguments.backend, which=arguments.which)
-    return {"policy": policy, "env": recorded["env"], **options}
+def _training_keywords(arguments: Arguments, varied: dict[str, list[object]]) -> State:
+    """Those of `train`, with `env`: the config file's, overridden by the flags."""
+    named = settings.from_flags(arguments) | ({"env": arguments.env} if arguments.env else {})
+    filed = config.read(arguments.config) if arguments.config else {}
+    filed = {key: value for key, value in filed.items() if key not in named and key not in varied}
+    is_from_a_run = bool(arguments.config) and config.is_from_a_run(arguments.config)
+    chosen = named if is_from_a_run else filed | named
+    names = [name for key in ("env", "eval_env", "algo") for name in (chosen.get(key), *varied.get(key, ()))]
+    allow_named_modules(names, opens_runs=is_from_a_run)
+    if is_from_a_run:
+        refuse_stored_code(filed, arguments.config)
+    return filed | named
 
 
 def _train(arguments: Arguments) -> None:
     """Train an agent, or resume a run."""
-    chosen = (config.read(arguments.config) if arguments.config else {}) | settings.from_flags(arguments)
-    configured = chosen.pop("env", None)
-    if not (env := arguments.env or configured):
+    chosen = _training_keywords(arguments, {})
+    if not (env := chosen.pop("env", None)):
         raise UsageError("Name an env before the flags, as in: goalrl train FetchReach-v4 --steps 4000")
-    _allow_local_modules(env, chosen.get("eval_env"))
     if arguments.print_config:
-        print(config.as_toml(_resolve(env, chosen)), end="")
+        places = {name: chosen.get(name) for name in ("logdir", "demonstrations", "eval_env")}
+        print(config.as_toml(resolve(env, chosen) | places), end="")
         return
     run = train(env, **chosen)
     logdir = chosen.get("logdir")
-    outcome = f"Next: goalrl eval {logdir}" if logdir else "Nothing was saved: pass --logdir to keep a run."
+    following = f"Next: goalrl eval {logdir}" + f" --env {env}" * (":" in env)
+    outcome = following if logdir else "Nothing was saved: pass --logdir to keep a run."
     print(f"Trained {run.settings['algo']} on {env} for {run.steps:,} steps in {run.seconds:.0f} s. {outcome}")
 
 
-def _resolve(env: str, chosen: dict[str, Any]) -> dict[str, Any]:
-    rest = {name: value for name, value in chosen.items() if name not in settings.TEXTS}
-    algo, preset = chosen.get("algo"), chosen.get("preset")
-    with ExitStack() as stack:
-        spec = EnvSource(env, run_settings(algo, preset, rest), stack).spec
-    plan = make_plan(spec, algo, preset, rest)
-    places = {name: chosen.get(name) for name in ("logdir", "demonstrations", "eval_env")}
-    return settings_record(env, plan, choose_backend(chosen.get("backend"))) | places
+def _sweep(arguments: Arguments) -> int:
+    """Train several seeds of several settings, or finish what is missing."""
+    vary = settings.parse_vary(arguments.vary)
+    chosen = _training_keywords(arguments, vary)
+    if not chosen.get("logdir") or not (chosen.get("env") or "env" in vary):
+        raise UsageError("Name an env and a folder, as in: goalrl sweep FetchReach-v4 --seeds 5 --logdir study")
+    trials = sweep(chosen.pop("env", None), seeds=arguments.seeds, vary=vary, processes=arguments.processes, **chosen)
+    failed = sum(trial.error is not None for trial in trials)
+    advice = "See each failed run's output.log. The same command tries them again." if failed else ""
+    print(f"Finished {len(trials) - failed} of {len(trials)} runs.", advice or f"Next: goalrl table {chosen['logdir']}")
+    return int(failed > 0)
 
 
 def _evaluate(arguments: Arguments) -> None:
-    """Measure a run's policy on fresh episodes."""
-    result = evaluate(**_playing(arguments))
-    if arguments.json:
-        print(json.dumps(vars(result)))
-        return
-    if result.success_rate is not None:
-        print(f"success rate  {result.success_rate:.0%} (at any step {result.any_success_rate:.0%})")
-    print(f"mean return   {result.mean_return:.2f}\nmean length   {result.mean_length:.1f}")
-    print(f"episodes      {result.episodes}")
+    """Measure the policies of runs on fresh episodes."""
+    allow_named_modules([arguments.env], opens_runs=True)
+    evaluating.report(arguments, _episode_options(arguments))
 
 
 def _check(arguments: Arguments) -> int:
     """Say what in an env would break hindsight."""
-    _allow_local_modules(arguments.env)
-    report = check_env(arguments.env, **_episode_options(arguments, {}))
+    allow_named_modules([arguments.env], opens_runs=False)
+    report = check_env(arguments.env, **_episode_options(arguments))
     print(report)
     return int(not report.ok)
 
 
 def _plot(arguments: Arguments) -> None:
     """Draw the learning curves of runs."""
-    plot(arguments.runs, arguments.output, x=arguments.x, metric=arguments.metric)
+    allow_named_modules([], opens_runs=True)
+    options = {name: getattr(arguments, name) for name in ("x", "metric", "band", "title")}
+    plot(arguments.runs, arguments.output, **options)
     print(f"Wrote {arguments.output}")
+
+
+def _table(arguments: Arguments) -> None:
+    """List each setting's final success and its steps to a target."""
+    allow_named_modules([], opens_runs=True)
+    print(table(arguments.runs, arguments.output, metric=arguments.metric, target=arguments.target))
+    if arguments.output:
+        print(f"Wrote {arguments.output}")
 
 
 def _record(arguments: Arguments) -> None:
     """Film a run's policy."""
-    check_film(arguments.output)
-    record(output=arguments.output, **_playing(arguments))
+    allow_named_modules([arguments.env], opens_runs=True)
+    options = {name: getattr(arguments, name) for name in ("env", "which", "backend")}
+    record(arguments.run, arguments.output, **options, **_episode_options(arguments))
     print(f"Wrote {arguments.output}")
 
 
 def _export(arguments: Arguments) -> None:
     """Write a run's policy as an ONNX file."""
-    export(arguments.run, arguments.output, which=arguments.which)
+    allow_named_modules([], opens_runs=True)
+    export(arguments.run, arguments.output, which=arguments.which, float32=arguments.float32)
     print(f"Wrote {arguments.output}")

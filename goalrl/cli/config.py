@@ -6,27 +6,46 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from goalrl.cli import settings
 from goalrl.errors import UsageError, unknown
+from goalrl.rows import State
 from goalrl.run import storage
 from goalrl.run.checkpoints import RECORD
 
+_LONG_KEY = r"""(\.[ \t]*([\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}"""
+"""A dotted key of hundreds of parts. The parser's time and memory grow with the square of their number."""
 
-def read(name: str) -> dict[str, Any]:
-    """Keywords of `goalrl.train`, and `env`."""
+
+def locate(name: str) -> Path:
     path = Path(name).expanduser()
-    path = path / RECORD if path.is_dir() else path
+    return path / RECORD if path.is_dir() else path
+
+
+def is_from_a_run(name: str) -> bool:
+    """Whether the file is a run's record, or any other that came in a run's folder."""
+    path = locate(name).absolute()
+    return path.suffix.lower() == ".json" or is_in_a_run(path.parent) or is_in_a_run(path.resolve().parent)
+
+
+def is_in_a_run(folder: Path) -> bool:
+    return any((place / RECORD).is_file() for place in (folder, *folder.parents))
+
+
+def read(name: str) -> State:
+    """Keywords of `goalrl.train`, and `env`."""
+    path = locate(name)
     if not path.is_file():
         raise UsageError(f"There is no file {path}. --config takes a TOML file, a run.json or a run's logdir.")
     try:
         values = _read_run(path) if path.suffix.lower() == ".json" else _read_toml(path)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    except RecursionError:
+        raise _too_deep(path) from None
     texts = {"env", *settings.TEXTS}
     known = texts | settings.FIELDS.keys()
-    chosen: dict[str, Any] = {}
+    chosen: State = {}
     for written, value in values.items():
         key = written.strip().lower().replace("-", "_")
         if key not in known:
@@ -40,35 +59,54 @@ def read(name: str) -> dict[str, Any]:
     return chosen
 
 
-def _read_run(path: Path) -> dict[str, Any]:
+def _read_run(path: Path) -> State:
     try:
         record = storage.read_json(path).get("record", {})
     except storage.DamagedError:
-        raise UsageError(f"{path} is not a sound {RECORD} of a run. Write settings of your own in TOML.") from None
-    for key, value in record.items():
+        record = None
+    if not isinstance(record, dict):
+        raise UsageError(f"{path} is not a sound {RECORD} of a run. Restore it, or write the settings in TOML.")
+    for key, value in _shallow(record, path).items():
         if found := re.search(r'"(<[^"]+>)"', json.dumps(value)):
             raise UsageError(f"{path}: {key} held {found[1]}, which was made in Python. Repeat the run from there.")
     return record
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def _read_toml(path: Path) -> State:
     data = path.read_bytes()
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell's > writes.
     try:
-        return tomllib.loads(re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_wide else "utf-8-sig")))
+        text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_wide else "utf-8-sig"))
+        if re.search(_LONG_KEY, text):
+            raise _too_deep(path)
+        return _shallow(tomllib.loads(text), path)
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}.") from None
 
 
-def as_toml(values: Mapping[str, Any]) -> str:
+def _shallow(values: State, path: Path) -> State:
+    level: list[object] = [values]
+    for _ in range(settings.DEEPEST + 1):
+        groups = (node.values() if isinstance(node, dict) else node for node in level if isinstance(node, dict | list))
+        level = [item for group in groups for item in group]
+    if any(isinstance(node, dict | list) for node in level):
+        raise _too_deep(path)
+    return values
+
+
+def _too_deep(path: Path) -> UsageError:
+    return UsageError(f"{path} has a value that is nested more than {settings.DEEPEST} deep. Make it flatter.")
+
+
+def as_toml(values: Mapping[str, object]) -> str:
     """Text that `read` turns back into `values`."""
     kept = {key: value for key, value in values.items() if value is not None or key not in settings.TEXTS}
     return "".join(f"{key} = {_toml_value(value)}\n" for key, value in kept.items())
 
 
-def _toml_value(value: Any) -> str:
+def _toml_value(value: object) -> str:
     if isinstance(value, Mapping | list) and _holds_none(value):  # `read` takes JSON in quotes, which has a null.
         value = json.dumps(value)
     if isinstance(value, float):
@@ -80,6 +118,6 @@ def _toml_value(value: Any) -> str:
     return json.dumps("none" if value is None else value, ensure_ascii=False)
 
 
-def _holds_none(value: Any) -> bool:
+def _holds_none(value: object) -> bool:
     items = list(value.values()) if isinstance(value, Mapping) else value
     return value is None or (isinstance(items, list) and any(map(_holds_none, items)))

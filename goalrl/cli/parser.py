@@ -1,6 +1,7 @@
 """argparse, with errors of one line."""
 
 import argparse
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from goalrl.errors import UsageError, unknown
@@ -9,7 +10,7 @@ from goalrl.errors import UsageError, unknown
 class Parser(argparse.ArgumentParser):
     """Takes underscores for the dashes in a flag, and names the nearest flag to an unknown one."""
 
-    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+    def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
         arguments, leftover = super().parse_known_args([_with_dashes(word) for word in args or ()], namespace)
         if flags := [word.partition("=")[0] for word in leftover if word.startswith("--")]:
             raise unknown("setting", flags[0], [flag for flag in self._option_string_actions if flag != "-h"])

@@ -6,13 +6,14 @@ import dataclasses
 import functools
 import itertools
 import json
+import re
 import typing
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from goalrl.api.plan import SETTINGS_TYPES, HindsightSettings, RunSettings
 from goalrl.api.presets import ALGORITHMS, PRESETS
 from goalrl.errors import UsageError
+from goalrl.rows import State
 
 TEXTS = {
     "algo": ("NAME", f"{', '.join(ALGORITHMS)}; by default the spaces decide"),
@@ -23,10 +24,11 @@ TEXTS = {
     "eval_env": ("ID", "Another env to evaluate on; it gets the same env-kwargs and time limit"),
 }
 """The keywords of `train` that are text, and no setting of a dataclass."""
-FIELDS: dict[str, dataclasses.Field[Any]] = {}
+FIELDS: dict[str, dataclasses.Field[object]] = {}
 """Every setting. Where several classes have one, the first explains it."""
 for _field in itertools.chain(*map(dataclasses.fields, SETTINGS_TYPES)):
     FIELDS.setdefault(_field.name, _field)
+DEEPEST = 32
 _MAPPINGS = ("env_kwargs", "strategy")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
@@ -61,7 +63,7 @@ def _title(name: str) -> str:
     return f"for every algorithm but {', '.join(others)}" if others else "for every algorithm"
 
 
-def _shape(field: dataclasses.Field[Any]) -> dict[str, Any]:
+def _shape(field: dataclasses.Field[object]) -> State:
     """How many words the flag takes, and how the help shows them."""
     kinds = (field.type, *typing.get_args(field.type))
     if field.type is bool:
@@ -75,14 +77,14 @@ def _shape(field: dataclasses.Field[Any]) -> dict[str, Any]:
     return {"metavar": "N" if int in kinds else "X"}
 
 
-def from_flags(arguments: argparse.Namespace) -> dict[str, Any]:
+def from_flags(arguments: argparse.Namespace) -> State:
     """The settings that were given."""
     given = vars(arguments)
     texts = {name: given[name] for name in TEXTS if name in given}
     return texts | {name: _parse(name, given[name]) for name in FIELDS if name in given}
 
 
-def _parse(name: str, words: str | list[str]) -> Any:
+def _parse(name: str, words: str | list[str]) -> object:
     if isinstance(words, str):
         return literal(words)
     if name in _MAPPINGS:
@@ -91,21 +93,58 @@ def _parse(name: str, words: str | list[str]) -> Any:
     return None if items == [None] else items
 
 
-def literal(text: str) -> Any:
+def literal(text: str) -> object:
     """A number, list or dict as JSON or Python writes it, true, false or none, or else the text itself."""
     if text.strip().lower() in _WORDS:
         return _WORDS[text.strip().lower()]
+    if max(_depths(text), default=0) > DEEPEST:
+        raise UsageError(f"A value is nested more than {DEEPEST} deep: {text!r:.60}. Make it flatter.")
     for parse in (json.loads, ast.literal_eval):
         try:
             value = parse(text.strip())
-        except (ValueError, SyntaxError, TypeError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         # Python would read 60,000 as the pair (60, 0).
         return text if isinstance(value, tuple) and not text.strip().startswith("(") else value
     return text
 
 
-def parse_mapping(name: str, words: Sequence[str]) -> dict[str, Any]:
+def _depths(text: str) -> Iterator[int]:
+    """How many brackets are open after each character."""
+    return itertools.accumulate((character in "[({") - (character in "])}") for character in text)
+
+
+def parse_vary(words: Sequence[str]) -> dict[str, list[object]]:
+    """From `name=value,value` words. Commas within brackets or quotes belong to a value."""
+    vary: dict[str, list[object]] = {}
+    for written, equals, listing in (word.partition("=") for word in words):
+        head, dot, rest = written.strip().partition(".")
+        name = head.lower().replace("-", "_") + dot + rest
+        values = [value.strip() for value in _split(listing)]
+        if not name or not equals or not all(values):
+            raise UsageError(
+                f"--vary takes NAME=VALUE,VALUE, as in replay_k=0,4, not {written + equals + listing!r:.80}."
+            )
+        if name in vary:
+            raise UsageError(f"--vary names {name} twice. Give all its values at once.")
+        vary[name] = [_parse_varied(name, value) for value in values]
+    return vary
+
+
+def _split(listing: str) -> list[str]:
+    masked = re.sub(r"""("[^"]*"|'[^']*')""", lambda quoted: "_" * len(quoted[0]), listing)
+    cuts = [place for place, depth in enumerate(_depths(masked)) if masked[place] == "," and depth <= 0]
+    return [listing[start + 1 : stop] for start, stop in itertools.pairwise([-1, *cuts, len(listing)])]
+
+
+def _parse_varied(name: str, word: str) -> object:
+    """As the setting's own flag would read it."""
+    if name in TEXTS or name == "env":
+        return None if word.lower() == "none" else word
+    return _parse(name, [word] if name in FIELDS and _shape(FIELDS[name]).get("nargs") == "+" else word)
+
+
+def parse_mapping(name: str, words: Sequence[str]) -> State:
     """From `key=value` words, or one dict."""
     if len(words) == 1 and isinstance(whole := literal(words[0]), dict):
         return whole

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -15,7 +16,10 @@ from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.networks.actions import ContinuousActions, DiscreteActions
 from goalrl.networks.inputs import Inputs, Segment
-from goalrl.networks.normalizer import LIMIT
+from goalrl.networks.normalizer import LIMIT, Normalizer
+
+Widest = type[np.float32] | type[np.float64]
+"""The type in which means are subtracted and actions scaled."""
 
 MEMORY, NEXT_MEMORY = "memory", "next_memory"
 _OPSET = 18
@@ -23,14 +27,17 @@ _TRIAL_BATCH = 2
 """Tracing would take a batch of one for a constant."""
 
 
-def write_onnx(policy: Any, path: Path) -> None:
+def write_onnx(policy: Any, path: Path, *, float32: bool = False) -> None:
     """Inputs are the observation's columns and outputs the action's, `[batch, ...]` in their spaces' dtypes.
 
-    A recurrent policy also takes `memory`, zeros when an episode begins, and gives `next_memory`.
+    A recurrent policy also takes `memory`, zeros when an episode begins, and gives `next_memory`. With `float32`
+    they all have that type, and nothing inside is in float64.
     """
     spec = policy.env_spec
     leaves = rows.leaf_spaces(spec.observation_space, rows.observation_name(spec.observation_space))
     inputs = {name: np.zeros((_TRIAL_BATCH, *(leaf.shape or ())), leaf.dtype) for name, leaf in leaves.items()}
+    if float32:
+        inputs = {name: example.astype(np.float32) for name, example in inputs.items()}
     outputs = list(rows.leaf_spaces(spec.action_space, rows.ACTION))
     if policy.state_size:
         if taken := inputs.keys() & {MEMORY, NEXT_MEMORY}:
@@ -39,7 +46,7 @@ def write_onnx(policy: Any, path: Path) -> None:
         outputs.append(NEXT_MEMORY)
     with _quiet():
         program = torch.onnx.export(
-            _Acting(policy, list(inputs)).eval(),
+            _Acting(policy, list(inputs), float32).eval(),
             ([torch.from_numpy(example) for example in inputs.values()],),
             dynamic_shapes=([{0: torch.export.Dim("batch")}] * len(inputs),),
             opset_version=_OPSET,
@@ -75,31 +82,37 @@ def _quiet() -> Iterator[None]:
 class _Acting(nn.Module):
     """`Policy.get_actions(deterministic=True)`, with the parts that are NumPy there done on tensors."""
 
-    def __init__(self, policy: Any, names: list[str]) -> None:
+    def __init__(self, policy: Any, names: list[str], float32: bool) -> None:
         super().__init__()
-        self.policy, self.names = policy, names
+        self.policy, self.names, self.float32 = policy, names, float32
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
-        policy, columns = self.policy, dict(zip(self.names, tensors, strict=True))
-        inputs = _encode(policy.inputs, columns)
+        outputs = self._act(dict(zip(self.names, tensors, strict=True)), np.float32 if self.float32 else np.float64)
+        spaces = rows.leaf_spaces(self.policy.env_spec.action_space, rows.ACTION).values()
+        kinds = [torch.float32 if self.float32 else getattr(torch, np.dtype(space.dtype).name) for space in spaces]
+        return *(output.to(kind) for output, kind in zip(outputs, kinds, strict=False)), *outputs[len(kinds) :]
+
+    def _act(self, columns: dict[str, Tensor], widest: Widest) -> tuple[Tensor, ...]:
+        policy = self.policy
+        inputs = _encode(policy.inputs, columns, widest)
         if not policy.state_size:
-            return _decode(policy.actions, policy.distribution(policy(inputs)).mode())
+            return _decode(policy.actions, policy.distribution(policy(inputs)).mode(), widest)
         memory = columns[MEMORY]
         if policy.reads_previous_action:
             inputs = torch.cat([inputs, memory[:, policy.state_size :]], -1)
         raw, state = policy(inputs[:, None], memory[:, : policy.state_size], torch.zeros_like(memory[:, :1]))
         action = policy.distribution(raw[:, 0]).mode()
         next_memory = torch.cat([state, action.clamp(-1, 1)], -1) if policy.reads_previous_action else state
-        return *_decode(policy.actions, action), next_memory
+        return *_decode(policy.actions, action, widest), next_memory
 
 
-def _encode(inputs: Inputs, columns: dict[str, Tensor]) -> Tensor:
+def _encode(inputs: Inputs, columns: dict[str, Tensor], widest: Widest) -> Tensor:
     flat = {name: column[..., None].flatten(1) for name, column in columns.items()}
     parts, start = [], 0
     for segment in inputs.segments:
         if segment.kind == "vector":
             stop = start + segment.span.stop - segment.span.start
-            parts.append(_normalize(_numbers(segment, flat), inputs.normalizer, slice(start, stop)))
+            parts.append(_normalize(_numbers(segment, flat, widest), inputs.normalizer, slice(start, stop), widest))
             start = stop
         elif segment.kind == "image":
             parts.append(flat[segment.name].float() / 255)
@@ -108,16 +121,16 @@ def _encode(inputs: Inputs, columns: dict[str, Tensor]) -> Tensor:
     return torch.cat(parts, -1)
 
 
-def _numbers(segment: Segment, flat: dict[str, Tensor]) -> Tensor:
-    """In float64 until the mean is taken off, so that goals far from zero keep their detail."""
-    values = flat[segment.name].double()
-    return values - flat[segment.minus].double() if segment.minus else values
+def _numbers(segment: Segment, flat: dict[str, Tensor], widest: Widest) -> Tensor:
+    """In the widest type until the mean is taken off, so that goals far from zero keep their detail."""
+    values = _widen(flat[segment.name], widest)
+    return values - _widen(flat[segment.minus], widest) if segment.minus else values
 
 
-def _normalize(values: Tensor, normalizer: Any, span: slice) -> Tensor:
+def _normalize(values: Tensor, normalizer: Normalizer, span: slice, widest: Widest) -> Tensor:
     if not normalizer.count:
         return values.float()
-    centred = (values - torch.tensor(normalizer.mean[span])).float()
+    centred = (values - torch.tensor(normalizer.mean[span].astype(widest))).float()
     return (centred * torch.tensor(normalizer.scale[span])).clamp(-LIMIT, LIMIT)
 
 
@@ -132,19 +145,24 @@ def _categories(segment: Segment, column: Tensor) -> Tensor:
     return (ids.index_select(1, owners) == choices).float()
 
 
-def _decode(actions: ContinuousActions | DiscreteActions, encoded: Tensor) -> tuple[Tensor, ...]:
+def _decode(actions: ContinuousActions | DiscreteActions, encoded: Tensor, widest: Widest) -> tuple[Tensor, ...]:
     if isinstance(actions, DiscreteActions):
         ids = torch.stack([group.argmax(-1) for group in encoded.split(actions.sizes, -1)], -1)
         pieces = zip(actions.parts, ids.split([len(part.sizes) for part in actions.parts], -1), strict=True)
         return tuple(_shaped(piece + torch.tensor(part.starts), part.space) for part, piece in pieces)
-    values = torch.tensor(actions.center) + torch.tensor(actions.radius) * encoded.double()
+    center, radius = (torch.tensor(vector.astype(widest)) for vector in (actions.center, actions.radius))
+    values = center + radius * _widen(encoded, widest)
     boxes, columns = list(actions.leaves.values()), []
     for box, piece in zip(boxes, values.split([box.low.size for box in boxes], -1), strict=True):
-        low, high = (torch.tensor(bound.ravel(), dtype=torch.float64) for bound in (box.low, box.high))
+        low, high = (torch.tensor(bound.ravel().astype(widest)) for bound in (box.low, box.high))
         rounded = piece if box.low.dtype.kind == "f" else piece.round()
         columns.append(_shaped(rounded.maximum(low).minimum(high), box))
     return tuple(columns)
 
 
-def _shaped(flat: Tensor, space: Any) -> Tensor:
-    return flat.reshape(-1, *space.shape).to(getattr(torch, space.dtype.name))
+def _shaped(flat: Tensor, space: gymnasium.Space) -> Tensor:
+    return flat.reshape(-1, *space.shape or ())
+
+
+def _widen(values: Tensor, widest: Widest) -> Tensor:
+    return values.to(getattr(torch, widest.__name__))

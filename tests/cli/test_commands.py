@@ -1,4 +1,6 @@
+import csv
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +20,7 @@ def test_help_loads_nothing_slow():
     assert not slow & set(result.stdout.splitlines()[-1].split())
 
 
-@pytest.mark.parametrize("command", ["", "eval", "check", "plot", "record", "export"])
+@pytest.mark.parametrize("command", ["", "eval", "check", "sweep", "table", "plot", "record", "export"])
 def test_each_command_has_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"] if command else [])
@@ -74,6 +76,21 @@ def test_train_resume_and_evaluate(succeed, refuse):
     assert figures["episodes"] == 4 and figures["mean_length"] <= 3
     assert "success rate" in succeed("eval run --which best --episodes 2")
     assert "built for the observation_space" in refuse("eval run --env goalrl/PointReach-v0")
+
+
+def test_several_runs_are_evaluated_into_csv(succeed, refuse, point_run):
+    shutil.copytree(point_run, "=a")
+    shutil.copytree(point_run, "more/b")
+    alone = json.loads(succeed("eval more/b --episodes 2 --json"))
+    assert list(alone) == ["success_rate", "any_success_rate", "mean_return", "mean_length", "episodes"]
+    assert len(succeed("eval =a more --episodes 2 --csv a.csv").splitlines()) == 3
+    figures = {key: str(value) for key, value in alone.items()}
+    expected = [{"run": "'=a", **figures}, {"run": str(Path("more/b")), **figures}]
+    assert list(csv.DictReader(Path("a.csv").read_text().splitlines())) == expected
+    assert succeed("eval =a more --episodes 2 --csv") == Path("a.csv").read_text()
+    lines = succeed("eval more --episodes 2 --goals '[[0, 1], [3, 3]]' --each-episode --json").splitlines()
+    assert [json.loads(line)["goal"] for line in lines] == [[0, 1], [3, 3]]
+    assert "goals[0]" in refuse("eval more --goals '[[0]]' --csv b.csv")
 
 
 def test_check_tells_by_its_status(succeed, capfd):

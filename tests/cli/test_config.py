@@ -74,6 +74,18 @@ def test_a_wrong_key_or_value_is_named(refuse, data, hint):
     assert hint in refuse(f"{FLAGS} --config a.toml")
 
 
+@pytest.mark.parametrize("depth", [40, 600, 20_000])
+def test_deep_nesting_is_refused(refuse, depth):
+    nested = "[" * depth + "]" * depth
+    for text in (f"env_kwargs.a = {nested}", f"env_kwargs = '{nested}'", f"env_kwargs{'.a' * depth} = 1"):
+        Path("a.toml").write_text(text)
+        assert "nested more than 32 deep" in refuse(f"{FLAGS} --config a.toml")
+    Path("run.json").write_text(f'{{"version": 1, "record": {{"env_kwargs": {nested}}}}}')
+    assert "run.json" in refuse(f"{FLAGS} --config run.json")
+    assert "nested more than 32 deep" in refuse(f"{FLAGS} --env-kwargs a={nested}")
+    assert "steps must be" in refuse(f"{FLAGS} --steps={'-' * depth}x")
+
+
 def test_a_missing_file_is_named(refuse):
     assert "There is no file a.toml" in refuse("train --config a.toml")
 

@@ -1,7 +1,9 @@
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
+import pytest
 
 import goalrl
 import goalrl.torch as networks
@@ -67,6 +69,26 @@ def test_a_recurrent_policy_takes_and_gives_its_memory():
     policy.write_weights({name: policy.generator.normal(size=old.shape) for name, old in policy.read_weights().items()})
     write_onnx(policy, "a.onnx")
     compare(policy, "a.onnx", steps=4)
+
+
+@pytest.mark.parametrize("actions", [LOPSIDED, Discrete(5, start=-2)])
+def test_a_policy_is_exported_from_python_in_float32_alone(actions):
+    spec = goalrl.EnvSpec(Dict(place=Box(2, 3, (2,), np.float64), mode=Discrete(3)), actions)
+    kind = networks.ContinuousMLPPolicy if actions is LOPSIDED else networks.CategoricalMLPPolicy
+    policy = kind(spec, hidden_sizes=(8,))
+    policy.write_weights({name: policy.generator.normal(size=old.shape) for name, old in policy.read_weights().items()})
+    spec.observation_space.seed(0)
+    observations = [spec.observation_space.sample() for _ in range(16)]
+    columns = batch_columns(spec.observation_space, observations, "")
+    policy.inputs.observe(columns)
+    goalrl.export(policy, "a.onnx", float32=True)
+    graph = onnx.shape_inference.infer_shapes(onnx.load("a.onnx")).graph
+    assert {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)} == {onnx.TensorProto.FLOAT}
+    inside = {value.type.tensor_type.elem_type for value in graph.value_info}
+    assert onnx.TensorProto.DOUBLE not in inside | {tensor.data_type for tensor in graph.initializer}
+    (found,) = onnxruntime.InferenceSession("a.onnx").run(None, {key: np.float32(columns[key]) for key in columns})
+    np.testing.assert_allclose(found, policy.get_actions(observations, deterministic=True)[0], atol=1e-4)
+    assert np.ptp(found, axis=0).max() > 1e-3
 
 
 def test_what_cannot_be_exported_is_refused(succeed, refuse, point_run, monkeypatch):

@@ -1,25 +1,23 @@
-import json
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import goalrl
 from goalrl.api import plotting
-
-
-def write_run(folder, values=(0.0, 1.0), metric="eval/success_rate", **settings):
-    Path(folder).mkdir(parents=True)
-    record = {"env": "Task-v0", "algo": "ddpg", "replay_k": 4, "backend": "torch", **settings}
-    Path(folder, "run.json").write_text(json.dumps({"version": 1, "record": record}))
-    lines = [{"step": 100 * (i + 1), "time/seconds": i + 0.5, metric: value} for i, value in enumerate(values)]
-    Path(folder, "metrics.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines) + '{"step": 9')
+from tests.cli.logs import write_run
 
 
 @pytest.fixture
 def drawn(monkeypatch):
     found = {}
-    monkeypatch.setattr(plotting, "draw_curves", lambda curves, output, **labels: found.update(labels, curves=curves))
+
+    def draw(curves, output, **labels):
+        found.update(labels, curves={label: [tuple(run.tolist()) for run in runs] for label, runs in curves.items()})
+
+    monkeypatch.setattr(plotting, "draw_curves", draw)
     return found
 
 
@@ -63,6 +61,36 @@ def test_a_run_that_stopped_keeps_its_last_value():
     xs, ys = plotting.align([([0, 1], [0, 1]), ([0, 2], [0, 0.5]), ([0, 8], [0, 0.8])])
     np.testing.assert_allclose(xs, [0, 1, 2])
     np.testing.assert_allclose(ys, [[0, 1, 1], [0, 0.25, 0.5], [0, 0.1, 0.2]])
+
+
+@pytest.mark.parametrize(
+    ("band", "line", "words"), [("range", 0.1, "lowest to highest run"), ("interval", 0.2, "95% bootstrap interval")]
+)
+def test_the_figure_says_what_its_band_is(band, line, words, monkeypatch):
+    for seed, value in enumerate([0, 0, 0.1, 0.5, 1]):
+        write_run(f"runs/{seed}", (value, value), seed=seed)
+    figures = []
+    monkeypatch.setattr(
+        "matplotlib.figure.Figure.savefig", lambda figure, path, **_: figures.append(figure) or path.touch()
+    )
+    goalrl.plot("runs", "a.png", band=band)
+    (axes,) = figures[0].axes
+    assert words in axes.texts[0].get_text()
+    assert axes.lines[0].get_ydata() == pytest.approx([line, line])
+    heights = axes.collections[0].get_paths()[0].vertices[:, 1]
+    assert [heights.min(), heights.max()] == pytest.approx([0, 1] if band == "range" else [0, 5 / 6])
+
+
+def test_plotting_takes_less_memory_than_twice_the_metrics():
+    write_run("warm")
+    goalrl.plot("warm", "a.svg")
+    write_run("run", [0.5] * 30_000)
+    tracemalloc.start()
+    try:
+        goalrl.plot("run", "a.svg")
+        assert tracemalloc.get_traced_memory()[1] < 2 * Path("run/metrics.jsonl").stat().st_size
+    finally:
+        tracemalloc.stop()
 
 
 def test_what_cannot_be_drawn_is_refused(refuse, monkeypatch):

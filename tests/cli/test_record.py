@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.api import recording
+from goalrl.api.episodes import episode_seeds
 from goalrl.envs.point_reach import PointReach
 
 
@@ -36,13 +36,13 @@ class Failing(Tiny):
 
 
 def film(run, env, output):
-    recording.record(goalrl.load_policy(run), env, output, episodes=2, max_episode_length=3)
+    goalrl.record(run, output, env=env, episodes=2, max_episode_length=3)
 
 
 def test_a_gif_begins_with_the_reset_that_evaluation_plays(succeed, point_run):
     succeed(f"record {point_run} --which best --episodes 1 --seed 4 --output a.gif")
     env = gymnasium.make("goalrl/PointReach-v0", render_mode="rgb_array")
-    env.reset(seed=recording.episode_seeds(4, 1)[0])
+    env.reset(seed=episode_seeds(4, 1)[0])
     np.testing.assert_array_equal(imageio.mimread("a.gif")[0][..., :3], env.render())
 
 
@@ -53,6 +53,15 @@ def test_every_step_is_a_frame_and_tiny_ones_are_enlarged(point_run, name, capfd
     frames = np.array(imageio.mimread(name))
     assert frames.shape[:3] == (8, 112, 260)
     np.testing.assert_allclose(frames[:, 50, 50, 0], np.arange(20, 100, 10), atol=3)
+
+
+def test_a_function_is_filmed_on_an_env_that_stays_open(monkeypatch):
+    env = Tiny(render_mode="rgb_array")
+    monkeypatch.setattr(env, "close", pytest.fail)
+    goalrl.record(lambda observation: [0, 0], "a.gif", env=env, episodes=1, max_episode_length=2)
+    assert len(imageio.mimread("a.gif")) == 3
+    with pytest.raises(goalrl.UsageError, match="pass env too"):
+        goalrl.record(lambda observation: [0, 0], "a.gif")
 
 
 def test_a_failure_leaves_the_old_file(point_run):

@@ -4,16 +4,19 @@ import ctypes.util
 import math
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from goalrl.api.evaluation import check_fit, episode_seeds, play
+from goalrl.api.episodes import Acting, episode_seeds, play
+from goalrl.api.evaluation import as_policy
+from goalrl.api.loading import load_policy
 from goalrl.api.outputs import check_output, drafting
+from goalrl.api.trust import stored_env
 from goalrl.envs.making import make_env
 from goalrl.errors import UsageError, require
 from goalrl.run.storage import PathLike
@@ -27,7 +30,7 @@ _HEADLESS_LIBRARIES = {"osmesa": "OSMesa", "egl": "EGL"}
 _HEADLESS_ADVICE = "Without a display, MuJoCo needs OSMesa (apt install libosmesa6), or a GPU and MUJOCO_GL=egl."
 
 
-def check_film(output: PathLike) -> Path:
+def _check_film(output: PathLike) -> Path:
     """Refuse a file that cannot be written, or whose encoder is not installed."""
     path = check_output(output, (".gif", ".mp4"))
     require("imageio", "video")
@@ -37,24 +40,36 @@ def check_film(output: PathLike) -> Path:
 
 
 def record(
-    policy: Any,
-    env: Any,
+    source: PathLike | Acting | Callable[[Any], object],
     output: PathLike,
     *,
+    env: object = None,
+    which: str = "latest",
+    backend: str | None = None,
     episodes: int = 3,
     seed: int = 0,
-    env_kwargs: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, object] | None = None,
     max_episode_length: int | None = None,
 ) -> None:
-    """Film, as a GIF or an MP4, the episodes that `evaluate` plays with this seed on an env id or a function."""
-    path, seeds = check_film(output), episode_seeds(seed, episodes)
+    """Film, as a `.gif` or an `.mp4`, the episodes that `evaluate` plays with this seed.
+
+    `source` is a run's logdir, whose `which` policy plays on the run's env unless `env` is given. Or it is a policy
+    or any function from observation to action, which needs `env`.
+    """
+    path, seeds = _check_film(output), episode_seeds(seed, episodes)
     _choose_renderer()
-    with _closing(_make_filmable(env, env_kwargs, max_episode_length)) as made, drafting(path) as draft:
-        check_fit(policy, made)
+    if isinstance(source, str | os.PathLike):
+        env, env_kwargs, max_episode_length = stored_env(source, env, env_kwargs, max_episode_length)
+        policy = load_policy(source, backend=backend, which=which)
+    elif env is None:
+        raise UsageError("Only a run knows its env. To film a policy, pass env too.")
+    else:
+        policy = source
+    made = _make_filmable(env, env_kwargs, max_episode_length)
+    with _closing(made) if isinstance(env, str) or callable(env) else nullcontext(), drafting(path) as draft:
+        acting = as_policy(policy, made)
         _try_rendering(made)
-        with _open_writer(draft, made.metadata.get("render_fps") or _USUAL_FPS) as writer:
-            for frame in _frames(policy, made, seeds):
-                writer.append_data(_enlarge(frame))
+        _write(draft, map(_enlarge, _frames(acting, made, seeds)), made.metadata.get("render_fps") or _USUAL_FPS)
 
 
 def _lacks_renderer() -> bool:
@@ -68,7 +83,7 @@ def _choose_renderer() -> None:
             os.environ["MUJOCO_GL"] = name
 
 
-def _make_filmable(env: Any, env_kwargs: Mapping[str, Any] | None, length: int | None) -> gymnasium.Env:
+def _make_filmable(env: object, env_kwargs: Mapping[str, object] | None, length: int | None) -> gymnasium.Env:
     advice = 'It must take render_mode="rgb_array", and give pictures from render().'
     try:
         made = make_env(env, env_kwargs=env_kwargs, max_episode_length=length, render_mode="rgb_array")
@@ -77,12 +92,13 @@ def _make_filmable(env: Any, env_kwargs: Mapping[str, Any] | None, length: int |
             raise
         raise UsageError(f"The env cannot be filmed. {advice} {error}") from error
     if made.render_mode != "rgb_array":
-        made.close()
+        if isinstance(env, str) or callable(env):
+            made.close()
         raise UsageError(f"The env cannot be filmed. {advice}")
     return made
 
 
-def _mujoco_parts(env: gymnasium.Env) -> list[Any]:
+def _mujoco_parts(env: gymnasium.Env) -> list[object]:
     """The env, or the envs that it is built around as a maze is, if MuJoCo draws them."""
     return [part for part in (env.unwrapped, *vars(env.unwrapped).values()) if hasattr(part, "mujoco_renderer")]
 
@@ -94,7 +110,7 @@ def _closing(env: gymnasium.Env) -> Iterator[gymnasium.Env]:
     finally:
         env.close()
         for part in _mujoco_parts(env):  # A renderer that lives until the interpreter exits prints a traceback then.
-            part.mujoco_renderer = None
+            vars(part)["mujoco_renderer"] = None
 
 
 def _try_rendering(env: gymnasium.Env) -> None:
@@ -110,15 +126,16 @@ def _try_rendering(env: gymnasium.Env) -> None:
         raise UsageError(f"The env's render() must give a uint8 array [height, width, 3], not {frame!r:.60}.")
 
 
-def _open_writer(path: Path, fps: float) -> Any:
-    from imageio.v2 import get_writer
-
+def _write(path: Path, frames: Iterator[np.ndarray], fps: float) -> None:
+    options: dict[str, object] = {"fps": fps, "macro_block_size": 2, "quality": 8, "ffmpeg_log_level": "error"}
     if path.suffix == ".gif":
-        return get_writer(path, duration=1000 / min(fps, _MOST_GIF_FPS), loop=0)
-    return get_writer(path, fps=fps, macro_block_size=2, quality=8, ffmpeg_log_level="error")
+        options = {"duration": 1000 / min(fps, _MOST_GIF_FPS), "loop": 0}
+    with require("imageio.v2", "video").get_writer(path, **options) as writer:
+        for frame in frames:
+            writer.append_data(frame)
 
 
-def _frames(policy: Any, env: gymnasium.Env, seeds: Sequence[int]) -> Iterator[np.ndarray]:
+def _frames(policy: Acting, env: gymnasium.Env, seeds: Sequence[int]) -> Iterator[np.ndarray]:
     """The picture after each reset and each step."""
     collecting: Any = gymnasium.wrappers.RenderCollection(env)
     for seed in seeds:

@@ -1,0 +1,119 @@
+"""`goalrl.table`: for each setting of a study, its final success and its steps to a target."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from goalrl.api import formats
+from goalrl.api.intervals import CONFIDENCE, interquartile_mean
+from goalrl.api.outputs import check_output, write_text
+from goalrl.api.studies import STEP, USUAL_METRICS, Group, LoggedRun, Runs, as_text, read_study
+from goalrl.rows import State
+from goalrl.run.storage import PathLike
+from goalrl.settings import checked
+
+_USUAL_TARGET = 0.9
+_NOTE = f"Interquartile mean over the runs, with its {CONFIDENCE:.0%} bootstrap interval."
+_ENDS = ("", "_low", "_high")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table:
+    """Each of `rows` has the settings that tell it apart, `runs`, and `final` with `final_low` and `final_high`.
+
+    With a `target` it also has how many runs `reached` it, and `steps_to_target` with its `_low` and `_high`.
+    """
+
+    metric: str
+    target: float | None
+    rows: list[State]
+
+    def __str__(self) -> str:
+        return f"{formats.as_columns(list(self._cells(formats.printable)))}\n\n{_NOTE}"
+
+    def _repr_markdown_(self) -> str:
+        """Also what a notebook shows."""
+        return f"{formats.as_markdown(list(self._cells(formats.markdown_text)), len(self._names()))}\n\n{_NOTE}\n"
+
+    def _as_latex(self) -> str:
+        cells = list(self._cells(formats.latex_text, minus="$-$"))
+        return f"% {_NOTE}\n{formats.as_latex(cells, len(self._names()))}\n"
+
+    def _names(self) -> list[str]:
+        keys = list(self.rows[0])
+        return keys[: keys.index("runs")]
+
+    def _cells(self, escape: Callable[[str], str], minus: str = "-") -> Iterator[list[str]]:
+        names, what = self._names(), USUAL_METRICS.get(self.metric, self.metric)
+        headings = [*names, "Runs", f"Final {what.lower() if self.metric in USUAL_METRICS else what}"]
+        if self.target is not None:
+            headings += [f"Reached {self.target:g}", f"Steps to {self.target:g}"]
+        yield [escape(heading) for heading in headings]
+        for row in self.rows:
+            figures = [str(row["runs"]), _with_interval(row, "final", ".2f" if abs(row["final"]) >= 0.01 else ".2g")]
+            if self.target is not None:
+                figures += [f"{row['reached']}/{row['runs']}", _with_interval(row, "steps_to_target", ",.0f")]
+            yield [*(escape(as_text(row[name])) for name in names), *(text.replace("-", minus) for text in figures)]
+
+
+def _with_interval(row: State, key: str, form: str) -> str:
+    """One run has no interval."""
+    form = form if row[key] else form.replace("g", "f")
+    mean, low, high = ("never" if math.isinf(row[key + end]) else format(row[key + end], form) for end in _ENDS)
+    return mean if row["runs"] == 1 or low == "never" else f"{mean} [{low}, {high}]"
+
+
+def table(
+    runs: Runs, output: PathLike | None = None, *, metric: str | None = None, target: float | None = None
+) -> Table:
+    """Sum up logdirs, or folders of them, with a row for each setting. `output` is a `.csv`, `.md` or `.tex`.
+
+    `metric` is success, or else the return. `target` is by default 0.9 for success, and none for other metrics.
+    """
+    path = None if output is None else check_output(output, (".csv", ".md", ".tex"))
+    target = checked("target", target, float | None, low=-math.inf)
+    metric, groups = read_study(runs, STEP, metric)
+    if target is None and "success" in metric:
+        stopping = [run.record.get("target_success") for group in groups for run in group.runs]
+        target = min([_USUAL_TARGET, *(each for each in stopping if isinstance(each, float))])
+    names = dict.fromkeys((key for group in groups for key in group.names), "")
+    result = Table(metric=metric, target=target, rows=[names | _row(group, metric, target) for group in groups])
+    if path is not None:
+        writers = {".csv": lambda: formats.as_csv(result.rows), ".md": result._repr_markdown_, ".tex": result._as_latex}
+        write_text(path, writers[path.suffix.lower()]())
+    return result
+
+
+def _row(group: Group, metric: str, target: float | None) -> State:
+    _warn_of_doubtful(group, metric)
+    curves = [run.curves[metric] for run in group.runs]
+    row = {**group.names, "runs": len(curves), **_figures("final", [values[-1] for _, values in curves])}
+    if target is None:
+        return row
+    # A run that never got there counts as slower than any that did. Leaving it out would reward failure.
+    steps = [xs[ys >= target].min(initial=math.inf) for xs, ys in curves]
+    return row | {"reached": sum(map(math.isfinite, steps)), **_figures("steps_to_target", steps)}
+
+
+def _figures(name: str, values: list[float]) -> dict[str, float]:
+    return dict(zip((name + end for end in _ENDS), interquartile_mean(values).tolist(), strict=True))
+
+
+def _warn_of_doubtful(group: Group, metric: str) -> None:
+    seeds = [run.record["seed"] for run in group.runs if isinstance(run.record.get("seed"), int)]
+    if len(set(seeds)) < len(seeds):
+        warnings.warn(f"Runs of {group.label} share a seed, so their interval is too narrow.", stacklevel=2)
+    for run in group.runs:
+        if not _has_ended(run, metric):
+            last = run.curves[metric][0, -1]
+            warnings.warn(f"{run.folder} has not finished: its figures are those of step {last:,.0f}.", stacklevel=2)
+
+
+def _has_ended(run: LoggedRun, metric: str) -> bool:
+    """Only evaluations are sure to be logged at the last step."""
+    steps, target = run.record.get("steps"), run.record.get("target_success")
+    step, value = run.curves[metric][:, -1]
+    if not metric.startswith("eval/") or not isinstance(steps, int) or step >= steps:
+        return True
+    return isinstance(target, float) and (metric != "eval/success_rate" or value >= target)

@@ -1,0 +1,70 @@
+import csv
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import goalrl
+from goalrl.api.intervals import interquartile_mean
+from tests.cli.logs import write_run
+
+
+@pytest.mark.parametrize("count", [3, 5, 10, 23])
+def test_the_intervals_agree_with_scipy(count):
+    values = np.random.default_rng(count).random((count, 2))
+
+    def trimmed(sample, axis=0):
+        return stats.trim_mean(sample, 0.25, axis=axis)
+
+    theirs = stats.bootstrap((values,), trimmed, method="percentile", n_resamples=20_000, rng=1).confidence_interval
+    mean, *interval = interquartile_mean(values)
+    np.testing.assert_allclose(mean, trimmed(values))
+    np.testing.assert_allclose(interval, theirs, atol=0.015)
+
+
+def test_each_setting_has_its_final_success_and_its_steps_to_the_target(succeed):
+    for seed, values in enumerate([(1, 0.8), (0, 1), (0, 0.5, 0.9), (0, 0.2)]):
+        write_run(f"runs/a{seed}", values, seed=seed)
+    write_run("runs/b", (0.1, 0.3), replay_k=0)
+    ours, theirs = goalrl.table("runs").rows
+    assert (ours["replay_k"], ours["runs"], ours["reached"]) == (4, 4, 3)
+    assert (ours["final"], ours["steps_to_target"]) == pytest.approx((0.85, 250))
+    assert (ours["steps_to_target_low"], ours["steps_to_target_high"]) == (100, math.inf)
+    assert (theirs["final"], theirs["steps_to_target"]) == (0.3, math.inf)
+    head, first, second, *_ = succeed("table runs --output a.csv").splitlines()
+    assert "Final success rate" in head and "Steps to 0.9" in head
+    assert first.split() == ["ddpg", "4", "4", "0.85", "[0.20,", "1.00]", "3/4", "250", "[100,", "never]"]
+    assert second.split() == ["ddpg", "0", "1", "0.30", "0/1", "never"]
+    written = next(csv.DictReader(Path("a.csv").read_text().splitlines()))
+    assert written == {key: str(value) for key, value in ours.items()}
+    assert goalrl.table("runs/b", target=0.25).rows[0]["steps_to_target"] == 200
+
+
+def test_a_users_text_stays_text():
+    write_run("runs/a", (-2.5,), metric="eval/mean_return", mode="=1+1|<b>\x1b[2J")
+    write_run("runs/b", (-1.0,), metric="eval/mean_return", mode=r"\input{a_b} & 5%")
+    for name in ("a.csv", "a.md", "a.tex"):
+        shown = str(goalrl.table("runs", name))
+    assert "\x1b" not in shown and "Steps to" not in shown
+    rows = list(csv.DictReader(Path("a.csv").read_text().splitlines()))
+    assert (rows[0]["mode"], rows[0]["final"]) == ("'=1+1|<b>\x1b[2J", "-2.5")
+    assert r"| ddpg | =1+1\|\<b\>\\x1b\[2J | 1 | -2.50 |" in Path("a.md").read_text()
+    assert r"ddpg & \textbackslash{}input\{a\_b\} \& 5\% & 1 & $-$1.00 \\" in Path("a.tex").read_text()
+
+
+def test_unfinished_runs_and_shared_seeds_are_warned_of(succeed):
+    write_run("runs/a", seed=0, steps=200)
+    write_run("runs/b", seed=0, steps=900)
+    succeed("table runs")
+    assert "share a seed" in succeed.errors and "b has not finished" in succeed.errors
+    assert "a has not finished" not in succeed.errors
+
+
+def test_what_cannot_be_listed_is_refused(refuse):
+    write_run("run")
+    assert "must end in .csv" in refuse("table run --output a.xlsx")
+    assert "target must be a number" in refuse("table run --target nan")
+    Path("run/run.json").write_text('{"version": 1, "record": []}')
+    assert "damaged" in refuse("table run")
