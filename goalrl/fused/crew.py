@@ -1,0 +1,130 @@
+"""Threads that run programs beside Python, without ever needing the interpreter lock.
+
+A helper sleeps until a program is posted. Whoever wants the result joins in, and takes the lanes that nobody has begun.
+So a helper that gets no core, or that a fork has left behind, holds nothing up.
+"""
+
+import ctypes
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from goalrl.fused.assembler import Assembler, Index, Whole, kernel
+from goalrl.fused.program import Program
+
+MOST_THREADS = 8
+_LINE = 64
+_FOREVER = 2**62
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _address(function: object) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0  # type: ignore[arg-type]
+
+
+def _pointer(code: Assembler, address: Index) -> str:
+    return code.emit(f"inttoptr i64 {address} to ptr")
+
+
+def _read(code: Assembler, address: Index) -> Whole:
+    return code.whole(f"load atomic i64, ptr {_pointer(code, address)} seq_cst, align 8")
+
+
+def _change(code: Assembler, how: str, address: Index, value: Index) -> Whole:
+    """Gives what stood there before."""
+    return code.whole(f"atomicrmw {how} ptr {_pointer(code, address)}, i64 {value} seq_cst")
+
+
+def _work(code: Assembler, program: Whole, own_lane: Index) -> None:
+    """Go through the stages of the program's latest run, and come back when that is over."""
+    give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+    run, stages, lanes = (_read(code, program + 8 * word) for word in range(3))
+    for number in code.range(0, stages):
+        stage = program + (number * (lanes + 1) + 1) * _LINE
+        for turn in code.range(0, lanes):
+            lane = stage + ((turn + own_lane) % lanes + 1) * _LINE
+            for _ in code.only_if(_change(code, "max", lane, run), "slt", run):
+                for entry in code.range(_read(code, lane + 8), _read(code, lane + 16), 8):
+                    words = _read(code, entry)
+                    code.do(f"call void {_pointer(code, _read(code, words))}(ptr {_pointer(code, words + 8)})")
+                _change(code, "add", stage, 1)
+        for _ in code.until(functools.partial(_read, code, stage), run * lanes):
+            code.do(f"call i32 {_pointer(code, _address(give_way))}()")
+
+
+@kernel
+def _join(code: Assembler) -> None:
+    _work(code, code.whole("ptrtoint ptr %in to i64"), 0)
+
+
+@kernel
+def _serve(code: Assembler) -> None:
+    """A helper's life. Its desk holds its lane, its lock, whether it is asleep, and the posted program."""
+    desk = code.whole("ptrtoint ptr %in to i64")
+    for _ in code.range(0, _FOREVER):
+        _change(code, "xchg", desk + 16, 1)
+        acquire, lock = _pointer(code, _address(ctypes.pythonapi.PyThread_acquire_lock)), _read(code, desk + 8)
+        code.do(f"call i32 {acquire}(ptr {_pointer(code, lock)}, i32 1)")
+        _work(code, _read(code, desk + 24), _read(code, desk))
+
+
+@functools.cache
+def _native(address: int) -> Callable[[int], None]:
+    """Calling it releases the interpreter lock."""
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+
+
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(_address(ctypes.pythonapi.PyThread_allocate_lock))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(_address(ctypes.pythonapi.PyThread_acquire_lock))
+_release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(_address(ctypes.pythonapi.PyThread_release_lock))
+
+
+class _Helper:
+    def __init__(self, lane: int) -> None:
+        self._lock = _new_lock()
+        _acquire(self._lock, 1)
+        self._desk = np.array([lane, self._lock, 0, 0], np.int64)
+        self._program: Program | None = None
+        # The thread holds this object, so that its memory lasts through the interpreter's clean-up.
+        threading.Thread(target=self._serve, args=[_serve()], name="goalrl-helper", daemon=True).start()
+
+    def _serve(self, life: int) -> None:
+        _native(life)(self._desk.ctypes.data)
+
+    def post(self, program: Program) -> None:
+        """A helper that is still up has had no core to finish on, and is left alone."""
+        if self._desk[2]:
+            self._program = program
+            self._desk[2], self._desk[3] = 0, program.address
+            _release(self._lock)
+
+
+_helpers: list[_Helper] = []
+_posting = threading.Lock()
+
+
+def start(program: Program, helpers: int) -> None:
+    """Begin a run, on that many other threads. It must be finished before the next."""
+    program.header[0] += 1
+    if helpers and _posting.acquire(blocking=False):
+        try:
+            _helpers.extend(_Helper(lane + 1) for lane in range(len(_helpers), helpers))
+            for helper in _helpers[:helpers]:
+                helper.post(program)
+        finally:
+            _posting.release()
+
+
+def finish(program: Program) -> None:
+    _native(_join())(program.address)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_helpers.clear)

@@ -1,0 +1,134 @@
+"""The built-in layers and the steps of learning, on symbols. Each layer is named after the back ends' class."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from goalrl.fused import arrays, kernels, ops
+from goalrl.fused.assembler import Vector
+from goalrl.fused.formulas import exp_less_one, flushed
+from goalrl.fused.symbols import Symbol, apply, flipped, summed_to, symbol
+from goalrl.fused.trace import View, current
+
+
+def dense(x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
+    rows = ops.reshape(x, (-1, x.shape[-1]))
+    if rows.shape[1] != weight.shape[1]:
+        raise ValueError(f"A layer with {weight.shape[1]} inputs was given a tensor of shape {x.shape}.")
+    result = Symbol(
+        arrays.product(rows.view, flipped(weight.view), bias.view),
+        (rows, lambda g: arrays.product(g, weight.view)),
+        (weight, lambda g: arrays.product(flipped(g), rows.view)),
+        (bias, lambda g: summed_to(g, bias.shape)),
+    )
+    return ops.reshape(result, (*x.shape[:-1], weight.shape[0]))
+
+
+def layer_norm(x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
+    rows = ops.reshape(x, (-1, x.shape[-1]))
+    result, standard, inverse = arrays.empty(rows.shape), arrays.empty(rows.shape), arrays.empty(rows.shape[:1])
+    operands = result, standard, inverse, arrays.in_rows(rows.view), weight.view, bias.view
+    current().add(kernels.layer_norm(), operands, outputs=3, by_rows=4)
+
+    def pull(gradient: View) -> View:
+        pulled = arrays.empty(rows.shape)
+        operands = pulled, arrays.in_rows(gradient), standard, inverse, weight.view
+        current().add(kernels.layer_norm_gradient(), operands, by_rows=4)
+        return pulled
+
+    normalized = Symbol(
+        result,
+        (rows, pull),
+        (weight, lambda g: summed_to(arrays.compute(operator.mul, g, standard), weight.shape)),
+        (bias, lambda g: summed_to(g, bias.shape)),
+    )
+    return ops.reshape(normalized, x.shape)
+
+
+def conv(x: Symbol, weight: Symbol, bias: Symbol, *, stride: int, sides: Sequence[tuple[int, int]]) -> Symbol:
+    """A dense layer on each patch of `[N, height, width, channels]`, with zeros added at the `sides`."""
+    for axis, pair in enumerate(sides, 1):
+        before, after = (symbol(np.zeros((*x.shape[:axis], count, *x.shape[axis + 1 :]))) for count in pair)
+        x = ops.concat([before, x, after], axis) if any(pair) else x
+
+    def patches(images: np.ndarray) -> np.ndarray:
+        windows = np.lib.stride_tricks.sliding_window_view(images, weight.shape[2:], axis=(1, 2))
+        return np.moveaxis(windows[:, ::stride, ::stride], 3, 5)
+
+    cut = x.through(patches)
+    filters = ops.reshape(ops.transpose(weight, (0, 2, 3, 1)), (weight.shape[0], -1))
+    return dense(ops.reshape(cut, (*cut.shape[:3], -1)), filters, bias)
+
+
+def embedding(ids: Symbol, weight: Symbol) -> Symbol:
+    flat = arrays.in_rows(arrays.reshaped(ids.view, (-1,)))
+    result = arrays.empty((math.prod(ids.shape), weight.shape[1]))
+    current().add(kernels.look_up(False), [result, weight.view, flat])
+
+    def pull(gradient: View) -> View:
+        table = arrays.zeros(weight.shape)
+        current().add(kernels.look_up(True), [table, arrays.in_rows(gradient), flat])
+        return table
+
+    return ops.reshape(Symbol(result, (weight, pull)), (*ids.shape, -1))
+
+
+def append(x: Symbol, bias: Symbol) -> Symbol:
+    return ops.concat([x, symbol(np.zeros((*x.shape[:-1], 1))) + bias])
+
+
+def _gates(x: Symbol, weight: Symbol, bias: Symbol, count: int) -> list[Symbol]:
+    return ops.unstack(ops.reshape(dense(x, weight, bias), (x.shape[0], count, -1)), 1)
+
+
+def gru_cell(x: Symbol, state: Symbol, *weights: Symbol) -> Symbol:
+    from_input, from_state = _gates(x, *weights[0::2], count=3), _gates(state, *weights[1::2], count=3)
+    reset, update = (ops.sigmoid(from_input[gate] + from_state[gate]) for gate in range(2))
+    new = ops.tanh(from_input[2] + reset * from_state[2])
+    return new + update * (state - new)
+
+
+def lstm_cell(x: Symbol, state: Symbol, *weights: Symbol) -> Symbol:
+    size = state.shape[-1] // 2
+    sums = map(operator.add, _gates(x, *weights[0::2], count=4), _gates(state[:, :size], *weights[1::2], count=4))
+    write, forget, content, read = sums
+    cell = ops.sigmoid(forget) * state[:, size:] + ops.sigmoid(write) * ops.tanh(content)
+    return ops.concat([ops.sigmoid(read) * ops.tanh(cell), cell])
+
+
+def assign(targets: Sequence[Symbol], formula: Callable[..., Vector | tuple[Vector, ...]], *others: Symbol) -> None:
+    """Replace variables by a formula of themselves and of `others`."""
+    views = [target.view for target in targets]
+    arrays.fill(formula, views, [*views, *(other.view for other in others)])
+
+
+def polyak(target: Symbol, source: Symbol, rate: Symbol) -> None:
+    assign([target], lambda old, new, share: old + share * (new - old), source, rate)
+
+
+def adam(
+    count: Symbol,
+    parts: Sequence[tuple[Symbol, Symbol, Symbol, Symbol]],
+    rate: Symbol,
+    betas: tuple[float, float],
+    epsilon: float,
+) -> None:
+    """One step. Each of `parts` is a weight, its two moments and its gradient."""
+
+    def step(weight: Vector, mean: Vector, square: Vector, gradient: Vector, *numbers: Vector) -> tuple[Vector, ...]:
+        first, second, size, floor = numbers
+        mean = flushed(mean + first * (gradient - mean))
+        square = flushed(square + second * (gradient * gradient - square))
+        return weight - size * mean / (square.apply("sqrt") + floor), mean, square
+
+    def less_power(exponent: Vector) -> Vector:
+        return -exp_less_one(exponent)
+
+    assign([count], lambda old: old + 1)
+    first, second = (apply(less_power, [count * math.log(beta)]) for beta in betas)
+    root = ops.sqrt(second)
+    numbers = symbol(1 - betas[0]), symbol(1 - betas[1]), rate * root / first, epsilon * root
+    for *state, gradient in parts:
+        assign(state, step, gradient, *numbers)

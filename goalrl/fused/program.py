@@ -1,0 +1,146 @@
+"""A trace made ready to run: unused steps dropped, memory reused, and the work dealt to lanes.
+
+The steps are grouped into *stages*. Within one, each *lane* touches nothing that another lane writes, so any thread may
+take any lane, and the result is the same to the bit.
+"""
+
+import collections
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from goalrl.fused.trace import Buffer, Step, aligned
+
+_LEAST_COST_OF_A_LANE = 8_000_000
+"""About a tenth of a millisecond. Waking a thread for less gains nothing."""
+_FEWEST_ROWS_OF_A_LANE = 8
+
+
+class _Touch(NamedTuple):
+    block: int
+    """The address of the memory that these bytes lie in."""
+    start: int
+    stop: int
+    writes: bool
+
+
+class _Call(NamedTuple):
+    words: list[int]
+    touches: list[_Touch]
+    cost: int
+
+
+class _Stage:
+    def __init__(self, lanes: int) -> None:
+        self.calls: list[list[_Call]] = [[] for _ in range(lanes)]
+        self.costs = [0] * lanes
+        self._spans: dict[int, dict[tuple[int, bool], tuple[int, int]]] = collections.defaultdict(dict)
+
+    def allows(self, lane: int, call: _Call) -> bool:
+        return not any(
+            other != lane and (writes or touch.writes) and touch.start < stop and start < touch.stop
+            for touch in call.touches
+            for (other, writes), (start, stop) in self._spans[touch.block].items()
+        )
+
+    def add(self, lane: int, call: _Call) -> None:
+        self.calls[lane].append(call)
+        self.costs[lane] += call.cost
+        for block, start, stop, writes in call.touches:
+            known = self._spans[block].get((lane, writes), (start, stop))
+            self._spans[block][lane, writes] = min(start, known[0]), max(stop, known[1])
+
+
+class Program:
+    """`header` is what `crew` reads: the run's number, the counts of stages and lanes, and then, each on a cache line
+    of its own, for every stage the lanes that are done and for every lane its last run and the span of its calls."""
+
+    def __init__(self, steps: Sequence[Step], threads: int) -> None:
+        steps = _needed(steps)
+        self.cost = sum(step.cost for step in steps)
+        self.lanes = max(1, min(threads, self.cost // _LEAST_COST_OF_A_LANE))
+        self._places = _place(steps)
+        stages = self._deal(steps)
+
+        calls = [call.words for stage in stages for lane in stage.calls for call in lane]
+        self._words = np.array([word for words in calls for word in words], np.int64)
+        lengths = np.array([len(words) for words in calls], np.int64)
+        self._calls = self._words.ctypes.data + 8 * (lengths.cumsum() - lengths)
+        counts = np.array([[len(lane) for lane in stage.calls] for stage in stages])
+        stops = self._calls.ctypes.data + 8 * counts.cumsum().reshape(counts.shape)
+        lines = aligned(16 * (1 + len(stages) * (1 + self.lanes))).view(np.int64).reshape(-1, 8)
+        lines[...] = 0
+        lines[0, 1:3] = len(stages), self.lanes
+        spans = lines[1:].reshape(len(stages), -1, 8)[:, 1:]
+        spans[..., 1], spans[..., 2] = stops - 8 * counts, stops
+        self.header, self.address = lines[0], lines.ctypes.data
+        self._places = {place: place for place in self._places.values()}  # The memory in use, and no more.
+
+    def _deal(self, steps: Iterable[Step]) -> list[_Stage]:
+        stages = [_Stage(self.lanes)]
+        for step in steps:
+            pieces = self._pieces(step)
+            if len(pieces) > 1:
+                if not all(stages[-1].allows(*piece) for piece in enumerate(pieces)):
+                    stages.append(_Stage(self.lanes))
+                for lane, piece in enumerate(pieces):
+                    stages[-1].add(lane, piece)
+                continue
+            by_load = sorted(range(self.lanes), key=stages[-1].costs.__getitem__)
+            if (lane := next((lane for lane in by_load if stages[-1].allows(lane, pieces[0])), -1)) < 0:
+                stages.append(_Stage(self.lanes))
+            stages[-1].add(max(lane, 0), pieces[0])
+        return stages
+
+    def _pieces(self, step: Step) -> list[_Call]:
+        """One for each lane if the step can be cut by rows, or else the whole."""
+        rows, trial = len(step.operands[0].array), _Stage(self.lanes)
+        if self.lanes > 1 and step.by_rows and rows >= self.lanes * _FEWEST_ROWS_OF_A_LANE:
+            for lane in range(self.lanes):
+                piece = self._call(step, slice(rows * lane // self.lanes, rows * (lane + 1) // self.lanes), self.lanes)
+                if not trial.allows(lane, piece):
+                    break
+                trial.add(lane, piece)
+            else:
+                return [calls[0] for calls in trial.calls]
+        return [self._call(step, slice(None), 1)]
+
+    def _call(self, step: Step, rows: slice, pieces: int) -> _Call:
+        words, touches = [step.kernel], []
+        for number, (buffer, array) in enumerate(step.operands):
+            array, block = array[rows] if number < step.by_rows else array, self._places[buffer].address
+            start = block + array.ctypes.data - buffer.address
+            words += [start, *array.shape, *array.strides]
+            if self.lanes > 1:
+                reaches = [(size - 1) * stride for size, stride in zip(array.shape, array.strides, strict=True)]
+                low, high = sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0)
+                touches.append(_Touch(block, start + low, start + high + 4, number < step.outputs))
+        return _Call(words, touches, step.cost // pieces)
+
+
+def _needed(steps: Sequence[Step]) -> list[Step]:
+    """Those that lead to a result or to a variable, which are pinned."""
+    kept, wanted = [], set()
+    for step in reversed(steps):
+        if any(view.buffer.pinned or view.buffer in wanted for view in step.operands[: step.outputs]):
+            kept.append(step)
+            wanted.update(view.buffer for view in step.operands)
+    return kept[::-1]
+
+
+def _place(steps: Sequence[Step]) -> dict[Buffer, Buffer]:
+    """Give each buffer the memory of its size that was freed last, which is likely to be in the cache still."""
+    last_uses = {view.buffer: number for number, step in enumerate(steps) for view in step.operands}
+    places: dict[Buffer, Buffer] = {}
+    free: dict[int, list[Buffer]] = collections.defaultdict(list)
+    for number, step in enumerate(steps):
+        buffers = dict.fromkeys(view.buffer for view in step.operands)
+        for buffer in buffers:
+            if buffer not in places:
+                spare = [] if buffer.pinned else free[buffer.array.size]
+                places[buffer] = spare.pop() if spare else buffer
+        for buffer in buffers:
+            if last_uses[buffer] == number and not buffer.pinned:
+                free[buffer.array.size].append(places[buffer])
+    return places
