@@ -2,19 +2,24 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 import numbers
 import types
 import typing
-from collections.abc import Callable, Mapping
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeGuard, TypeVar
 
 import numpy as np
 
 from goalrl.errors import UsageError, unknown
 
+Value = TypeVar("Value")
+Schedule = float | Mapping[int, float] | Callable[[int], float]
+"""A number, or what it is to be at some env steps, with straight lines between, or a function of the step."""
 
-def setting(default: Any, meaning: str, *, low: float = 0, high: float = math.inf) -> Any:
+
+def setting(default: Value, meaning: str, *, low: float = 0, high: float = math.inf) -> Value:
     """A field with its meaning, for help texts, and the closed range of its numbers."""
     return dataclasses.field(default=default, metadata={"meaning": meaning, "low": low, "high": high})
 
@@ -42,7 +47,18 @@ class Settings:
         return [field.name for field in dataclasses.fields(cls)]
 
     @classmethod
-    def parse(cls, values: Mapping[str, Any], owner: str) -> Self:
+    def annotated_in(cls, owner: type) -> type[Self]:
+        """The class with which `owner` annotates its attribute `settings`."""
+        kind = inspect.get_annotations(owner, eval_str=True)["settings"]
+        if not (isinstance(kind, type) and issubclass(kind, cls) and "__dataclass_fields__" in vars(kind)):
+            raise UsageError(
+                f"{owner.__name__}.settings must be annotated with a subclass of AlgorithmSettings that is decorated "
+                f"with @dataclass(frozen=True, kw_only=True), not with {kind!r}."
+            )
+        return kind
+
+    @classmethod
+    def parse(cls, values: Mapping[str, object], owner: str) -> Self:
         """Build from keywords; an unknown one is an error that names the nearest."""
         for name in values:
             if name not in cls.names():
@@ -53,7 +69,7 @@ class Settings:
         return {name: getattr(self, name) for name in self.names()}
 
 
-def checked(name: str, value: Any, annotation: Any, *, low: float = 0, high: float = math.inf) -> Any:
+def checked(name: str, value: object, annotation: object, *, low: float = 0, high: float = math.inf) -> Any:
     """`value` as the annotated type, or an error that says what `name` must be."""
     try:
         return _convert(value, annotation, low, high)
@@ -61,19 +77,37 @@ def checked(name: str, value: Any, annotation: Any, *, low: float = 0, high: flo
         raise UsageError(f"{name} must be {_describe(annotation, low, high)}, not {value!r}.") from None
 
 
-_annotations: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
+def is_sequence(value: object) -> TypeGuard[Iterable[object]]:
+    """A list, a tuple, an array, or any of their likes, such as a configuration library gives."""
+    return (isinstance(value, Sequence) and not isinstance(value, str | bytes)) or getattr(value, "ndim", 0) > 0
+
+
+def scheduled(name: str, schedule: Schedule, step: int) -> float:
+    if isinstance(schedule, float):
+        return schedule
+    if isinstance(schedule, Mapping):
+        return float(np.interp(step, list(schedule), list(schedule.values())))
+    return checked(f"{name}({step})", schedule(step) if callable(schedule) else schedule, float)
+
+
+_annotations: Callable[[type], dict[str, object]] = functools.cache(typing.get_type_hints)
 _UNIONS = (types.UnionType, typing.Union)
 
 
 def _convert(value: Any, annotation: Any, low: float, high: float) -> Any:
     """`value` as the annotated type. Raises TypeError if it is not one, or lies out of range."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
-    if annotation is Any:
+    if annotation in (Any, object):
         return value
-    if origin in _UNIONS:  # Only `X | None` occurs.
+    if annotation in (Schedule, Schedule | None) and value is not None:
+        if isinstance(value, Mapping) and value:  # JSON and TOML make text of the steps.
+            points = {_convert(_number(step), int, 0, math.inf): rate for step, rate in value.items()}
+            return {step: _convert(points[step], float, low, high) for step in sorted(points)}
+        return value if callable(value) else _convert(value, float, low, high)
+    if origin in _UNIONS:  # Otherwise only `X | None` occurs.
         return None if value is None else _convert(value, arguments[0], low, high)
     if origin is tuple:
-        if isinstance(value, list | tuple | np.ndarray):
+        if is_sequence(value):
             return tuple(_convert(item, arguments[0], low, high) for item in value)
     elif origin is typing.Literal:
         if isinstance(value, str) and value in arguments:
@@ -82,7 +116,7 @@ def _convert(value: Any, annotation: Any, low: float, high: float) -> Any:
         if annotation is bool:
             return bool(value)
     elif annotation in (int, float):
-        in_range = isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high
+        in_range = isinstance(value, numbers.Real) and abs(value) < 1e300 and low <= float(value) <= high
         if in_range and (annotation is float or value % 1 == 0):
             return annotation(value)
     elif isinstance(value, origin or annotation):
@@ -90,8 +124,17 @@ def _convert(value: Any, annotation: Any, low: float, high: float) -> Any:
     raise TypeError
 
 
+def _number(text: object) -> object:
+    try:
+        return float(text) if isinstance(text, str) else text
+    except ValueError:
+        return text
+
+
 def _describe(annotation: Any, low: float, high: float) -> str:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation in (Schedule, Schedule | None):
+        return f"{_describe(float, low, high)}, a dict of steps to such numbers, or a function of the step"
     if origin in _UNIONS:
         return f"{_describe(arguments[0], low, high)}, or None"
     if origin is tuple:

@@ -26,12 +26,3 @@ def leaves(tree: object) -> Iterator[Any]:
 def with_leaves(tree: object, values: Iterator[object]) -> Any:
     """A tree of the same structure, with the next of `values` for each leaf."""
     return map_leaves(lambda _: next(values), tree)
-
-
-def keys(tree: object) -> Iterator[object]:
-    """The keys of all its dicts, which tell apart trees with like leaves."""
-    if isinstance(tree, dict):
-        yield from tree
-    for part in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, tuple) else ():
-        if isinstance(part, dict | tuple):
-            yield from keys(part)

@@ -1,13 +1,42 @@
 """The algorithms. Each is written once, and runs on the back end of its networks."""
 
+from goalrl.agents.actor import Explorer, Turn
+from goalrl.agents.approach import Approach
 from goalrl.agents.dqfd import DQfD
 from goalrl.agents.dqn import DQN
 from goalrl.agents.exp3 import Exp3
+from goalrl.agents.explorers import ActionNoise, RandomActions
 from goalrl.agents.impala import IMPALA
+from goalrl.agents.off_policy import Algorithm
 from goalrl.agents.ppo import PPO
 from goalrl.agents.recurrent_td3 import RecurrentTD3
 from goalrl.agents.sac import SAC
+from goalrl.agents.settings import AlgorithmSettings
 from goalrl.agents.td3 import DDPG, TD3
 from goalrl.agents.tqc import TQC
+from goalrl.agents.transitions import Transitions
+from goalrl.networks.observation import Observation
+from goalrl.settings import setting
 
-__all__ = ["DDPG", "DQN", "IMPALA", "PPO", "SAC", "TD3", "TQC", "DQfD", "Exp3", "RecurrentTD3"]
+__all__ = [
+    "DDPG",
+    "DQN",
+    "IMPALA",
+    "PPO",
+    "SAC",
+    "TD3",
+    "TQC",
+    "ActionNoise",
+    "Algorithm",
+    "AlgorithmSettings",
+    "Approach",
+    "DQfD",
+    "Exp3",
+    "Explorer",
+    "Observation",
+    "RandomActions",
+    "RecurrentTD3",
+    "Transitions",
+    "Turn",
+    "setting",
+]

@@ -6,13 +6,16 @@ shift those numbers. Where actions shift none of them directly, as under torque 
 """
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from goalrl import rows
+from goalrl.agents.actor import Explorer, Turn
 from goalrl.goals.fields import ACHIEVED, DESIRED, MOVEMENT, has_float_goals, holds_floats
-from goalrl.rows import Batch, State
+from goalrl.networks.actions import describe_actions
+from goalrl.rows import Batch
+from goalrl.settings import checked
+from goalrl.spec import EnvSpec
 
 _FEWEST_CONTACTS, _MOST_CONTACTS = 3, 64
 _LEAST_EXPLAINED = 0.45
@@ -28,46 +31,54 @@ _MOST_HEAD_STARTS = 0.6
 _IDLENESS_RATE = 0.1
 
 
-class Trail(NamedTuple):
-    """Each env's previous step."""
-
-    numbers: np.ndarray
-    achieved: np.ndarray
-    waited: np.ndarray
-    """Steps for which the goal has lain still since the episode began; NaN once it has moved."""
-    start: np.ndarray
-    """The wait at which leading begins in this episode."""
-
-
-class Approach:
+class Approach(Explorer):
     """Leads from step `patience` of an episode, or from its first if the actor often idles.
 
     It stops for good when the goal moves, or after twice `patience` steps.
     """
 
-    def __init__(self, space: Any, action_size: int, patience: int) -> None:
-        leaves = rows.leaf_spaces(space, rows.observation_name(space)) if patience and has_float_goals(space) else {}
+    saved = ("steps", "idleness", "contacts", "sums")
+
+    def __init__(self, env_spec: EnvSpec, patience: int) -> None:
+        space, actions = env_spec.observation_space, describe_actions(env_spec.action_space, "Approach")
+        applies = checked("patience", patience, int) and has_float_goals(space) and not actions.discrete
+        leaves = rows.leaf_spaces(space, rows.observation_name(space)) if applies else {}
         self.columns = [name for name, leaf in leaves.items() if holds_floats(leaf)]
         size = sum(math.prod(leaves[name].shape or ()) for name in self.columns)
         self.patience, self.steps, self.idleness = patience, 0, 0.0
         self.contacts = np.zeros((0, size))
         self.sums = {name: np.zeros(size) for name in ("numbers", "squares", "squared_changes")}
-        self.sums |= {"actions": np.eye(action_size), "effects": np.zeros((action_size, size)), "distance": np.zeros(1)}
+        self.sums |= {
+            "actions": np.eye(actions.size),
+            "effects": np.zeros((actions.size, size)),
+            "distance": np.zeros(1),
+        }
 
-    def follow(self, obs: Batch, trail: Trail | None, action: np.ndarray, generator: np.random.Generator) -> Any:
-        """Learn from the step that the encoded `action` took from `trail` to `obs`, and give the new trail."""
-        if not self.columns:
-            return None
+    def adjust(self, turn: Turn, action: np.ndarray) -> np.ndarray:
+        """The memory holds each env's last `numbers` and `achieved` goal; the steps for which that goal has `waited`
+        since the episode began, or NaN once it has moved; and the wait at which leading is to `start`."""
+        memory, is_first = turn.memory, turn.observation["is_first"]
+        if not self.columns or (memory and np.isnan(memory["waited"]).all() and not is_first.any()):
+            return action
+        memory |= self._follow(turn, memory)
+        if len(self.contacts) < _FEWEST_CONTACTS:
+            return action
+        is_led = (memory["start"] <= memory["waited"]) & (memory["waited"] < memory["start"] + 2 * self.patience)
+        return np.where(is_led[:, None], self._steer(memory["numbers"], action), action) if is_led.any() else action
+
+    def _follow(self, turn: Turn, trail: Batch) -> Batch:
+        """Learn from the step that led here from `trail`, and give the new trail."""
+        obs, action = turn.observation, turn.previous_action
         numbers, achieved, is_first = _flat(obs, self.columns), _flat(obs, [ACHIEVED]), obs["is_first"]
-        waited = np.where(is_first, 0.0, trail.waited + 1 if trail else np.nan)
-        start = trail.start.copy() if trail else np.full(len(numbers), np.inf)
+        waited = np.where(is_first, 0.0, trail["waited"] + 1 if trail else np.nan)
+        start = trail["start"].copy() if trail else np.full(len(numbers), np.inf)
         for env in np.flatnonzero(is_first):
-            draw = generator.random() - _NEVER_LED
+            draw = turn.generator.random() - _NEVER_LED
             start[env] = np.inf if draw < 0 else 0 if draw < _MOST_HEAD_STARTS * self.idleness else self.patience
         if trail and (waiting := waited > 0).any():
             distances = np.linalg.norm(_flat(obs, [DESIRED]) - achieved, axis=1)
-            self._add(numbers[waiting], (numbers - trail.numbers)[waiting], action[waiting], distances[waiting])
-            shifts = np.linalg.norm(achieved - trail.achieved, axis=1)
+            self._add(numbers[waiting], (numbers - trail["numbers"])[waiting], action[waiting], distances[waiting])
+            shifts = np.linalg.norm(achieved - trail["achieved"], axis=1)
             moved = waiting & (shifts > MOVEMENT * self.sums["distance"] / self.steps)
             # A goal that moves in the very first step needed no contact.
             self.contacts = np.concatenate([self.contacts, numbers[moved & (waited > 1)]])[-_MOST_CONTACTS:]
@@ -75,14 +86,7 @@ class Approach:
             for was_idle in ~moved[decided]:
                 self.idleness += _IDLENESS_RATE * (float(was_idle) - self.idleness)
             waited[moved] = np.nan
-        return Trail(numbers, achieved, waited, start)
-
-    def lead(self, trail: Trail | None, action: np.ndarray) -> np.ndarray:
-        """The encoded actions to take in place of `action`."""
-        if trail is None or len(self.contacts) < _FEWEST_CONTACTS:
-            return action
-        is_led = (trail.start <= trail.waited) & (trail.waited < trail.start + 2 * self.patience)
-        return np.where(is_led[:, None], self._steer(trail.numbers, action), action) if is_led.any() else action
+        return {"numbers": numbers, "achieved": achieved, "waited": waited, "start": start}
 
     def _add(self, numbers: np.ndarray, changes: np.ndarray, actions: np.ndarray, distances: np.ndarray) -> None:
         sums, actions = self.sums, actions.clip(-1, 1)
@@ -106,14 +110,6 @@ class Approach:
         wishes = (self.contacts.mean(axis=0) - numbers) @ pull.T + _LOYALTY * action
         steered = np.linalg.solve(pull @ effects.T + _LOYALTY * np.eye(len(effects)), wishes.T).T
         return (steered / np.abs(steered).max(axis=1, keepdims=True).clip(min=1)).astype(np.float32)
-
-    def save(self) -> State:
-        sums = {name: total.copy() for name, total in self.sums.items()}
-        return {"steps": self.steps, "idleness": self.idleness, "contacts": self.contacts, "sums": sums}
-
-    def load(self, state: State) -> None:
-        self.steps, self.idleness, self.contacts = state["steps"], state["idleness"], np.array(state["contacts"])
-        self.sums = {name: np.array(total) for name, total in state["sums"].items()}
 
 
 def _flat(obs: Batch, names: list[str]) -> np.ndarray:

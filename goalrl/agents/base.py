@@ -1,130 +1,126 @@
-"""What all agents with networks share: settings, weights, storage and devices."""
+"""What follows from an agent's list of networks and optimisers: devices, storage, pickles and copies in workers."""
 
 import functools
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal, Self
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar, Self
 
 import numpy as np
 
+from goalrl.agents.parts import Parts
+from goalrl.agents.settings import AgentSettings
 from goalrl.errors import UsageError, refuse_newer
 from goalrl.maths import Tensor
 from goalrl.networks.actions import describe_actions
-from goalrl.networks.backends import choose_backend, cpu_has_bfloat16, load_backend
-from goalrl.networks.custom import common_backend
-from goalrl.networks.description import describe
-from goalrl.networks.network import Network, Weights
+from goalrl.networks.adam import Adam
+from goalrl.networks.backends import Variable, choose_backend, cpu_has_bfloat16, load_backend
+from goalrl.networks.compiling import Compiled, load_ops
+from goalrl.networks.custom import Custom, common_backend
+from goalrl.networks.description import describe, rebuild
+from goalrl.networks.network import Network
 from goalrl.networks.pickling import portable
 from goalrl.networks.policy import Policy
 from goalrl.rows import Batch, State
 from goalrl.seeding import make_generator
-from goalrl.settings import Settings, setting
+from goalrl.settings import scheduled
 from goalrl.spec import EnvSpec, require_spec
 
+Metrics = dict[str, np.ndarray]
 _PICKLE_VERSION = 1
+_NEWER_THAN_THE_FIRST_PICKLES = {"critic_learning_rate", "critic_hidden_sizes", "fused"}
 _NARROWEST_FOR_BFLOAT16 = 256
 """In narrower layers the conversions are expected to cost more than the products save."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class AgentSettings(Settings):
-    learning_rate: float = setting(1e-3, "Adam's step size")
-    discount: float | None = setting(None, "Worth of a reward one step later; None suits the time limit", high=1)
-    hidden_sizes: tuple[int, ...] = setting((128, 128, 128), "Hidden layers of the default networks", low=1)
-    hidden_nonlinearity: str = setting("relu", "Nonlinearity of the default networks")
-    layer_normalization: bool = setting(True, "Normalise the hidden layers of the default networks")
-    relative_goal: bool = setting(True, "The default networks also read the desired less the achieved goal")
-    observation_keys: tuple[str, ...] | None = setting(None, "The keys that the default networks read; None for all")
-    embedding_dim: int | None = setting(None, "Embed whole-number observations in this many numbers", low=1)
-    normalize: bool = setting(True, "Normalise inputs by running statistics")
-    max_gradient_norm: float | None = setting(None, "Scale down gradients longer than this", low=1e-9)
-    precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "Precision of hidden layers in updates")
-    device: str = setting("cpu", "Where to compute: cpu, cuda, cuda:1")
-    devices: tuple[str, ...] | None = setting(None, "Split each batch over these devices")
-    threads: int | None = setting(None, "Threads of the framework, for the whole process", low=1)
+class Learner(Parts):
+    """Follows the loop's protocol. A subclass annotates `settings` with its own class of them."""
 
-    def fitted_to(self, env_spec: EnvSpec) -> Self:
-        """With a discount, if none was set, that looks two fifths of an episode ahead: from 20 to 100 steps."""
-        if self.discount is not None:
-            return self
-        horizon = min(max(0.4 * (env_spec.max_episode_length or math.inf), 20), 100)
-        return replace(self, discount=round(1 - 1 / horizon, 4))
-
-
-class Agent:
-    """Follows the loop's protocol. A subclass builds its networks, then calls `register`."""
-
-    settings_type: ClassVar[Any]
+    settings: AgentSettings
+    settings_type: ClassVar[type[AgentSettings]]
     discrete: ClassVar[bool | None] = None
     """The kind of action that the algorithm takes; None for both."""
-    instead: ClassVar[str] = ""
+    alternatives: ClassVar[str] = "another algorithm"
+    """What to use for the other kind."""
     on_policy: ClassVar[bool] = False
-    takes: ClassVar[tuple[str, ...]] = ("policy", "qf")
-    """The networks that the constructor takes."""
+    takes: ClassVar[tuple[str, ...]]
+    """The parts that the constructor takes."""
+    actor: Policy
+    """The policy that collects and is trained."""
 
-    policy_network: Policy
-    """The policy to evaluate, store and ship."""
+    def __init_subclass__(cls) -> None:
+        if "settings" in vars(cls).get("__annotations__", ()):
+            cls.settings_type = AgentSettings.annotated_in(cls)
 
-    def __init__(self, env_spec: EnvSpec, backend: str | None, settings: Mapping[str, Any], **given: Any) -> None:
+    def __init__(self, env_spec: EnvSpec, backend: str | None, settings: Mapping[str, object], **given: object) -> None:
         self.name = type(self).__name__
         self.env_spec, self._given = require_spec(env_spec, self.name), given
-        self.settings: Any = self.settings_type.parse(settings, self.name).fitted_to(env_spec)
-        self.actions = describe_actions(env_spec.action_space, self.name, self.discrete, self.instead)
+        self.settings = self.settings_type.parse(settings, self.name).fitted_to(env_spec)
+        self.actions = describe_actions(env_spec.action_space, self.name, self.discrete, self.alternatives)
         self.backend_name = common_backend(backend, **given) or choose_backend(None)
-        self.backend = load_backend(self.backend_name)
-        self.ops = self.backend.ops
+        if set(self.settings.names()) - settings.keys() == _NEWER_THAN_THE_FIRST_PICKLES:
+            # Such a pickle calls the constructor itself, with every setting that there was.
+            self.settings = self.settings_type.parse(
+                _on_a_present_device(self.backend_name, self.settings.as_dict()), self.name
+            )
+        self.backend, self.ops = load_backend(self.backend_name), load_ops(self.backend_name)
         self.devices = self.settings.devices or (self.settings.device,)
         self.backend.runtime.prepare(self.devices, self.settings.threads)
         self.generator = make_generator()
         self.step = self.updates = 0
-        self.networks: dict[str, Network] = {}
-        self.optimizers: dict[str, Any] = {}
+        self.is_warm = False
+        """Whether the agent came from another run, and so has no use for a random start."""
+        self.networks = {}
+        self.optimizers: dict[str, Adam] = {}
+        self.scalars: dict[str, Variable] = {}
+
+    @property
+    def discount(self) -> float:
+        assert self.settings.discount is not None
+        return self.settings.discount
 
     # Building
-
-    def network_options(self) -> dict[str, Any]:
-        """The settings that shape the default networks."""
-        names = (
-            "hidden_sizes",
-            "hidden_nonlinearity",
-            "layer_normalization",
-            "relative_goal",
-            "observation_keys",
-            "embedding_dim",
-        )
-        return {name: getattr(self.settings, name) for name in names}
 
     def register(self, **networks: Network) -> None:
         """Name networks for storage and move them to the devices."""
         for network in networks.values():
-            network.place(self.devices)
+            network.place(self.devices, self.settings.fused)
         self.networks |= networks
 
-    def make_optimizer(self, name: str, variables: Mapping[str, Tensor]) -> Any:
-        settings = self.settings
-        self.optimizers[name] = self.backend.Adam(variables, settings.learning_rate, settings.max_gradient_norm)
+    def network_options(self) -> dict[str, object]:
+        return self.settings.network_options()
+
+    def make_optimizer(self, name: str, variables: Mapping[str, Variable]) -> Adam:
+        self.optimizers[name] = self.backend.Adam(variables, self.settings.max_gradient_norm)
         return self.optimizers[name]
 
-    def variables_of(self, *names: str) -> dict[str, Tensor]:
-        return {
-            f"{name}/{key}": value for name in names for key, value in self.networks[name].named_variables().items()
-        }
-
-    def compile(self, update: Callable[..., Any]) -> Callable[..., Any]:
-        bfloat16 = self.settings.precision == "bfloat16"
-        if self.settings.precision == "auto" and self.devices[0].startswith("cpu"):
-            widths = [max(network.options.hidden_sizes, default=0) for network in self.networks.values()]
+    def compile(self, update: Callable[..., object]) -> Compiled[Metrics]:
+        settings, networks = self.settings, self.networks.values()
+        fused, bfloat16 = settings.fused and settings.precision != "bfloat16", settings.precision == "bfloat16"
+        is_slow = not fused or any(isinstance(getattr(network, "qf", network), Custom) for network in networks)
+        if settings.precision == "auto" and self.devices[0].startswith("cpu") and is_slow:
+            widths = [max(network.options.hidden_sizes, default=0) for network in networks]
             bfloat16 = cpu_has_bfloat16() and max(widths) >= _NARROWEST_FOR_BFLOAT16
-        return self.backend.runtime.compile(update, self.devices[0], bfloat16)
+        options = {"fused": fused, "bfloat16": bfloat16, "threads": settings.threads, "owner": self.name}
+        return Compiled(update, self.backend, self.devices, **options)  # type: ignore[arg-type]
+
+    # Learning
+
+    def learning_rates(self) -> np.ndarray:
+        """The policy's and the critics', at this step. They enter an update as inputs."""
+        settings = self.settings
+        rate = scheduled("learning_rate", settings.learning_rate, self.step)
+        critic = settings.critic_learning_rate
+        return np.array([rate, rate if critic is None else scheduled("critic_learning_rate", critic, self.step)])
+
+    def rate_of_each(self, optimizer: Adam, rates: Tensor) -> list[Tensor]:
+        pair, critics = (rates[0], rates[1]), self.critic_names
+        return [pair[name.partition("/")[0] in critics] for name in optimizer.names]
 
     def observe(self, batch: Batch) -> None:
         """Update each normaliser once, however many networks share it."""
         if self.settings.normalize:
-            for inputs in {id(network.inputs): network.inputs for network in self.networks.values()}.values():
+            for inputs in dict.fromkeys(network.inputs for network in self.networks.values()):
                 inputs.observe(batch)
-
-    # The loop's protocol
 
     def set_step(self, step: int) -> None:
         self.step = step
@@ -132,26 +128,31 @@ class Agent:
     def init_train(self, batch_size: int) -> None:
         return None
 
-    def init_report(self, batch_size: int) -> None:
-        return None
+    init_report = init_train
 
-    def report(self, carry: None, batch: Batch) -> tuple[None, dict[str, Any]]:
+    def report(self, carry: None, batch: Batch) -> tuple[None, Metrics]:
         """The rewards and the encoded actions in a batch, for histograms."""
-        return carry, {
-            "rewards": batch["reward"][:, 1:].ravel(),
-            "actions": self.actions.encode(batch)[:, 0].ravel(),
-        }
+        return carry, {"rewards": batch["reward"][:, 1:].ravel(), "actions": self.actions.encode(batch)[:, 0].ravel()}
+
+    # Storage
 
     def save(self) -> State:
+        given = {role: part for role, part in self._given.items() if role != "policy" and part is not None}
         return {
+            **{name: self.backend.runtime.read(variable) for name, variable in self.scalars.items()},
             "algorithm": self.name,
             "env_spec": self.env_spec.to_json(),
             "policy": describe(self.policy_network),
+            "given": {
+                role: list(map(describe, part)) if isinstance(part, Sequence) else describe(part)
+                for role, part in given.items()
+            },
             "networks": {name: network.save() for name, network in self.networks.items()},
             "optimizers": {name: optimizer.save() for name, optimizer in self.optimizers.items()},
             "generator": self.generator.bit_generator.state,
             "step": self.step,
             "updates": self.updates,
+            "is_warm": self.is_warm,
         }
 
     def load(self, state: State) -> None:
@@ -166,14 +167,30 @@ class Agent:
             network.load(state["networks"][name])
         for name, optimizer in self.optimizers.items():
             optimizer.load(state["optimizers"][name])
+        for name, variable in self.scalars.items():
+            self.backend.runtime.write(variable, state[name])
         self.generator.bit_generator.state = state["generator"]
-        self.step, self.updates = state["step"], state["updates"]
+        self.step, self.updates, self.is_warm = state["step"], state["updates"], state.get("is_warm", False)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def start_from(self, state: State) -> None:
+        """Take all that another run has learned, and keep this run's own clock and randomness."""
+        self.load({**state, "generator": self.generator.bit_generator.state, "step": 0, "is_warm": True})
+
+    @staticmethod
+    def policy_from(state: State, backend: str | None, own: object) -> Policy:
+        """The policy in a saved state, alone. `own` stands for a network that holds a user's code."""
+        network = rebuild(state["policy"], EnvSpec.from_json(state["env_spec"]), backend, own)
+        network.load(state["networks"]["policy"])
+        return network
+
+    def keywords(self) -> dict[str, object]:
+        """Those that build an agent like this one."""
+        return {"backend": self.backend_name, **self._given, **self.settings.as_dict()}
+
+    def __reduce__(self) -> tuple[object, ...]:
         # Built afresh, since a back end and its compiled functions cannot be pickled.
-        given = {name: portable(network) for name, network in self._given.items()}
-        keywords = {"backend": self.backend_name, **given, **self.settings.as_dict()}
-        return functools.partial(type(self), **keywords), (self.env_spec,), self.__getstate__()
+        keywords = {name: portable(value) for name, value in self.keywords().items()}
+        return _reopen, (type(self), self.env_spec, keywords), self.__getstate__()
 
     def __getstate__(self) -> State:
         return {"version": _PICKLE_VERSION, "state": self.save()}
@@ -184,63 +201,31 @@ class Agent:
 
     # Copies in workers
 
-    @property
-    def actor(self) -> Policy:
-        """The policy that collects and is trained."""
-        return self.networks.get("actor", self.policy_network)  # type: ignore[return-value]
-
-    def worker_recipe(self) -> Callable[[], "Agent"]:
+    def worker_recipe(self) -> Callable[[], Self]:
         """A function that can be pickled, and that builds this agent on one thread of a CPU."""
-        settings = self.settings.as_dict() | {"device": "cpu", "devices": None, "threads": 1}
-        return functools.partial(type(self), self.env_spec, backend=self.backend_name, **self._given, **settings)
+        keywords = self.keywords() | {"device": "cpu", "devices": None, "threads": 1}
+        return functools.partial(type(self), self.env_spec, **keywords)  # type: ignore[arg-type]
 
     def assign(self, worker: int, workers: int, seed: int) -> None:
         self.generator = np.random.default_rng([seed, worker])
 
     def save_actor(self) -> State:
-        return self.actor.save()
+        return {"actor": self.actor.save(), "is_warm": self.is_warm}
 
     def load_actor(self, state: State) -> None:
-        self.actor.load(state)
+        self.actor.load(state["actor"])
+        self.is_warm = state["is_warm"]
 
-    # Weights
 
-    def critic_names(self) -> list[str]:
-        """The networks whose weights are the `value_function_weights`."""
-        return [name for name in self.networks if name.startswith("critic")]
+def _reopen(kind: Callable[..., Learner], env_spec: EnvSpec, keywords: State) -> Learner:
+    """Stored pickles name this function."""
+    return kind(env_spec, **_on_a_present_device(keywords["backend"], keywords))
 
-    def get_weights(self) -> dict[str, Weights]:
-        """`policy_weights`, and `value_function_weights` where there are critics: dicts of arrays by name.
 
-        The normaliser is not among them. To copy a trained agent whole, use `other.load(agent.save())`.
-        """
-        weights = {"policy_weights": self.policy_network.read_weights()}
-        if variables := self.variables_of(*self.critic_names()):
-            weights["value_function_weights"] = {name: self.backend.runtime.read(v) for name, v in variables.items()}
-        return weights
-
-    def set_weights(self, policy_weights: Weights, value_function_weights: Weights | None = None) -> None:
-        """Take what `get_weights` gives, from either back end; targets follow. If any does not fit, none changes."""
-        changes: dict[str, Any] = dict.fromkeys(("policy", "actor"), policy_weights)
-        if value_function_weights is not None:
-            changes |= self._split_by_critic(value_function_weights)
-        changes |= {f"target_{name}": weights for name, weights in changes.items()}
-        chosen = [(network, changes[name]) for name, network in self.networks.items() if name in changes]
-        for network, weights in chosen:
-            network.check_weights(weights)
-        for network, weights in chosen:
-            network.write_weights(weights)
-
-    def _split_by_critic(self, weights: Weights) -> dict[str, Weights]:
-        parts: dict[str, Weights] = {name: {} for name in self.critic_names()}
-        if not parts or not isinstance(weights, Mapping):
-            raise UsageError(
-                f"value_function_weights must be a dict as get_weights gives it, for {self.name}'s critics, "
-                f"which are {list(parts) or 'none'}."
-            )
-        for key, array in weights.items():
-            name, _, rest = str(key).partition("/")
-            if name not in parts:
-                raise UsageError(f"The weight {key!r} belongs to none of {self.name}'s critics, {list(parts)}.")
-            parts[name][rest] = array
-        return parts
+def _on_a_present_device(backend: str, settings: State) -> State:
+    try:
+        load_backend(backend).runtime.prepare(settings["devices"] or [settings["device"]], settings["threads"])
+    except UsageError as error:
+        warnings.warn(f"The agent opens on the CPU. {error}", stacklevel=1)
+        return settings | {"device": "cpu", "devices": None}
+    return settings

@@ -4,20 +4,22 @@ import copy
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from goalrl.agents.dqn import DQN, DQNSettings
-from goalrl.agents.off_policy import Data
+from goalrl.agents.actor import Explorer
+from goalrl.agents.base import Metrics
+from goalrl.agents.dqn import DQNSettings, FallingEpsilon, add_q_network, best_value
+from goalrl.agents.off_policy import Algorithm
+from goalrl.agents.transitions import Data, Transitions
 from goalrl.errors import UsageError
-from goalrl.maths import Tensor, losses
+from goalrl.maths import Tensor, choices, losses
+from goalrl.networks.adam import Scored
+from goalrl.networks.observation import Observation
 from goalrl.replay import ReplayBuffer
-from goalrl.replay.checks import whole_number
 from goalrl.replay.paths import demonstration_paths
 from goalrl.rows import Batch, State
-from goalrl.settings import setting
-from goalrl.spec import EnvSpec
+from goalrl.settings import checked, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,19 +36,51 @@ class DQfDSettings(DQNSettings):
     epsilon_end: float = 0.02
 
 
-class DQfD(DQN):
+class DQfD(Algorithm):
     """DQN with one-step and n-step losses, and a margin loss on the transitions that were demonstrated."""
 
-    settings_type = DQfDSettings
+    settings: DQfDSettings
+    discrete, alternatives = True, "DDPG, TD3, SAC or PPO"
 
-    def __init__(
-        self, env_spec: EnvSpec, policy: Any = None, qf: Any = None, *, backend: str | None = None, **settings: Any
-    ) -> None:
-        super().__init__(env_spec, policy, qf, backend=backend, **settings)
-        self.demonstrations: list[Any] = []
+    def build(self) -> None:
+        self.target = add_q_network(self, self.settings)
+        self.add_loss("critic", self.loss, trains="actor")
+        self.demonstrations: list[object] = []
         self._replay: ReplayBuffer | None = None
 
-    def observe_demos(self, demonstrations: Any) -> None:
+    def usual_explorers(self) -> list[Explorer]:
+        return [FallingEpsilon(self.settings)]
+
+    def prepare(self, batch: Batch) -> Data:
+        """The n-step transition, with the one-step one as if under a goal of its own."""
+        is_demo = batch["is_demo"][:, 0] if "is_demo" in batch else np.zeros(len(batch["reward"]))
+        near = super().prepare({key: column[:, :2] for key, column in batch.items()})
+        return super().prepare(batch) | {"goals": {"near": near}, "is_demo": is_demo}
+
+    def loss(self, batch: Transitions) -> Scored:
+        ops, settings, sizes = self.ops, self.settings, self.actions.sizes
+        near, far = (
+            part.bootstrap(best_value(self.actor, self.target, part.next_observation, settings.double))
+            for part in (batch.under("near"), batch)
+        )
+        values = self.actor(batch.observation)
+        value = choices.expected(ops, values, batch.action, sizes)
+        errors = losses.huber(ops, value - near) + settings.n_step_weight * losses.huber(ops, value - far)
+        margins = batch["is_demo"] * losses.large_margin(ops, values, batch.action, sizes, settings.margin)
+        priority = ops.abs(value - near) + settings.demo_priority * batch["is_demo"]
+        return errors + settings.margin_weight * margins, {"q": value, "margin_loss": margins, "priority": priority}
+
+    def value(self, observation: Observation) -> Tensor:
+        return best_value(self.policy_network, self.policy_network, observation, double=False)
+
+    def before_training(self, replay: ReplayBuffer) -> None:
+        if not replay.ready(1):
+            raise UsageError(
+                "dqfd needs demonstrations: pass a list of paths or a Minari dataset. Without any, use dqn."
+            )
+        self._pretrain(replay, self.settings.pretrain_updates)
+
+    def observe_demos(self, demonstrations: object) -> None:
         """Keep a list of paths or a Minari dataset. `goalrl.train` puts them into its buffer too."""
         paths = [*self.demonstrations, *map(copy.deepcopy, demonstration_paths(demonstrations))]
         steps = sum(operator.length_hint(path.get("terminals")) for path in paths if isinstance(path, Mapping))
@@ -55,51 +89,23 @@ class DQfD(DQN):
         replay.add_demonstrations(paths)
         self.demonstrations, self._replay = paths, replay
 
-    def __getstate__(self) -> State:
-        return {**super().__getstate__(), "demonstrations": self.demonstrations, "replay": self._replay}
-
-    def __setstate__(self, pickled: State) -> None:
-        super().__setstate__(pickled)
-        self.demonstrations, self._replay = pickled["demonstrations"], pickled["replay"]
-
-    def update_from_demos(self, updates: int = 1) -> dict[str, Any]:
+    def update_from_demos(self, updates: int = 1) -> Metrics:
         """Learn from what `observe_demos` was given, and give the last update's metrics."""
         if self._replay is None:
             raise UsageError("There are no demonstrations yet: call observe_demos first.")
-        return self.pretrain(self._replay, whole_number("updates", updates, least=0))
+        return self._pretrain(self._replay, checked("updates", updates, int))
 
-    def pretrain(self, replay: Any, updates: int) -> dict[str, Any]:
-        """Learn from a buffer without acting."""
-        metrics: dict[str, Any] = {}
+    def _pretrain(self, replay: ReplayBuffer, updates: int) -> Metrics:
+        metrics: Metrics = {}
         for _ in range(updates):
             batch = replay.sample(self.settings.batch_size)
             _, outs, metrics = self.train(None, batch)
             replay.update(batch["stepid"], outs["priority"])
         return metrics
 
-    def prepare(self, batch: Batch) -> Data:
-        """The one-step transition, with the n-step one under `far`."""
-        data = super().prepare({key: column[:, :2] for key, column in batch.items()})
-        far = super().prepare(batch)
-        is_demo = batch["is_demo"][:, 0] if "is_demo" in batch else np.zeros(len(data["weight"]))
-        far_keys = ("reward", "discount", "next_actor_inputs", "lowest", "highest")
-        return {**data, "far": {key: far[key] for key in far_keys}, "is_demo": is_demo}
+    def __getstate__(self) -> State:
+        return {**super().__getstate__(), "demonstrations": self.demonstrations, "replay": self._replay}
 
-    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
-        ops, settings = self.ops, self.settings
-        near, far = (self.bootstrap(part, self.best_value(part["next_actor_inputs"])) for part in (data, data["far"]))
-
-        def loss() -> tuple[Tensor, dict[str, Tensor]]:
-            values = self.actor(data["actor_inputs"])
-            value = self.value(values, data["action"])
-            errors = losses.huber(ops, value - near) + settings.n_step_weight * losses.huber(ops, value - far)
-            margins = losses.large_margin(ops, values, data["action"], self.actions.sizes, settings.margin)
-            margins = data["is_demo"] * margins
-            return ops.mean(data["weight"] * (errors + settings.margin_weight * margins)), {
-                "q": ops.mean(value),
-                "margin_loss": ops.mean(margins),
-                "priority": ops.abs(value - near) + settings.demo_priority * data["is_demo"],
-            }
-
-        total, metrics = self.optimizer.minimize(loss)
-        return {**metrics, "critic_loss": total}
+    def __setstate__(self, pickled: State) -> None:
+        super().__setstate__(pickled)
+        self.demonstrations, self._replay = pickled["demonstrations"], pickled["replay"]

@@ -4,18 +4,23 @@ The target network trails by a Polyak average, not by copies at long intervals.
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
-from goalrl.agents.off_policy import Data, OffPolicyAgent, OffPolicySettings
+from goalrl.agents.actor import Explorer, Turn
+from goalrl.agents.explorers import RandomActions
+from goalrl.agents.off_policy import Algorithm
+from goalrl.agents.settings import AlgorithmSettings
+from goalrl.agents.transitions import Transitions
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor, choices, distributions, losses
+from goalrl.networks.adam import Scored
 from goalrl.networks.custom import adopt_policy
+from goalrl.networks.observation import Observation
+from goalrl.networks.policy import Policy
 from goalrl.settings import setting
-from goalrl.spec import EnvSpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class DQNSettings(OffPolicySettings):
+class DQNSettings(AlgorithmSettings):
     double: bool = setting(True, "The trained network picks the next action, and the target values it")
     dueling: bool = setting(True, "The default network adds advantages to a state value")
     epsilon_start: float = setting(1.0, "Share of random actions when the warm-up ends", high=1)
@@ -27,75 +32,69 @@ class DQNSettings(OffPolicySettings):
     warmup_steps: int = 500
     hold_probability: float = 0.0
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("learning_rate", "hidden_sizes"):
+            if getattr(self, f"critic_{name}") is not None:
+                raise UsageError(f"critic_{name} has no effect here, since there is one network. Set {name}.")
 
-class DQN(OffPolicyAgent):
+
+class FallingEpsilon(RandomActions):
+    def __init__(self, settings: DQNSettings) -> None:
+        super().__init__(settings.epsilon_end, hold_probability=settings.hold_probability)
+        self._start, self._steps, self._by_worker = (
+            settings.epsilon_start,
+            settings.epsilon_steps,
+            settings.worker_epsilons,
+        )
+
+    def share_at(self, turn: Turn) -> float:
+        if self._by_worker and turn.worker:  # Horgan et al., 2018
+            worker, workers = turn.worker
+            return 0.4 ** (1 + 7 * worker / max(workers - 1, 1))
+        progress = 1 if turn.is_warm else min(max(turn.step - turn.warmup_steps, 0) / self._steps, 1)
+        return self._start + progress * (self.share - self._start)
+
+
+def add_q_network(agent: Algorithm, settings: DQNSettings) -> Policy:
+    """Make the actor of a `qf`, or of a `DiscreteQFArgmaxPolicy` that holds one, or of neither. Gives its target."""
+    spec, backend, policy, qf = agent.env_spec, agent.backend, agent.take("policy"), agent.take("qf")
+    held = getattr(policy, "qf", None)
+    if policy is None:
+        options = {"dueling": settings.dueling, **settings.network_options()}
+        policy = backend.DiscreteQFArgmaxPolicy(
+            spec, backend.DiscreteMLPQFunction(spec, **options) if qf is None else qf
+        )
+    elif qf is not None and qf is not held and qf is not getattr(held, "module", None):
+        raise UsageError(f"{agent.name}'s policy must be DiscreteQFArgmaxPolicy(env_spec, qf) of the given qf.")
+    return agent.add_target(agent.install(adopt_policy(spec, policy, agent.name, [distributions.Argmax])))
+
+
+def best_value(actor: Policy, target: Policy, observation: Observation, double: bool) -> Tensor:
+    """`[B]`: what the target network expects of the best action."""
+    values, sizes = target(observation), actor.actions.sizes
+    return choices.expected(
+        actor.ops, values, choices.greedy(actor.ops, actor(observation) if double else values, sizes), sizes
+    )
+
+
+class DQN(Algorithm):
     """Learns the value of every discrete action, and takes the best."""
 
-    settings_type: ClassVar[Any] = DQNSettings
-    discrete, instead = True, "DDPG, TD3, SAC or PPO"
+    settings: DQNSettings
+    discrete, alternatives = True, "DDPG, TD3, SAC or PPO"
 
-    def __init__(
-        self,
-        env_spec: EnvSpec,
-        policy: Any = None,
-        qf: Any = None,
-        *,
-        backend: str | None = None,
-        **settings: Any,
-    ) -> None:
-        """Give a `qf`, or a `DiscreteQFArgmaxPolicy` that holds one, or neither."""
-        super().__init__(env_spec, backend, settings, policy=policy, qf=qf)
-        if policy is None:
-            policy = self.backend.DiscreteQFArgmaxPolicy(env_spec, self._default_qf() if qf is None else qf)
-        elif qf is not None and not _holds(policy, qf):
-            raise UsageError(f"{self.name}'s policy must be DiscreteQFArgmaxPolicy(env_spec, qf) of the given qf.")
-        self.install(adopt_policy(env_spec, policy, self.name, [distributions.Argmax]))
-        if self.actor.state_size:
-            raise UsageError(f"{self.name} needs a Q-function without memory. PPO takes recurrent policies.")
-        self.critics = [self.actor]
-        self.target = self.make_target("actor", self.actor)
-        self.optimizer = self.make_optimizer("actor", self.actor.named_variables())
-        self.worker_epsilon: float | None = None
+    def build(self) -> None:
+        self.target = add_q_network(self, self.settings)
+        self.add_loss("critic", self.loss, trains="actor")
 
-    def _default_qf(self) -> Any:
-        return self.backend.DiscreteMLPQFunction(self.env_spec, dueling=self.settings.dueling, **self.network_options())
+    def usual_explorers(self) -> list[Explorer]:
+        return [FallingEpsilon(self.settings)]
 
-    def assign(self, worker: int, workers: int, seed: int) -> None:
-        super().assign(worker, workers, seed)
-        if self.settings.worker_epsilons:  # Horgan et al., 2018
-            self.worker_epsilon = 0.4 ** (1 + 7 * worker / max(workers - 1, 1))
+    def loss(self, batch: Transitions) -> Scored:
+        target = batch.bootstrap(best_value(self.actor, self.target, batch.next_observation, self.settings.double))
+        value = choices.expected(self.ops, self.actor(batch.observation), batch.action, self.actions.sizes)
+        return losses.huber(self.ops, value - target), {"q": value, "priority": self.ops.abs(value - target)}
 
-    def random_share(self) -> float:
-        if self.worker_epsilon is not None:
-            return self.worker_epsilon
-        settings = self.settings
-        progress = min(max(self.step - settings.warmup_steps, 0) / settings.epsilon_steps, 1)
-        return settings.epsilon_start + progress * (settings.epsilon_end - settings.epsilon_start)
-
-    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
-        target = self.bootstrap(data, self.best_value(data["next_actor_inputs"]))
-
-        def loss() -> tuple[Tensor, dict[str, Tensor]]:
-            value = self.value(self.actor(data["actor_inputs"]), data["action"])
-            errors = losses.huber(self.ops, value - target)
-            metrics = {"q": self.ops.mean(value), "priority": self.ops.abs(value - target)}
-            return self.ops.mean(data["weight"] * errors), metrics
-
-        total, metrics = self.optimizer.minimize(loss)
-        return {**metrics, "critic_loss": total}
-
-    def value(self, values: Tensor, action: Tensor) -> Tensor:
-        """`[B]`: the value of the one-hot `action`, among those of all actions."""
-        return choices.expected(self.ops, values, action, self.actions.sizes)
-
-    def best_value(self, inputs: Tensor) -> Tensor:
-        """`[B]`: what the target network expects of the best action."""
-        values = self.target(inputs)
-        ranking = self.actor(inputs) if self.settings.double else values
-        return self.value(values, choices.greedy(self.ops, ranking, self.actions.sizes))
-
-
-def _holds(policy: Any, qf: Any) -> bool:
-    """Whether `policy` acts by `qf`, which it has wrapped if that is a user's module."""
-    held = getattr(policy, "qf", None)
-    return qf is held or qf is getattr(held, "module", None)
+    def value(self, observation: Observation) -> Tensor:
+        return best_value(self.policy_network, self.policy_network, observation, double=False)

@@ -4,11 +4,11 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from goalrl import spaces
+from goalrl.agents.base import Metrics
 from goalrl.errors import UsageError
 from goalrl.networks.arguments import as_columns
 from goalrl.rows import ACTION, Batch, State, leaf_spaces
@@ -39,7 +39,7 @@ class Exp3:
     settings_type = Exp3Settings
     on_policy, takes, window = True, (), 2
 
-    def __init__(self, env_spec: EnvSpec, **settings: Any) -> None:
+    def __init__(self, env_spec: EnvSpec, **settings: object) -> None:
         self.env_spec, self.settings = require_spec(env_spec, "Exp3"), Exp3Settings.parse(settings, "Exp3")
         self.space, arms = env_spec.action_space, _count_arms(env_spec)
         self.weights, self.times_taken = np.zeros(arms), np.zeros(arms)
@@ -56,14 +56,18 @@ class Exp3:
         odds = np.exp(scores - scores.max())
         return odds / odds.sum()
 
-    def get_action(self, observation: Any, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
+    def get_action(
+        self, observation: object, *, deterministic: bool = False
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         return self._pull(1, deterministic)[0], {"prob": self.probabilities()}
 
-    def get_actions(self, observations: Any, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
+    def get_actions(
+        self, observations: object, *, deterministic: bool = False
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         count = len(next(iter(as_columns(self.env_spec.observation_space, observations).values())))
         return self._pull(count, deterministic), {"prob": np.tile(self.probabilities(), (count, 1))}
 
-    def reset(self, do_resets: Any = None) -> None:
+    def reset(self, do_resets: object = None) -> None:
         """There is no state within an episode."""
 
     def _pull(self, count: int, deterministic: bool) -> np.ndarray:
@@ -83,7 +87,7 @@ class Exp3:
         action = self._pull(len(obs["is_first"]), deterministic=mode != "train")
         return carry, {ACTION: action}, {"probability": self.probabilities()[action - self.space.start]}
 
-    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, dict[str, Any]]:
+    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, Metrics]:
         taken = ~batch["is_last"][:, :-1]
         rewards = self._scaled(batch["rewards" if self.space.shape else "reward"][:, 1:][taken])
         arms = batch[ACTION][:, :-1][taken] - self.space.start
@@ -102,13 +106,13 @@ class Exp3:
             )
         return (rewards - low) / (high - low)
 
-    def report(self, carry: None, batch: Batch) -> tuple[None, dict[str, Any]]:
+    def report(self, carry: None, batch: Batch) -> tuple[None, Metrics]:
         return carry, {"probabilities": self.probabilities()}
 
     def get_weights(self) -> dict[str, dict[str, np.ndarray]]:
         return {"policy_weights": {"weights": self.weights.copy(), "times_taken": self.times_taken.copy()}}
 
-    def set_weights(self, policy_weights: Mapping[str, Any], value_function_weights: None = None) -> None:
+    def set_weights(self, policy_weights: Mapping[str, object], value_function_weights: None = None) -> None:
         if value_function_weights is not None:
             raise UsageError("Exp3 has no value function. Leave value_function_weights out.")
         if not isinstance(policy_weights, Mapping):
@@ -141,6 +145,15 @@ class Exp3:
             "weights": self.save_actor(),
             "generator": self.generator.bit_generator.state,
         }
+
+    def start_from(self, state: State) -> None:
+        self.load({**state, "generator": self.generator.bit_generator.state})
+
+    @classmethod
+    def policy_from(cls, state: State, backend: str | None, own: object) -> "Exp3":
+        bandit = cls(EnvSpec.from_json(state["env_spec"]), **state["settings"])
+        bandit.load(state)
+        return bandit
 
     def load(self, state: State) -> None:
         if state["algorithm"] != "Exp3":

@@ -1,14 +1,15 @@
 """IMPALA (Espeholt et al., 2018): an actor-critic that corrects, by V-trace, for actors that lag behind it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from goalrl.agents.base import Metrics
 from goalrl.agents.on_policy import Data, OnPolicyAgent, OnPolicySettings, per_row, shares
 from goalrl.maths import Tensor, returns
 from goalrl.rows import Batch
-from goalrl.settings import setting
+from goalrl.settings import Schedule, setting
+from goalrl.trees import map_leaves
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,15 +18,15 @@ class IMPALASettings(OnPolicySettings):
     trace_limit: float = setting(1.0, "Limit on the importance ratios along the trace")
     rollouts: int = 2
     entropy_weight: float = 0.003
-    learning_rate: float = 2e-3
+    learning_rate: Schedule = 2e-3
 
 
 class IMPALA(OnPolicyAgent):
     """Takes one step on each batch of rollouts. It uses Adam, where the paper has RMSProp."""
 
-    settings_type = IMPALASettings
+    settings: IMPALASettings
 
-    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, dict[str, Any]]:
+    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, Metrics]:
         settings = self.settings
         data, seen = self.prepare(batch)
         log_ratio = (seen["log_prob"] - seen["behaviour_log_prob"])[:, :-1].clip(-20, 20)
@@ -35,13 +36,13 @@ class IMPALA(OnPolicyAgent):
             batch["is_last"],
             batch["is_terminal"],
             np.exp(log_ratio),
-            settings.discount,
+            self.discount,
             settings.rho_limit,
             settings.trace_limit,
         )
         weight = shares(~batch["is_last"][:, :-1])
         data |= {"advantage": per_row(advantage), "target": per_row(target), "weight": per_row(weight)}
-        metrics = self._update(data)
+        metrics = map_leaves(np.asarray, self._update(data, self.learning_rates()))
         self.updates += 1
         self.observe(batch)
         return carry, {}, {**metrics, "lag": (weight * np.abs(log_ratio)).sum()}

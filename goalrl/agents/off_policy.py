@@ -1,144 +1,222 @@
-"""What the agents that learn from replay share: exploration, transitions, targets and the averaged policy."""
+"""`Algorithm`: the base of every agent that learns from replay, yours too."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from goalrl.agents.approach import Approach, Trail
-from goalrl.agents.base import Agent, AgentSettings
+from goalrl import trees
+from goalrl.agents.actor import Actor, Carry, Explorer
+from goalrl.agents.base import Metrics
+from goalrl.agents.declaring import Declarations, Loss
+from goalrl.agents.explorers import ActionNoise, RandomActions
 from goalrl.agents.practice import Practice
+from goalrl.agents.settings import AlgorithmSettings
+from goalrl.agents.transitions import Data, Transitions, as_transitions
+from goalrl.agents.trial import try_out
 from goalrl.errors import UsageError
-from goalrl.maths import Tensor, returns
-from goalrl.networks.network import Network
-from goalrl.networks.policy import Policy
+from goalrl.goals.fields import under_goal
+from goalrl.goals.strategies import Strategy
+from goalrl.maths import Tensor, distributions, returns
+from goalrl.networks.adam import Scored, polyak
+from goalrl.networks.arguments import as_columns
+from goalrl.networks.observation import Observation
+from goalrl.replay import ReplayBuffer
 from goalrl.rows import Batch, State
-from goalrl.settings import setting
+from goalrl.spec import EnvSpec
 
-Data = dict[str, Any]
-"""A prepared batch: float32 arrays, and inside an update, tensors."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class OffPolicySettings(AgentSettings):
-    batch_size: int = setting(256, "Transitions in each update", low=1)
-    updates_per_step: float = setting(1.0, "Updates for each env step", low=1e-6)
-    warmup_steps: int = setting(1000, "Steps of random actions before the first update")
-    n_step: int = setting(1, "Rewards summed before the target bootstraps", low=1)
-    target_rate: float = setting(0.05, "Share of the way that targets move each time", low=1e-9, high=1)
-    target_every: int = setting(2, "Updates between moves of the targets", low=1)
-    clip_targets: bool = setting(True, "Clip targets to the returns that the rewards seen so far allow")
-    averaging_rate: float = setting(
-        0.01,
-        "Share of the way that the evaluated policy follows the trained one; 1 for no averaging",
-        low=1e-9,
-        high=1,
-    )
-    hold_probability: float = setting(0.6, "Chance that a random action is repeated in the next step", high=0.99)
-    practice: float = setting(0.0, "Share of episodes with a practice goal, where goals often lie still", high=1)
+Explorers = Sequence[Explorer] | Callable[[list[Explorer]], Sequence[Explorer]]
 
 
-class Carry(NamedTuple):
-    memory: np.ndarray
-    action: np.ndarray
-    """The encoded action that was last taken."""
-    was_random: np.ndarray
-    practice_goal: np.ndarray
-    trail: Trail | None = None
+class Algorithm(Declarations):
+    """A subclass declares its networks and losses in `build`. All else has a default.
 
+    `explorers` is a list that replaces the usual ones, or a function from those to a list.
+    """
 
-class OffPolicyAgent(Agent):
-    """A subclass supplies `update`, and how it explores."""
+    settings: AlgorithmSettings
+    takes = ("policy", "qf", "explorers")
 
-    recurrent = False
-    critics: list[Any]
-    """The networks that `critic_inputs` are for."""
-
-    def install(self, policy: Policy) -> None:
-        """Make `policy` the running average of a copy that is trained, or else train it directly."""
-        self.policy_network = policy
-        self.register(policy=policy)
-        if self.settings.averaging_rate < 1:
-            self.register(actor=policy.clone())
-        self.practice = Practice(self.env_spec.observation_space, self.settings.practice)
-        self.approach = Approach(self.env_spec.observation_space, self.actions.size, self.patience())
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        policy: object = None,
+        qf: object = None,
+        *,
+        backend: str | None = None,
+        explorers: Explorers | None = None,
+        **settings: object,
+    ) -> None:
+        """`qf` is one Q-function, which is copied with new weights as often as `critics` asks, or a list of them."""
+        if isinstance(qf, Sequence) and "critics" in self.settings_type.names():
+            settings = {"critics": len(qf), **settings}
+        super().__init__(env_spec, backend, settings, policy=policy, qf=qf)
+        self._losses, self._followers, self._taken = [], [], set()
         self.reward_range = [0.0, 0.0]
-        self._followers: list[tuple[Network, Network]] = []
-        self._update: Any = None
+        self._is_built_in = type(self).__module__.startswith("goalrl.")
+        try:
+            self.build()
+        except AttributeError as error:
+            if error.name != "actor":
+                raise
+        for lack, call in ((not hasattr(self, "actor"), "add_policy, first"), (not self._losses, "add_loss")):
+            if lack:
+                raise UsageError(f"{self.name}.build must call self.{call}.")
+        self._readers = list(dict.fromkeys([self.actor.inputs, *(each.inputs for each in self.networks.values())]))
+        usual = [Practice(env_spec, self.settings.practice), *self.usual_explorers()]
+        self._acting = Actor(
+            self.actor, explorers(usual) if callable(explorers) else usual if explorers is None else explorers
+        )
+        if not any(isinstance(explorer, RandomActions) for explorer in self.explorers):
+            self.explorers.append(RandomActions(0, hold_probability=self.settings.hold_probability))  # For the warm-up.
+        self._update = self.compile(self._learn)
+        self._value = self.backend.runtime.compile(self._value_of, self.devices[0], False)
+        if not self._is_built_in:
+            try_out(self)
 
-    def make_target(self, name: str, network: Any) -> Any:
-        """A copy of `network` that trails it."""
-        target = network.clone()
-        self.register(**{f"target_{name}": target})
-        self._followers.append((target, network))
-        return target
+    # What a subclass supplies
+
+    def build(self) -> None:
+        """Call `add_policy`, `add_critics` or `add_mlp`, `add_target`, and `add_loss`."""
+        raise UsageError(f"{self.name} has no method build, in which to declare its networks and losses.")
+
+    def usual_explorers(self) -> list[Explorer]:
+        noise = [ActionNoise(0.15)] if self.actor.family is distributions.Tanh else []
+        return [*noise, RandomActions(0.2, hold_probability=self.settings.hold_probability)]
+
+    def goals(self) -> Mapping[str, Strategy]:
+        """Further goals for each transition, by name, which a loss reads through `batch.under(name)`."""
+        return {}
+
+    def prepare(self, batch: Batch) -> Data:
+        """From windows of rows to arrays, in NumPy. Extend it to add noise or whatever else a loss needs."""
+        data = self._transitions(batch)
+        if goals := self.goals():
+            data["goals"] = {name: self._transitions(under_goal(batch, name)) for name in goals}
+        return data
+
+    def value(self, observation: Observation) -> Tensor:
+        """What the agent expects to earn from there, for `get_value`."""
+        raise UsageError(f"{self.name} has no method value(observation), so it cannot say.")
 
     @property
     def window(self) -> int:
         """Rows in each sample."""
         return self.settings.n_step + 1
 
+    def before_training(self, replay: ReplayBuffer) -> None:
+        """Called once, before a new run's first step, with any demonstrations in the buffer."""
+
     # Acting
 
+    @property
+    def explorers(self) -> list[Explorer]:
+        return self._acting.explorers
+
     def init_policy(self, batch_size: int) -> Carry:
-        memory = np.zeros((batch_size, self.actor.memory_size), np.float32)
-        action = np.zeros((batch_size, self.actions.size), np.float32)
-        return Carry(memory, action, np.zeros(batch_size, bool), self.practice.no_goals(batch_size))
+        return self._acting.begin(batch_size)
 
     def policy(self, carry: Carry, obs: Batch, mode: str = "train") -> tuple[Carry, Batch, Batch]:
-        goal, trail = carry.practice_goal, None
-        if mode != "train":
-            step = self.policy_network.step(obs, carry.memory, None)
-            action, is_random = step["action"], np.zeros_like(carry.was_random)
+        if mode == "train":
+            carry = self._acting.act(carry, obs, self.generator, self.step, self.settings.warmup_steps, self.is_warm)
         else:
-            seen, goal = self.practice.apply(obs, goal, self.generator)
-            step, action = self.explore(seen, carry.memory)
-            action, is_random = self._mix_in_random(action, carry, obs["is_first"])
-            trail = self.approach.follow(obs, carry.trail, carry.action, self.generator)
-            action = self.approach.lead(trail, action)
-        return Carry(self.actor.remember(step, action), action, is_random, goal, trail), self.actions.decode(action), {}
+            choice = self.policy_network.step(obs, carry.memory, None)
+            carry = Carry(self.policy_network.remember(choice, choice["action"]), choice["action"], {})
+        return carry, self.actions.decode(carry.action), {}
 
-    def explore(self, obs: Batch, memory: np.ndarray) -> tuple[Batch, np.ndarray]:
-        """The actor's step, and the encoded action to take unless a random one replaces it."""
-        step = self.actor.step(obs, memory, self.generator)
-        return step, step["action"]
+    def get_value(self, observations: object) -> np.ndarray:
+        """`(n, 1)`: the return that the agent expects from each observation, under the goal in it."""
+        columns = as_columns(self.env_spec.observation_space, observations)
+        leading = self.actor.inputs.leading_shape(columns)
+        flat = [reader(columns).reshape(-1, reader.size) for reader in self._readers]
+        split = ()
+        if self.actor.inputs.goal_segments and not self._is_built_in:
+            reached, stretch = self.actor.inputs.as_reached(columns)
+            split = reached.reshape(flat[0].shape), stretch
+        return np.asarray(self._value(tuple(flat), split)).reshape(*leading, 1)
 
-    def random_share(self) -> float:
-        """The share of steps, after the warm-up, with a random action."""
-        raise NotImplementedError
-
-    def patience(self) -> int:
-        """Steps before an idle actor is led to where the goal moves; 0 for never."""
-        return 0
-
-    def _mix_in_random(self, action: np.ndarray, carry: Carry, is_first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Random actions come in runs, which carry an arm further than jitter does. Their share stays as set."""
-        share = 1.0 if self.step < self.settings.warmup_steps else self.random_share()
-        hold = self.settings.hold_probability
-        draws = self.generator.random((2, len(action)))
-        held = carry.was_random & ~is_first & (draws[0] < hold)
-        is_random = held | (draws[1] < share * (1 - hold) / (1 - share * hold))
-        if is_random.any():
-            random = np.where(held[:, None], carry.action, self.actions.random(len(action), self.generator))
-            action = np.where(is_random[:, None], random, action)
-        return action, is_random
+    def _value_of(self, flat: tuple[Tensor, ...], split: tuple[Tensor, ...]) -> Tensor:
+        return self.value(Observation(self.ops, dict(zip(self._readers, flat, strict=True)), *split))
 
     # Learning
 
-    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, dict[str, Any]]:
+    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, Metrics]:
+        return carry, *trees.map_leaves(np.asarray, self.start_update(self.prepare_update(batch))())
+
+    @property
+    def can_split_training(self) -> bool:
+        """Whether the loop may call `prepare_update` and `start_update` in place of `train`."""
+        return getattr(self.train, "__func__", None) is Algorithm.train
+
+    def prepare_update(self, batch: Batch) -> Data:
+        """The half of an update that needs no weights, and so may be done while the one before it runs."""
         batch = self._fit_window(batch)
         # Statistics come from samples, so that they cover relabelled goals. They soon settle.
         if self.updates < 50 or self.updates % 10 == 0:
             self.observe(batch)
-            self.practice.observe(batch)
-        self._update = self._update or self.compile(self._update_and_follow)
-        data = self.prepare(batch)
-        self.updates += 1
+            for explorer in self.explorers:
+                explorer.learn(batch)
+        seen = batch["reward"][:, 1:][returns.steps_taken(batch["is_last"])]
+        low, high = self.reward_range
+        self.reward_range = [float(seen.min(initial=low)), float(seen.max(initial=high))]
+        return self.prepare(batch)
+
+    def start_update(self, data: Data) -> Callable[[], tuple[Batch, Metrics]]:
+        """Begin the other half. What this gives waits for it, and gives the outs and the metrics."""
+        settings, self.updates = self.settings, self.updates + 1
+        bounds = returns.return_bounds(*self.reward_range, self.discount)  # type: ignore[call-arg]
         # Early on the average is short, so that it does not trail far behind a policy that learns quickly.
-        data["averaging_rate"] = np.array(max(self.settings.averaging_rate, 20 / (self.updates + 19)))
-        metrics = self._update(data, self.actor_is_due(), self.updates % self.settings.target_every == 0)
-        outs = {"priority": metrics.pop("priority")}
-        return carry, outs, {**metrics, "return_bound": max(map(abs, self._return_bounds()))}
+        averaging = max(settings.averaging_rate, 20 / (self.updates + 19))
+        numbers = np.array(
+            [*self.learning_rates(), averaging, *(bounds if settings.clip_targets else (-np.inf, np.inf))]
+        )
+        due = tuple(self.updates % loss.every == 0 for loss in self._losses)
+        wait = self._update.start(data, numbers, due, self.updates % settings.target_every == 0)
+
+        def finish() -> tuple[Batch, Metrics]:
+            metrics = wait()
+            outs = {"priority": metrics.pop("priority")} if "priority" in metrics else {}
+            return outs, {**metrics, "return_bound": np.float64(max(map(abs, bounds)))}  # type: ignore[dict-item]
+
+        return finish
+
+    def _learn(self, data: Data, numbers: Tensor, due: tuple[bool, ...], move_targets: bool) -> dict[str, Tensor]:
+        """One update: a step on each loss that is due, and then the networks that trail others."""
+        batch = Transitions(self.ops, data, self._readers, limits=numbers[3:])
+        losses = [loss for loss, is_due in zip(self._losses, due, strict=True) if is_due]
+        for loss in losses:
+            rates = self.rate_of_each(loss.optimizer, numbers)
+            total, metrics = loss.optimizer.minimize(
+                lambda loss=loss: self._score(loss, batch), rates, self._naming(loss)
+            )  # type: ignore[misc]
+            batch.metrics |= {**metrics, f"{loss.name}_loss": total}
+        followers = [(*pair, self.settings.target_rate) for pair in self._followers] if move_targets else []
+        if self.actor is not self.policy_network and any(loss.trains_actor for loss in losses):
+            followers.append((self.policy_network, self.actor, numbers[2]))  # type: ignore[arg-type]
+        for follower, leader, rate in followers:
+            polyak(self.backend.runtime, follower.learned_variables, leader.learned_variables, rate)
+        return {name: value if name == "priority" else self.ops.mean(value) for name, value in batch.metrics.items()}
+
+    def _score(self, loss: Loss, batch: Transitions) -> Scored:
+        """The weighted mean of a loss. Weights correct for priorities, and leave padding out."""
+        result = loss.function(batch)
+        each, metrics = result if isinstance(result, tuple) else (result, {})
+        shape, expected = getattr(each, "shape", None), tuple(batch.reward.shape)
+        if shape is None or tuple(shape) not in (expected, ()):
+            raise UsageError(
+                f"The result of {self._naming(loss)} must be a tensor of shape {expected}, a number for each "
+                f"transition, or else a scalar; it is {each if shape is None else tuple(shape)}. "
+                "A critic gives [B, 1]: take [:, 0]."
+            )
+        total = self.ops.mean(batch["weight"] * each) if len(shape) else each
+        return total, {name: self.ops.stop_gradient(value) for name, value in metrics.items()}
+
+    def _naming(self, loss: Loss) -> str:
+        return f"{self.name}'s loss {loss.name!r}"
+
+    def _transitions(self, batch: Batch) -> Data:
+        return as_transitions(batch, self.actor, self._readers, self.discount, split=not self._is_built_in)
 
     def _fit_window(self, batch: Batch) -> Batch:
         """A buffer with a length of its own must not decide how many rewards are summed."""
@@ -147,79 +225,39 @@ class OffPolicyAgent(Agent):
             raise UsageError(
                 f"{self.name} needs windows of {least} rows, and the buffer gives {length}. Build it with that length."
             )
-        if self.recurrent or length == least:
-            return batch
-        return {key: column[:, :least] for key, column in batch.items()}
+        return batch if self.recurrent or length == least else {key: column[:, :least] for key, column in batch.items()}
 
-    def actor_is_due(self) -> bool:
-        """Whether this update trains the actor."""
-        return True
-
-    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
-        """One step on the losses. Gives scalar metrics, and each sample's `priority`."""
-        raise NotImplementedError
-
-    def _update_and_follow(self, data: Data, train_actor: bool, move_targets: bool) -> dict[str, Tensor]:
-        metrics = self.update(data, train_actor)
-        if move_targets:
-            self._follow(self._followers, self.settings.target_rate)
-        if train_actor and self.actor is not self.policy_network:
-            self._follow([(self.policy_network, self.actor)], data["averaging_rate"])
-        return metrics
-
-    def _follow(self, pairs: list[tuple[Any, Any]], rate: Tensor) -> None:
-        for follower, leader in pairs:
-            self.backend.runtime.polyak(follower.learned_variables, leader.learned_variables, rate)
-
-    def prepare(self, batch: Batch) -> Data:
-        """Each window as one transition from its first row, with the n-step `reward` and `discount`."""
-        reward, discount, end = returns.n_step_return(
-            batch["reward"], batch["is_last"], batch["is_terminal"], self.settings.discount
-        )
-        actor_inputs = critic_inputs = self.actor.inputs(batch)
-        if self.critics[0].inputs is not self.actor.inputs:
-            critic_inputs = self.critics[0].inputs(batch)
-        reached = np.arange(len(end)), end
-        return {
-            "actor_inputs": actor_inputs[:, 0],
-            "critic_inputs": critic_inputs[:, 0],
-            "next_actor_inputs": actor_inputs[reached],
-            "next_critic_inputs": critic_inputs[reached],
-            "action": self.actions.encode({key: column[:, 0] for key, column in batch.items()}),
-            "reward": reward,
-            "discount": discount,
-            "weight": (batch["weight"][:, 0] if "weight" in batch else 1.0) * ~batch["is_last"][:, 0],
-            **self.target_limits(batch),
-        }
-
-    def target_limits(self, batch: Batch) -> Data:
-        """`lowest` and `highest`, from the env's own range of rewards."""
-        seen = batch["reward"][:, 1:][returns.steps_taken(batch["is_last"])]
-        low, high = self.reward_range
-        self.reward_range = [float(seen.min(initial=low)), float(seen.max(initial=high))]
-        bounds = self._return_bounds() if self.settings.clip_targets else (-np.inf, np.inf)
-        return {"lowest": np.array(bounds[0]), "highest": np.array(bounds[1])}
-
-    def _return_bounds(self) -> tuple[float, float]:
-        low, high = self.reward_range
-        return returns.return_bounds(low, high, self.settings.discount)
-
-    def bootstrap(self, data: Data, next_value: Tensor) -> Tensor:
-        return self.ops.clip(data["reward"] + data["discount"] * next_value, data["lowest"], data["highest"])
+    # Storage
 
     def save(self) -> State:
-        exploration = {"practice": self.practice.save(), "approach": self.approach.save()}
-        return {**super().save(), "reward_range": np.array(self.reward_range), **exploration}
+        return {**super().save(), "reward_range": np.array(self.reward_range), **self._acting.save()}
 
     def load(self, state: State) -> None:
         super().load(state)
         self.reward_range = state["reward_range"].tolist()
-        self.practice.load(state["practice"])
-        self.approach.load(state["approach"])
+        self._acting.load(state)
+
+    def keywords(self) -> dict[str, object]:
+        return {**super().keywords(), "explorers": functools.partial(_copies, self.explorers)}
+
+    def assign(self, worker: int, workers: int, seed: int) -> None:
+        super().assign(worker, workers, seed)
+        self._acting.worker = worker, workers
 
     def save_actor(self) -> State:
-        return {"actor": super().save_actor(), "practice": self.practice.save()}
+        return super().save_actor() | self._acting.save(taught=True)
 
     def load_actor(self, state: State) -> None:
-        super().load_actor(state["actor"])
-        self.practice.load(state["practice"])
+        super().load_actor(state)
+        self._acting.load(state)
+
+    def save_exploration(self) -> State:
+        return self._acting.save(taught=False)
+
+    def load_exploration(self, state: State) -> None:
+        self._acting.load(state)
+
+
+def _copies(explorers: list[Explorer], usual: list[Explorer]) -> list[Explorer]:
+    """As a function, explorers travel by cloudpickle, which also takes a script's own classes. Pickles name this."""
+    return copy.deepcopy(explorers)

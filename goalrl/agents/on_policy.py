@@ -1,19 +1,24 @@
 """What PPO and IMPALA share: a stochastic policy, a value function, and one loss over both."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from goalrl.agents.base import Agent, AgentSettings
+from goalrl import trees
+from goalrl.agents.base import Learner, Metrics
+from goalrl.agents.settings import MOST_ROWS, AgentSettings
+from goalrl.agents.transitions import Data
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor, distributions
+from goalrl.networks.compiling import Compiled
+from goalrl.networks.critic import Critic
 from goalrl.networks.custom import adopt_critic, adopt_policy
+from goalrl.networks.options import MOST_UNITS
+from goalrl.networks.policy import Policy
 from goalrl.rows import Batch
 from goalrl.settings import setting
 from goalrl.spec import EnvSpec
-
-Data = dict[str, Any]
 
 _CONTINUOUS_FAMILIES = (distributions.Gaussian, distributions.Beta, distributions.TanhGaussian)
 _POLICIES = {
@@ -29,10 +34,10 @@ _POLICIES = {
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicySettings(AgentSettings):
-    rollout_length: int = setting(32, "Consecutive steps of one env in each rollout", low=1)
-    rollouts: int = setting(16, "Rollouts in each batch", low=1)
+    rollout_length: int = setting(32, "Consecutive steps of one env in each rollout", low=1, high=MOST_ROWS)
+    rollouts: int = setting(16, "Rollouts in each batch", low=1, high=MOST_ROWS)
     policy_type: Literal["mlp", "beta", "gru", "lstm"] = setting("mlp", "The kind of the default policy")
-    hidden_dim: int = setting(64, "Units in the cell of a recurrent default policy", low=1)
+    hidden_dim: int = setting(64, "Units in the cell of a recurrent default policy", low=1, high=MOST_UNITS)
     share_trunk: bool = setting(False, "The default value function shares the policy's trunk; always, if recurrent")
     value_weight: float = setting(0.5, "Weight on the value function's squared error")
     entropy_weight: float = setting(0.0, "Weight on the policy's entropy")
@@ -43,41 +48,47 @@ class OnPolicySettings(AgentSettings):
     max_gradient_norm: float | None = 0.5
 
 
-class OnPolicyAgent(Agent):
+class OnPolicyAgent(Learner):
     """A subclass supplies `train` and `policy_loss`."""
 
+    settings: OnPolicySettings
     on_policy, takes = True, ("policy", "value_function")
 
     def __init__(
         self,
         env_spec: EnvSpec,
-        policy: Any = None,
-        value_function: Any = None,
+        policy: object = None,
+        value_function: object = None,
         *,
         backend: str | None = None,
-        **settings: Any,
+        **settings: object,
     ) -> None:
         super().__init__(env_spec, backend, settings, policy=policy, value_function=value_function)
         families = [distributions.Categorical] if self.actions.discrete else _CONTINUOUS_FAMILIES
         policy = adopt_policy(env_spec, self._default_policy() if policy is None else policy, self.name, families)
-        self.policy_network, self.critic = policy, self._make_critic(policy, value_function)
+        self.policy_network = self.actor = policy
+        self.critic = self._make_critic(policy, value_function)
         self.register(policy=policy, critic=self.critic)
         self.optimizer = self.make_optimizer("all", self.variables_of("policy", "critic"))
         self._update = self.compile(self.update)
-        self._assess = self.backend.runtime.compile(self.assess, self.devices[0])
+        self._assess = Compiled[Metrics](
+            self.assess, self.backend, self.devices, fused=self.settings.fused, threads=self.settings.threads
+        )
 
-    def _default_policy(self) -> Any:
+    def _default_policy(self) -> Policy:
         kind = self.settings.policy_type
         if (self.actions.discrete, kind) not in _POLICIES:
             fitting = [name for discrete, name in _POLICIES if discrete == self.actions.discrete]
             raise UsageError(f"policy_type={kind!r} does not fit {self.env_spec.action_space}. Use one of {fitting}.")
-        options = self.network_options() | ({"hidden_dim": self.settings.hidden_dim} if kind in ("gru", "lstm") else {})
+        options = self.settings.network_options() | (
+            {"hidden_dim": self.settings.hidden_dim} if kind in ("gru", "lstm") else {}
+        )
         return getattr(self.backend, _POLICIES[self.actions.discrete, kind])(self.env_spec, **options)
 
-    def _make_critic(self, policy: Any, value_function: Any) -> Any:
+    def _make_critic(self, policy: Policy, value_function: object) -> Critic:
         if value_function is None:
             shared = self.settings.share_trunk or (policy.state_size and hasattr(policy, "trunk"))
-            options = self.network_options()
+            options = self.settings.network_options(critic=True)
             value_function = self.backend.ValueFunction(self.env_spec, policy=policy if shared else None, **options)
         critic = adopt_critic(self.env_spec, value_function, self.backend_name, outputs=1)
         # Rows record the policy's memory alone, and only this policy's trunk is trained.
@@ -103,6 +114,11 @@ class OnPolicyAgent(Agent):
             extras["policy/memory"] = carry
         return self.actor.remember(step, step["action"]), self.actions.decode(step["action"]), extras
 
+    def get_value(self, observations: object) -> np.ndarray:
+        """`(n, 1)`: the return that the agent expects from each observation."""
+        columns, leading = self.critic.read(observations)
+        return self.critic.run(self.critic.outputs, *self.critic.feed(columns)).reshape(*leading, 1)
+
     def prepare(self, batch: Batch) -> tuple[Data, Data]:
         """Inputs and samples for all `[B, T]` rows, and what `assess` makes of them."""
         memory = batch["policy/memory"][:, 0] if self.actor.state_size else None
@@ -111,7 +127,7 @@ class OnPolicyAgent(Agent):
             "critic_inputs": self.critic.feed(batch, memory),
             "sample": batch["policy/sample"],
         }
-        return data, self._assess(data, batch["policy/raw"])
+        return data, trees.map_leaves(np.asarray, self._assess(data, batch["policy/raw"]))
 
     def assess(self, data: Data, raw: Tensor) -> dict[str, Tensor]:
         """Each row's `value`, and its action's log-probability now and when it was taken."""
@@ -125,7 +141,7 @@ class OnPolicyAgent(Agent):
         """The loss of each row, given its action's log-probability."""
         raise NotImplementedError
 
-    def update(self, data: Data) -> dict[str, Tensor]:
+    def update(self, data: Data, rates: Tensor) -> dict[str, Tensor]:
         """`data` also holds an `advantage`, a value `target` and a `weight` that sums to 1, for each row."""
         ops, settings = self.ops, self.settings
 
@@ -143,7 +159,7 @@ class OnPolicyAgent(Agent):
                 total = total - settings.entropy_weight * means["entropy"]
             return total, means
 
-        return self.optimizer.minimize(loss)[1]
+        return self.optimizer.minimize(loss, self.rate_of_each(self.optimizer, rates))[1]
 
 
 def per_row(steps: np.ndarray) -> np.ndarray:

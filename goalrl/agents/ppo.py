@@ -1,26 +1,30 @@
 """Proximal policy optimisation (Schulman et al., 2017), with generalised advantage estimation.
 
-The clip range and the learning rate stay fixed, and the value loss is not clipped.
+The clip range stays fixed, and the value loss is not clipped.
 """
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from goalrl.agents.base import Metrics
 from goalrl.agents.on_policy import Data, OnPolicyAgent, OnPolicySettings, per_row, shares
+from goalrl.agents.settings import MOST_ROWS
 from goalrl.maths import Tensor, losses, returns
 from goalrl.rows import Batch
 from goalrl.settings import setting
+from goalrl.trees import map_leaves
 
 
 @dataclass(frozen=True, kw_only=True)
 class PPOSettings(OnPolicySettings):
-    epochs: int = setting(10, "Passes over each batch", low=1)
-    batch_size: int = setting(128, "Steps in each update; whole rollouts if the policy is recurrent", low=1)
+    epochs: int = setting(10, "Passes over each batch", low=1, high=10_000)
+    batch_size: int = setting(
+        128, "Steps in each update; whole rollouts if the policy is recurrent", low=1, high=MOST_ROWS
+    )
     clip_range: float = setting(0.2, "How far a probability may move, as a share, before it earns no more")
     gae_lambda: float = setting(0.95, "0 trusts the value function, 1 the rewards", high=1)
     normalize_advantages: bool = setting(True, "Give each batch's advantages zero mean and unit deviation")
@@ -29,22 +33,22 @@ class PPOSettings(OnPolicySettings):
 class PPO(OnPolicyAgent):
     """Takes several passes of small steps over each batch of rollouts."""
 
-    settings_type = PPOSettings
+    settings: PPOSettings
 
-    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, dict[str, Any]]:
+    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, Metrics]:
         data, seen = self.prepare(batch)
         data |= self._estimate(batch, seen["value"]) | {"behaviour_log_prob": seen["behaviour_log_prob"]}
-        history = [self._update(part) for part in self._minibatches(data)]
+        history = [self._update(part, self.learning_rates()) for part in self._minibatches(data)]
         self.updates += len(history)
         # Only now, so that the updates saw the inputs that the policy acted on.
         self.observe(batch)
-        return carry, {}, {name: np.mean([metrics[name] for metrics in history]) for name in history[0]}
+        return carry, {}, {name: np.mean([np.asarray(metrics[name]) for metrics in history]) for name in history[0]}
 
     def _estimate(self, batch: Batch, value: np.ndarray) -> Data:
         """Each row's `advantage` and value `target`, and whether a step was `taken` from it."""
         settings, is_last = self.settings, batch["is_last"]
         advantage = returns.generalized_advantage(
-            batch["reward"], value, is_last, batch["is_terminal"], settings.discount, settings.gae_lambda
+            batch["reward"], value, is_last, batch["is_terminal"], self.discount, settings.gae_lambda
         )
         advantage, taken = per_row(advantage), per_row(~is_last[:, :-1])
         target = value + advantage
@@ -58,11 +62,11 @@ class PPO(OnPolicyAgent):
         if self.actor.state_size:
             size = math.ceil(size / self.settings.rollout_length)
         else:
-            data = _map(lambda rows: rows[:, :-1].reshape(-1, *rows.shape[2:]), data)
+            data = map_leaves(lambda rows: rows[:, :-1].reshape(-1, *rows.shape[2:]), data)
         count = len(data["taken"])
         for _ in range(self.settings.epochs):
             for chosen in np.array_split(self.generator.permutation(count), math.ceil(count / size)):
-                part = _map(operator.itemgetter(chosen), data)
+                part = map_leaves(operator.itemgetter(chosen), data)
                 part["weight"] = shares(part.pop("taken"))
                 yield part
 
@@ -70,10 +74,3 @@ class PPO(OnPolicyAgent):
         # The limit keeps the ratio finite in rows that weigh nothing, such as an episode's last.
         ratio = self.ops.exp(self.ops.clip(log_prob - data["behaviour_log_prob"], -20.0, 20.0))
         return losses.clipped_surrogate(self.ops, ratio, data["advantage"], self.settings.clip_range)
-
-
-def _map(function: Callable[[np.ndarray], np.ndarray], data: Data) -> Data:
-    """Apply `function` to every array. A network's inputs are a tuple of them."""
-    return {
-        key: tuple(map(function, value)) if isinstance(value, tuple) else function(value) for key, value in data.items()
-    }

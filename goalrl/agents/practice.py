@@ -5,55 +5,46 @@ A practice goal asks instead for a displacement that hindsight has shown to be p
 Only the actor sees it: the episode is stored with the env's own goal.
 """
 
-from typing import Any
-
 import numpy as np
 
+from goalrl.agents.actor import Explorer, Turn
 from goalrl.goals.fields import ACHIEVED, DESIRED, MOVEMENT, has_float_goals
-from goalrl.rows import Batch, State
+from goalrl.rows import Batch
+from goalrl.spec import EnvSpec
 
 _MOST_STRETCH = 1.5
 _STILL_ENOUGH = 0.25
 """With fewer still steps than this share there is less practice, and none where the goal always moves."""
 
 
-class Practice:
+class Practice(Explorer):
     """Chooses a practice goal for a `share` of the episodes, if goals are Boxes of floats."""
 
-    def __init__(self, space: Any, share: float) -> None:
-        self.shape = space[DESIRED].shape if has_float_goals(space) else None
-        self.share = share if self.shape else 0.0
-        self.load({"displacements": np.zeros(0), "stillness": 0.0})
+    saved = ("displacements", "stillness")
 
-    def observe(self, batch: Batch) -> None:
+    def __init__(self, env_spec: EnvSpec, share: float) -> None:
+        self.share = share if has_float_goals(env_spec.observation_space) else 0.0
+        self.displacements, self.stillness = np.zeros(0), 0.0
+
+    def learn(self, batch: Batch) -> None:
         """Take the displacements that a relabelled batch shows, and how often its goals lie still."""
         if self.share and "leads_to_goal" in batch and (leads := batch["leads_to_goal"][:, 0]).any():
             achieved = batch[ACHIEVED]
             gaps = batch[DESIRED][:, 0] - achieved[:, 0]
             still = _lengths(achieved[:, 1] - achieved[:, 0]) <= MOVEMENT * _lengths(gaps).mean()
-            self.load({"displacements": gaps[leads], "stillness": float(still.mean())})
+            self.displacements, self.stillness = gaps[leads], float(still.mean())
 
-    def no_goals(self, count: int) -> np.ndarray:
-        """NaN stands for the env's own goal."""
-        return np.full((count, *(self.shape or ())), np.nan)
-
-    def apply(self, obs: Batch, goals: np.ndarray, generator: np.random.Generator) -> tuple[Batch, np.ndarray]:
-        """The observations that the actor is to see, and each env's goal, which is chosen as its episode begins."""
+    def show(self, turn: Turn, observation: Batch) -> Batch:
         if not len(self.displacements):
-            return obs, goals
-        goals = goals.copy()
-        for env in np.flatnonzero(obs["is_first"]):
+            return observation
+        # NaN stands for the env's own goal.
+        goals = turn.memory["goals"] = np.array(turn.memory.get("goals", np.nan * observation[DESIRED]), float)
+        for env in np.flatnonzero(observation["is_first"]):
             goals[env] = np.nan
-            if generator.random() < self.share * min(1.0, self.stillness / _STILL_ENOUGH):
-                stretch = generator.uniform(1, _MOST_STRETCH)
-                goals[env] = obs[ACHIEVED][env] + stretch * generator.choice(self.displacements)
-        return {**obs, DESIRED: np.where(np.isnan(goals), obs[DESIRED], goals)}, goals
-
-    def save(self) -> State:
-        return {"displacements": self.displacements, "stillness": self.stillness}
-
-    def load(self, state: State) -> None:
-        self.displacements, self.stillness = np.array(state["displacements"]), state["stillness"]
+            if turn.generator.random() < self.share * min(1.0, self.stillness / _STILL_ENOUGH):
+                stretch = turn.generator.uniform(1, _MOST_STRETCH)
+                goals[env] = observation[ACHIEVED][env] + stretch * turn.generator.choice(self.displacements)
+        return {**observation, DESIRED: np.where(np.isnan(goals), observation[DESIRED], goals)}
 
 
 def _lengths(vectors: np.ndarray) -> np.ndarray:

@@ -4,17 +4,20 @@ With discrete actions, expectations are exact sums and no samples (Christodoulou
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
 import numpy as np
 
-from goalrl.agents.actor_critic import ActorCritic, ActorCriticSettings
-from goalrl.agents.off_policy import Data
-from goalrl.maths import Tensor, choices, distributions
-from goalrl.networks.custom import Family
-from goalrl.rows import Batch, State
+from goalrl.agents.actor import Explorer
+from goalrl.agents.actor_critic import ActorCriticSettings, imitation, lowest, regression
+from goalrl.agents.off_policy import Algorithm
+from goalrl.agents.transitions import Data, Transitions
+from goalrl.maths import Tensor, choices
+from goalrl.networks.adam import Scored
+from goalrl.networks.critic import Critic
+from goalrl.networks.observation import Observation
+from goalrl.rows import Batch
 from goalrl.settings import setting
 
 
@@ -31,82 +34,60 @@ class SACSettings(ActorCriticSettings):
     clip_targets: bool = setting(False, "Off, since soft values also hold entropy, which rewards do not bound")
 
 
-class SAC(ActorCritic):
+def add_temperature(agent: Algorithm, settings: SACSettings) -> Callable[[], Tensor]:
+    """The weight on entropy. It is learned from the `entropy` that the actor's loss gives."""
+    actions = agent.actions
+    usual = sum(map(math.log, actions.sizes)) / 3 if actions.discrete else -actions.size
+    target = usual if settings.target_entropy is None else settings.target_entropy
+    logarithm = agent.add_scalar("log_temperature", math.log(settings.initial_temperature))
+
+    def loss(batch: Transitions) -> Tensor:
+        return logarithm() * (agent.ops.mean(batch.metrics["entropy"]) - target)
+
+    if settings.learn_temperature:
+        agent.add_loss("temperature", loss, trains="log_temperature", every=settings.actor_every)
+    return lambda: agent.ops.exp(logarithm())
+
+
+class SAC(Algorithm):
     """A stochastic actor maximises the lowest critic's value plus its own entropy."""
 
-    settings_type: ClassVar[Any] = SACSettings
-
-    def family(self) -> Family:
-        return distributions.Categorical if self.actions.discrete else distributions.TanhGaussian
-
-    def default_policy(self) -> Any:
-        kind = self.backend.CategoricalMLPPolicy if self.actions.discrete else self.backend.TanhGaussianMLPPolicy
-        return kind(self.env_spec, **self.network_options())
-
-    def default_critic(self) -> Any:
-        if self.actions.discrete:
-            return self.backend.DiscreteMLPQFunction(self.env_spec, **self.network_options())
-        return super().default_critic()
-
-    def critic_outputs(self) -> int:
-        return self.actions.size if self.actions.discrete else 1
+    settings: SACSettings
 
     def build(self) -> None:
-        usual = sum(map(math.log, self.actions.sizes)) / 3 if self.actions.discrete else -self.actions.size
-        self.target_entropy = usual if self.settings.target_entropy is None else self.settings.target_entropy
-        self.log_temperature = self.backend.runtime.variable(np.log(self.settings.initial_temperature), self.devices[0])
-        self.temperature_optimizer = self.make_optimizer("temperature", {"log_temperature": self.log_temperature})
+        backend, settings, discrete = self.backend, self.settings, self.actions.discrete
+        self.add_policy(backend.CategoricalMLPPolicy if discrete else backend.TanhGaussianMLPPolicy)
+        self.add_critics(backend.DiscreteMLPQFunction if discrete else backend.ContinuousMLPQFunction, settings.critics)
+        self.add_loss("critic", self.critic_loss, trains="critics")
+        self.add_loss("actor", self.actor_loss, trains="actor", every=settings.actor_every)
+        self.temperature = add_temperature(self, settings)
+
+    def usual_explorers(self) -> list[Explorer]:
+        return self.settings.explorers(self.env_spec)
 
     def prepare(self, batch: Batch) -> Data:
         data = super().prepare(batch)
-        data["noise"], data["next_noise"] = self.generator.standard_normal((2, *data["action"].shape), np.float32)
-        return data
+        return data | {"noise": self.generator.standard_normal((2, *data["action"].shape), np.float32)}
 
-    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
-        ops, temperature = self.ops, self.ops.exp(self.log_temperature)
-        next_action, next_entropy = self.propose(data["next_actor_inputs"], data["next_noise"])
-        target = self.soft_target(data, next_action, temperature * next_entropy)
+    def critic_loss(self, batch: Transitions) -> Scored:
+        after, temperature = batch.next_observation, self.temperature()
+        next_action, entropy = self.actor.distribution(self.actor(after)).sample(batch["noise"][1])
+        target = batch.bootstrap(self.expected(self.target_critics, after, next_action) + temperature * entropy)
+        values = [self.expected([critic], batch.observation, batch.action) for critic in self.critics]
+        loss, metrics = regression(self.ops, values, target)
+        return loss, metrics | {"temperature": temperature}
 
-        def actor_loss() -> tuple[Tensor, dict[str, Tensor]]:
-            action, entropy = self.propose(data["actor_inputs"], data["noise"])
-            gains = self.value(self.critics, data["critic_inputs"], action) + temperature * entropy
-            return self.imitation_loss(data, action) - ops.mean(data["weight"] * gains), {"entropy": ops.mean(entropy)}
+    def actor_loss(self, batch: Transitions) -> Scored:
+        action, entropy = self.actor.distribution(self.actor(batch.observation)).sample(batch["noise"][0])
+        gain = self.expected(self.critics, batch.observation, action) + self.temperature() * entropy
+        return self.settings.imitation * imitation(self.ops, batch, action) - gain, {"entropy": entropy}
 
-        loss, metrics = self.critic_optimizer.minimize(lambda: self.critic_loss(data, target))
-        metrics |= {"critic_loss": loss, "temperature": temperature}
-        if train_actor:
-            metrics["actor_loss"], seen = self.actor_optimizer.minimize(actor_loss)
-            metrics |= seen
-            if self.settings.learn_temperature:
-                excess = ops.stop_gradient(seen["entropy"]) - self.target_entropy
-                self.temperature_optimizer.minimize(lambda: (self.log_temperature * excess, {}))
-        return metrics
-
-    def propose(self, inputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """A sampled action, or the probabilities of the discrete ones, and an estimate of the entropy."""
-        distribution = self.actor.distribution(self.actor(inputs))
+    def expected(self, critics: Sequence[Critic], observation: Observation, action: Tensor) -> Tensor:
+        """What the most careful of `critics` expects of an action, or of the probabilities of discrete ones."""
         if self.actions.discrete:
-            return self.ops.exp(distribution.log_probs), distribution.entropy()
-        action, log_prob = distribution.reparameterize(noise)
-        return action, -log_prob
-
-    def value(self, critics: Sequence[Any], inputs: Tensor, action: Tensor) -> Tensor:
-        """What the most careful of `critics` expects of `action`."""
-        if self.actions.discrete:
-            values = self.lowest([critic(inputs) for critic in critics])
+            values = lowest(self.ops, [critic(observation) for critic in critics])
             return choices.expected(self.ops, values, action, self.actions.sizes)
-        return self.lowest([critic(inputs, action) for critic in critics])[:, 0]
+        return lowest(self.ops, [critic(observation, action) for critic in critics])[:, 0]
 
-    def soft_target(self, data: Data, next_action: Tensor, bonus: Tensor) -> Tensor:
-        return self.bootstrap(data, self.value(self.target_critics, data["next_critic_inputs"], next_action) + bonus)
-
-    def critic_loss(self, data: Data, target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        values = [self.value([critic], data["critic_inputs"], data["action"]) for critic in self.critics]
-        return self.regress(data, values, target)
-
-    def save(self) -> State:
-        return {**super().save(), "log_temperature": self.backend.runtime.read(self.log_temperature)}
-
-    def load(self, state: State) -> None:
-        super().load(state)
-        self.backend.runtime.write(self.log_temperature, state["log_temperature"])
+    def value(self, observation: Observation) -> Tensor:
+        return self.expected(self.critics, observation, self.policy_network.best_action(observation))

@@ -4,16 +4,20 @@ From Plappert et al. (2018) come the clipped targets, the penalty on large actio
 """
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
 
 import numpy as np
 
-from goalrl.agents.actor_critic import ActorCritic, ActorCriticSettings
-from goalrl.agents.off_policy import Data
-from goalrl.maths import Tensor, distributions
-from goalrl.networks.custom import Family
+from goalrl.agents.actor import Explorer
+from goalrl.agents.actor_critic import ActorCriticSettings, imitation, lowest, regression
+from goalrl.agents.explorers import ActionNoise
+from goalrl.agents.off_policy import Algorithm
+from goalrl.agents.transitions import Data, Transitions
+from goalrl.maths import Tensor
+from goalrl.networks.adam import Scored
+from goalrl.networks.observation import Observation
 from goalrl.rows import Batch
 from goalrl.settings import setting
+from goalrl.spec import EnvSpec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +27,16 @@ class TD3Settings(ActorCriticSettings):
     target_noise_limit: float = setting(0.5, "Where that noise is clipped")
     action_penalty: float = setting(0.01, "Weight on the actor's mean squared action")
 
+    def explorers(self, env_spec: EnvSpec) -> list[Explorer]:
+        return [ActionNoise(self.action_noise), *super().explorers(env_spec)]
+
+    def smoothing(self, shape: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
+        """The noise on the targets' actions."""
+        if not self.target_noise:
+            return np.zeros(1)
+        noise = self.target_noise * generator.standard_normal(shape, np.float32)
+        return noise.clip(-self.target_noise_limit, self.target_noise_limit)
+
 
 @dataclass(frozen=True, kw_only=True)
 class DDPGSettings(TD3Settings):
@@ -30,65 +44,48 @@ class DDPGSettings(TD3Settings):
     target_noise: float = 0.0
 
 
-class TD3(ActorCritic):
+class TD3(Algorithm):
     """A deterministic actor climbs the first critic; targets take the lowest critic at a smoothed action."""
 
-    settings_type: ClassVar[Any] = TD3Settings
-    discrete, instead = False, "DQN, SAC or PPO"
-
-    def family(self) -> Family:
-        return distributions.Tanh
-
-    def default_policy(self) -> Any:
-        return self.backend.ContinuousMLPPolicy(self.env_spec, **self.network_options())
+    settings: TD3Settings
+    discrete, alternatives = False, "DQN, SAC or PPO"
 
     def build(self) -> None:
-        self.target_actor = self.make_target("actor", self.actor)
+        self.add_policy(self.backend.ContinuousMLPPolicy)
+        self.add_critics(self.backend.ContinuousMLPQFunction, self.settings.critics)
+        self.target_actor = self.add_target(self.actor)
+        self.add_loss("critic", self.critic_loss, trains="critics")
+        self.add_loss("actor", self.actor_loss, trains="actor", every=self.settings.actor_every)
 
-    def explore(self, obs: Batch, memory: np.ndarray) -> tuple[Batch, np.ndarray]:
-        step, action = super().explore(obs, memory)
-        return step, action + self.settings.action_noise * self.generator.standard_normal(action.shape, np.float32)
+    def usual_explorers(self) -> list[Explorer]:
+        return self.settings.explorers(self.env_spec)
 
     def prepare(self, batch: Batch) -> Data:
-        return self.add_noise(super().prepare(batch))
+        data = super().prepare(batch)
+        return data | {"noise": self.settings.smoothing(data["action"].shape, self.generator)}
 
-    def add_noise(self, data: Data) -> Data:
-        if deviation := self.settings.target_noise:
-            noise = deviation * self.generator.standard_normal(data["action"].shape, np.float32)
-            data["noise"] = noise.clip(-self.settings.target_noise_limit, self.settings.target_noise_limit)
-        return data
+    def critic_loss(self, batch: Transitions) -> Scored:
+        ops, after = self.ops, batch.next_observation
+        next_action = ops.clip(ops.tanh(self.target_actor(after)) + batch["noise"], -1.0, 1.0)
+        target = batch.bootstrap(lowest(ops, [critic(after, next_action)[:, 0] for critic in self.target_critics]))
+        return regression(ops, [critic(batch.observation, batch.action)[:, 0] for critic in self.critics], target)
 
-    def update(self, data: Data, train_actor: bool) -> dict[str, Tensor]:
-        ops = self.ops
-        next_action = self.action_of(self.target_actor, data, "next_")
-        if "noise" in data:
-            next_action = ops.clip(next_action + data["noise"], -1.0, 1.0)
-        next_value = self.lowest([self.value_of(critic, data, next_action, "next_") for critic in self.target_critics])
-        target = self.bootstrap(data, next_value)
+    def actor_loss(self, batch: Transitions) -> Tensor:
+        ops, settings = self.ops, self.settings
+        action = ops.tanh(self.actor(batch.observation))
+        penalty = settings.action_penalty * ops.mean(action * action, axis=-1)
+        return (
+            penalty
+            + settings.imitation * imitation(ops, batch, action)
+            - self.critics[0](batch.observation, action)[:, 0]
+        )
 
-        def critic_loss() -> tuple[Tensor, dict[str, Tensor]]:
-            return self.regress(data, [self.value_of(critic, data, data["action"]) for critic in self.critics], target)
-
-        def actor_loss() -> tuple[Tensor, dict[str, Tensor]]:
-            action = self.action_of(self.actor, data)
-            penalty = self.settings.action_penalty * ops.mean(action * action, axis=-1)
-            costs = penalty - self.value_of(self.critics[0], data, action)
-            return ops.mean(data["weight"] * costs) + self.imitation_loss(data, action), {}
-
-        loss, metrics = self.critic_optimizer.minimize(critic_loss)
-        metrics["critic_loss"] = loss
-        if train_actor:
-            metrics["actor_loss"], _ = self.actor_optimizer.minimize(actor_loss)
-        return metrics
-
-    def action_of(self, actor: Any, data: Data, when: str = "") -> Tensor:
-        return self.ops.tanh(actor(data[f"{when}actor_inputs"]))
-
-    def value_of(self, critic: Any, data: Data, action: Tensor, when: str = "") -> Tensor:
-        return critic(data[f"{when}critic_inputs"], action)[:, 0]
+    def value(self, observation: Observation) -> Tensor:
+        action = self.policy_network.best_action(observation)
+        return lowest(self.ops, [critic(observation, action) for critic in self.critics])
 
 
 class DDPG(TD3):
     """TD3 with one critic and no smoothing."""
 
-    settings_type = DDPGSettings
+    settings: DDPGSettings

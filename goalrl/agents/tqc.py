@@ -2,20 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from goalrl.agents.off_policy import Data
-from goalrl.agents.sac import SAC, SACSettings
+from goalrl.agents.actor import Explorer
+from goalrl.agents.actor_critic import imitation
+from goalrl.agents.off_policy import Algorithm
+from goalrl.agents.sac import SACSettings, add_temperature
+from goalrl.agents.transitions import Data, Transitions
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor, losses
+from goalrl.networks.adam import Scored
+from goalrl.networks.critic import Critic
+from goalrl.networks.observation import Observation
+from goalrl.rows import Batch
 from goalrl.settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)
 class TQCSettings(SACSettings):
-    quantiles: int = setting(25, "Quantiles that each critic gives", low=1)
+    quantiles: int = setting(25, "Quantiles that each critic gives", low=1, high=1000)
     dropped_quantiles: int = setting(2, "The highest of the pooled quantiles to drop, for each critic")
 
     def __post_init__(self) -> None:
@@ -26,35 +32,50 @@ class TQCSettings(SACSettings):
             )
 
 
-class TQC(SAC):
+class TQC(Algorithm):
     """Dropping the highest quantiles from the target takes the place of SAC's lowest critic."""
 
-    settings_type = TQCSettings
-    discrete, instead = False, "DQN or SAC"
+    settings: TQCSettings
+    discrete, alternatives = False, "DQN or SAC"
 
-    def default_critic(self) -> Any:
-        quantiles = self.settings.quantiles
-        return self.backend.ContinuousMLPQFunction(self.env_spec, quantiles=quantiles, **self.network_options())
+    def build(self) -> None:
+        settings = self.settings
+        self.add_policy(self.backend.TanhGaussianMLPPolicy)
+        self.add_critics(self.backend.ContinuousMLPQFunction, settings.critics, quantiles=settings.quantiles)
+        self.add_loss("critic", self.critic_loss, trains="critics")
+        self.add_loss("actor", self.actor_loss, trains="actor", every=settings.actor_every)
+        self.temperature = add_temperature(self, settings)
 
-    def critic_outputs(self) -> int:
-        return self.settings.quantiles
+    def usual_explorers(self) -> list[Explorer]:
+        return self.settings.explorers(self.env_spec)
 
-    def pooled(self, critics: Sequence[Any], inputs: Tensor, action: Tensor) -> Tensor:
+    def prepare(self, batch: Batch) -> Data:
+        data, count = super().prepare(batch), self.settings.quantiles
+        data["levels"] = np.tile((np.arange(count) + 0.5) / count, len(self.critics))
+        return data | {"noise": self.generator.standard_normal((2, *data["action"].shape), np.float32)}
+
+    def critic_loss(self, batch: Transitions) -> Scored:
+        settings, after, temperature = self.settings, batch.next_observation, self.temperature()
+        next_action, entropy = self.actor.distribution(self.actor(after)).sample(batch["noise"][1])
+        kept = settings.critics * (settings.quantiles - settings.dropped_quantiles)
+        ahead = self.ops.sort(self.pooled(self.target_critics, after, next_action))[:, :kept]
+        target = batch.bootstrap(ahead + temperature * entropy[:, None])
+        quantiles = self.pooled(self.critics, batch.observation, batch.action)
+        errors = losses.quantile_huber(self.ops, quantiles, target, batch["levels"])
+        return errors, {"q": quantiles, "priority": errors, "temperature": temperature}
+
+    def actor_loss(self, batch: Transitions) -> Scored:
+        action, entropy = self.actor.distribution(self.actor(batch.observation)).sample(batch["noise"][0])
+        gain = (
+            self.ops.mean(self.pooled(self.critics, batch.observation, action), axis=-1) + self.temperature() * entropy
+        )
+        return self.settings.imitation * imitation(self.ops, batch, action) - gain, {"entropy": entropy}
+
+    def pooled(self, critics: Sequence[Critic], observation: Observation, action: Tensor) -> Tensor:
         """`[B, critics * quantiles]`."""
-        return self.ops.concat([critic(inputs, action) for critic in critics])
+        return self.ops.concat([critic(observation, action) for critic in critics])
 
-    def value(self, critics: Sequence[Any], inputs: Tensor, action: Tensor) -> Tensor:
-        return self.ops.mean(self.pooled(critics, inputs, action), axis=-1)
-
-    def soft_target(self, data: Data, next_action: Tensor, bonus: Tensor) -> Tensor:
-        kept = len(self.critics) * (self.settings.quantiles - self.settings.dropped_quantiles)
-        quantiles = self.ops.sort(self.pooled(self.target_critics, data["next_critic_inputs"], next_action))[:, :kept]
-        columns = {**data, "reward": data["reward"][:, None], "discount": data["discount"][:, None]}
-        return self.bootstrap(columns, quantiles + bonus[:, None])
-
-    def critic_loss(self, data: Data, target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        ops, count = self.ops, self.settings.quantiles
-        quantiles = self.pooled(self.critics, data["critic_inputs"], data["action"])
-        levels = ops.constant(np.tile((np.arange(count) + 0.5) / count, len(self.critics)), like=quantiles)
-        errors = losses.quantile_huber(ops, quantiles, target, levels)
-        return ops.mean(data["weight"] * errors), {"q": ops.mean(quantiles), "priority": errors}
+    def value(self, observation: Observation) -> Tensor:
+        return self.ops.mean(
+            self.pooled(self.critics, observation, self.policy_network.best_action(observation)), axis=-1
+        )

@@ -124,4 +124,4 @@ def add_demonstrations(agent: Any, replay: Any, plan: Plan, demonstrations: obje
             raise UsageError(
                 "dqfd needs demonstrations: pass a list of paths or a Minari dataset. Without any, use dqn."
             )
-        agent.pretrain(replay, plan.agent.pretrain_updates)
+        agent._pretrain(replay, plan.agent.pretrain_updates)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from goalrl.agents.base import AgentSettings
+from goalrl.agents.settings import AgentSettings
 from goalrl.api.presets import ALGORITHMS, PRESETS
 from goalrl.errors import UsageError, unknown
 from goalrl.goals.fields import is_goal_space

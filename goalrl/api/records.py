@@ -66,7 +66,7 @@ def architectures(agent: Any) -> dict[str, str]:
     """The networks, with the options that the agent's settings do not tell. Weights alone would fit many."""
     described = {}
     for name, network in getattr(agent, "networks", {}).items():
-        if name == "policy" or name in agent.critic_names():
+        if name == "policy" or name in agent.critic_names:
             network = getattr(network, "qf", network)
             usual = type(network.options)().as_dict() | agent.network_options()
             options = [

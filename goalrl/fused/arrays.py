@@ -87,7 +87,9 @@ def zeros(shape: Shape) -> View:
 
 def reshaped(view: View, shape: Sequence[int]) -> View:
     array = view.array.reshape(shape)
-    return viewed(view, array) if np.may_share_memory(array, view.array) or not array.size else reshaped(copy(view), shape)
+    return (
+        viewed(view, array) if np.may_share_memory(array, view.array) or not array.size else reshaped(copy(view), shape)
+    )
 
 
 def in_rows(view: View) -> View:
@@ -119,7 +121,10 @@ def product(left: View, right: View, bias: View | None = None) -> View:
     """Of two matrices."""
     right = in_rows(right)
     (height, depth), width = left.array.shape, right.array.shape[1]
-    result, bias = empty((height, width)), bias or current().remember(("zeros", width), lambda: constant(np.zeros(width)))
+    result, bias = (
+        empty((height, width)),
+        bias or current().remember(("zeros", width), lambda: constant(np.zeros(width))),
+    )
     panel = kernels.PANEL_VECTORS * WIDTH
     whole = width - width % panel
     for start, stop in ((0, whole), (whole, width)):

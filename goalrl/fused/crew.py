@@ -16,13 +16,16 @@ import numpy as np
 from goalrl.fused.assembler import Assembler, Index, Whole, kernel
 from goalrl.fused.program import Program
 
-MOST_THREADS = 8
+_MOST_THREADS = 8
 _LINE = 64
 _FOREVER = 2**62
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def usual_threads() -> int:
+    """As many as this process has cores, or as OMP_NUM_THREADS asks of all numerical libraries."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores, int(asked) if asked.isdecimal() else _MOST_THREADS))
 
 
 def _address(function: object) -> int:
@@ -82,7 +85,9 @@ def _native(address: int) -> Callable[[int], None]:
 
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(_address(ctypes.pythonapi.PyThread_allocate_lock))
-_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(_address(ctypes.pythonapi.PyThread_acquire_lock))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+    _address(ctypes.pythonapi.PyThread_acquire_lock)
+)
 _release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(_address(ctypes.pythonapi.PyThread_release_lock))
 
 

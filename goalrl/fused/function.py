@@ -1,7 +1,7 @@
 """A function of arrays, traced for each set of shapes and run as a program."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -17,6 +17,21 @@ _MOST_VARIANTS = 16
 _LEAST_COST_TO_POST = 4_000_000
 
 
+def signature(tree: object) -> tuple[object, ...]:
+    """What a trace depends on: the structure of the arguments, their arrays' shapes, and all else in them."""
+    parts = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, tuple) else None
+    if parts is None:
+        return (tree,)
+    shapes = [part.shape if isinstance(part, np.ndarray) else signature(part) for part in parts]
+    return (*tree, *shapes) if isinstance(tree, dict) else tuple(shapes)
+
+
+def _fill(tree: object, places: Iterator[np.ndarray]) -> None:
+    for leaf in trees.leaves(tree):
+        if isinstance(leaf, np.ndarray):
+            next(places)[...] = leaf
+
+
 class _Variant(NamedTuple):
     program: Program
     memory: Memory
@@ -29,27 +44,21 @@ class Fused(Generic[Result]):
 
     def __init__(self, function: Callable[..., object], new_memory: Callable[[], Memory], threads: int | None) -> None:
         self._function, self._new_memory = function, new_memory
-        self._threads = threads or min(crew.usable_cores(), crew.MOST_THREADS)
+        self._threads = threads or crew.usual_threads()
         self._variants: dict[tuple[object, ...], _Variant] = {}
-        self._lock = threading.Lock()
-
-    def __call__(self, *arguments: object) -> Result:
-        with self._lock:  # Several threads may act with one policy.
-            return self.start(*arguments)()
+        self.lock = threading.Lock()
 
     def start(self, *arguments: object) -> Callable[[], Result]:
         """Begin the work on other threads. What this gives waits for the result, and must be called before anything
         else touches the weights."""
-        leaves = list(trees.leaves(arguments))
-        key = (*(leaf.shape if isinstance(leaf, np.ndarray) else leaf for leaf in leaves), *trees.keys(arguments))
+        key = signature(arguments)
         variant = self._variants.get(key)
         if variant is None or not variant.memory.refresh():
             if len(self._variants) >= _MOST_VARIANTS:
                 del self._variants[next(iter(self._variants))]
             variant = self._variants[key] = self._trace(arguments)
         program = variant.program
-        for place, array in zip(variant.inputs, (leaf for leaf in leaves if isinstance(leaf, np.ndarray)), strict=True):
-            place[...] = array
+        _fill(arguments, iter(variant.inputs))
         worth_a_thread = self._threads > 1 and program.cost >= _LEAST_COST_TO_POST
         crew.start(program, max(program.lanes - 1, worth_a_thread))
 

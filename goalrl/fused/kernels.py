@@ -8,7 +8,7 @@ from goalrl.fused.assembler import REGISTERS, WIDTH, Assembler, Cell, Vector, Wh
 Formula = Callable[..., Vector | tuple[Vector, ...]]
 Combine = Callable[[Vector, Vector], Vector]
 PANEL_VECTORS = REGISTERS // 8
-"""A product is worked out in tiles of this many vectors by six rows, whose sums fill three quarters of the registers."""
+"""A product's tiles are this many vectors by six rows, so that their sums fill three quarters of the registers."""
 NORM_EPSILON = 1e-5
 
 
@@ -58,7 +58,7 @@ def reduce_columns(code: Assembler, combine: Combine, neutral: float) -> None:
 
 @kernel
 def product(code: Assembler, rows: int, vectors: int, ragged: bool) -> None:
-    """`left @ right + bias`, in tiles of `rows` by `vectors`. If `ragged`, there is one tile across, and it is cut short."""
+    """`left @ right + bias`, in tiles of `rows` by `vectors`. If `ragged`, one short tile spans the width."""
     result, left, right, bias = code.array(2), code.array(2, None), code.array(2), code.array(1)
     height, width = result.shape
     masks = [None] * (vectors - 1) + [code.first_lanes(width - (vectors - 1) * WIDTH) if ragged else None]

@@ -1,8 +1,8 @@
-"""The built-in layers and the steps of learning, on symbols. Each layer is named after the back ends' class."""
+"""The built-in layers and the steps of learning, on symbols."""
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -108,27 +108,18 @@ def polyak(target: Symbol, source: Symbol, rate: Symbol) -> None:
     assign([target], lambda old, new, share: old + share * (new - old), source, rate)
 
 
-def adam(
-    count: Symbol,
-    parts: Sequence[tuple[Symbol, Symbol, Symbol, Symbol]],
-    rate: Symbol,
-    betas: tuple[float, float],
-    epsilon: float,
-) -> None:
-    """One step. Each of `parts` is a weight, its two moments and its gradient."""
+def adam(count: Symbol, parts: Iterable[Sequence[Symbol]], betas: tuple[float, float], epsilon: float) -> None:
+    """One step. Each of `parts` is a weight, its two moments, its gradient and its rate."""
 
     def step(weight: Vector, mean: Vector, square: Vector, gradient: Vector, *numbers: Vector) -> tuple[Vector, ...]:
-        first, second, size, floor = numbers
+        rate, first, second, correction, floor = numbers
         mean = flushed(mean + first * (gradient - mean))
         square = flushed(square + second * (gradient * gradient - square))
-        return weight - size * mean / (square.apply("sqrt") + floor), mean, square
-
-    def less_power(exponent: Vector) -> Vector:
-        return -exp_less_one(exponent)
+        return weight - rate * correction * mean / (square.apply("sqrt") + floor), mean, square
 
     assign([count], lambda old: old + 1)
-    first, second = (apply(less_power, [count * math.log(beta)]) for beta in betas)
+    first, second = (apply(lambda a: -exp_less_one(a), [count * math.log(beta)]) for beta in betas)
     root = ops.sqrt(second)
-    numbers = symbol(1 - betas[0]), symbol(1 - betas[1]), rate * root / first, epsilon * root
-    for *state, gradient in parts:
-        assign(state, step, gradient, *numbers)
+    numbers = symbol(1 - betas[0]), symbol(1 - betas[1]), root / first, epsilon * root
+    for *state, gradient, rate in parts:
+        assign(state, step, gradient, rate, *numbers)

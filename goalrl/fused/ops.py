@@ -12,8 +12,7 @@ from goalrl.fused import arrays, formulas
 from goalrl.fused.assembler import where
 from goalrl.fused.symbols import Operand, Pullback, Symbol, apply, symbol
 from goalrl.fused.trace import UnfitError
-
-Axis = int | tuple[int, ...] | None
+from goalrl.maths.interface import Axis
 
 
 def abs(x: Symbol) -> Symbol:

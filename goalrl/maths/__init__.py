@@ -1,8 +1,6 @@
 """Returns, losses and distributions: pure functions, each written once for both back ends."""
 
-from typing import Any
+from goalrl.maths.interface import Ops, Tensor
+from goalrl.maths.losses import huber, quantile_huber
 
-Tensor = Any
-"""A native tensor of either framework."""
-Ops = Any
-"""A back end's array functions: `goalrl.torch.ops` or `goalrl.tf.ops`."""
+__all__ = ["Ops", "Tensor", "huber", "quantile_huber"]

@@ -6,11 +6,16 @@ Its value is the mean of the values of its choices, so the best action is the be
 
 from collections.abc import Callable, Sequence
 from itertools import accumulate
+from typing import TypeVar
 
-from goalrl.maths import Ops, Tensor
+import numpy as np
+
+from goalrl.maths.interface import Ops, Tensor
+
+Values = TypeVar("Values", Tensor, np.ndarray)
 
 
-def groups(values: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+def groups(values: Values, sizes: Sequence[int]) -> list[Values]:
     """Cut the last axis of a tensor or an array into its groups."""
     return [values[..., stop - size : stop] for size, stop in zip(sizes, accumulate(sizes), strict=True)]
 
@@ -35,3 +40,15 @@ def expected(ops: Ops, values: Tensor, action: Tensor, sizes: Sequence[int]) -> 
 def dueling(ops: Ops, value: Tensor, advantages: Tensor, sizes: Sequence[int]) -> Tensor:
     """The state value `[..., 1]` plus each advantage less its group's mean (Wang et al., 2016)."""
     return value + per_group(ops, lambda group: group - ops.mean(group, axis=-1)[..., None], advantages, sizes)
+
+
+def one_hot(picks: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """From `[..., groups]` whole numbers, counted from zero."""
+    flat = np.zeros((*picks.shape[:-1], sum(sizes)), np.float32)
+    np.put_along_axis(flat, picks + np.cumsum(sizes) - sizes, 1, axis=-1)
+    return flat
+
+
+def best(scores: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
+    """`[..., groups]`: the place of each group's highest score."""
+    return np.stack([group.argmax(axis=-1) for group in groups(scores, sizes)], -1)

@@ -11,7 +11,8 @@ from typing import ClassVar
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.maths import Ops, Tensor, choices
+from goalrl.maths import choices
+from goalrl.maths.interface import Ops, Tensor
 
 Parameters = Mapping[str, np.ndarray]
 
@@ -39,6 +40,10 @@ class Distribution:
     def draw(parameters: Parameters, sizes: Sequence[int], generator: np.random.Generator) -> np.ndarray:
         """Sample in NumPy, so that both back ends act alike. `parameters` includes the `mode`."""
         return parameters["mode"]
+
+    def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """An action that gradients flow through, from standard normal noise, and an estimate of the entropy."""
+        raise UsageError("Only a TanhGaussian or a categorical policy can be sampled inside a loss.")
 
     def log_prob(self, action: Tensor) -> Tensor:
         raise UsageError("A deterministic policy has no log-likelihood. Use a Gaussian, Beta or categorical one.")
@@ -77,9 +82,11 @@ class Categorical(Argmax):
     def draw(parameters: Parameters, sizes: Sequence[int], generator: np.random.Generator) -> np.ndarray:
         # Exponential clocks with the probabilities as rates: the first to ring is a sample.
         speeds = parameters["prob"] / generator.standard_exponential(parameters["prob"].shape)
-        groups = choices.groups(speeds, sizes)
-        picks = [group.argmax(axis=-1)[..., None] == np.arange(group.shape[-1]) for group in groups]
-        return np.concatenate(picks, axis=-1, dtype=np.float32)
+        return choices.one_hot(choices.best(speeds, sizes), sizes)
+
+    def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The probabilities stand for the action, so that expectations are exact sums."""
+        return self.ops.exp(self.log_probs), self.entropy()
 
     def log_prob(self, action: Tensor) -> Tensor:
         return self.ops.sum(self.log_probs * action, axis=-1)
@@ -127,11 +134,10 @@ class TanhGaussian(Gaussian):
     def draw(parameters: Parameters, sizes: Sequence[int], generator: np.random.Generator) -> np.ndarray:
         return np.tanh(Gaussian.draw(parameters, sizes, generator))
 
-    def reparameterize(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """The action that standard normal `noise` stands for, and its log-density; gradients flow."""
+    def sample(self, noise: Tensor) -> tuple[Tensor, Tensor]:
         unsquashed = self.mean + self.ops.exp(self.log_std) * noise
         densities = -0.5 * noise * noise - self.log_std - _LOG_ROOT_TWO_PI - self._log_slope(unsquashed)
-        return self.ops.tanh(unsquashed), self.ops.sum(densities, axis=-1)
+        return self.ops.tanh(unsquashed), -self.ops.sum(densities, axis=-1)
 
     def log_prob(self, action: Tensor) -> Tensor:
         action = self.ops.clip(action, -_INSIDE, _INSIDE)

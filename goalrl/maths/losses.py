@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from goalrl.maths import Ops, Tensor, choices
+from goalrl.maths import choices
+from goalrl.maths.interface import Ops, Tensor
 
 
 def huber(ops: Ops, error: Tensor) -> Tensor:

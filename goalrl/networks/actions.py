@@ -5,20 +5,25 @@ import numpy as np
 
 from goalrl import rows, spaces
 from goalrl.errors import UsageError
-from goalrl.maths import choices
+from goalrl.maths import Ops, Tensor, choices
 from goalrl.networks.categories import Categories
 from goalrl.rows import ACTION, Batch
 
 
 class ContinuousActions:
-    """A Box, or a Dict or Tuple of them."""
+    """Boxes, which a Dict or Tuple may mix with discrete parts.
+
+    Those follow the Boxes as a score for each choice, of which the highest is taken. A choice that was taken is coded
+    as 1 among -1s, so that every algorithm for continuous actions serves mixed ones too.
+    """
 
     discrete = False
 
-    def __init__(self, leaves: dict[str, spaces.Box]) -> None:
-        self.leaves = leaves
-        low = np.concatenate([leaf.low.ravel() for leaf in leaves.values()], dtype=np.float64)
-        high = np.concatenate([leaf.high.ravel() for leaf in leaves.values()], dtype=np.float64)
+    def __init__(self, leaves: dict[str, spaces.Box], scored: "DiscreteActions | None" = None) -> None:
+        self.leaves, self.scored, self.is_mixed = leaves, scored, scored is not None
+        ones = np.ones(scored.size if scored else 0)
+        low = np.concatenate([*(leaf.low.ravel() for leaf in leaves.values()), -ones], dtype=np.float64)
+        high = np.concatenate([*(leaf.high.ravel() for leaf in leaves.values()), ones], dtype=np.float64)
         self.size, self.sizes = len(low), [1] * len(low)
         self.center = (high + low) / 2
         self.radius = np.where(high > low, (high - low) / 2, 1.0)
@@ -28,6 +33,8 @@ class ContinuousActions:
             columns[name].reshape(*columns[name].shape[: columns[name].ndim - len(leaf.shape)], -1)
             for name, leaf in self.leaves.items()
         ]
+        if self.scored:
+            parts.append(2 * self.scored.encode(columns) - 1)
         return ((np.concatenate(parts, axis=-1) - self.center) / self.radius).astype(np.float32)
 
     def decode(self, encoded: np.ndarray) -> Batch:
@@ -38,7 +45,15 @@ class ContinuousActions:
             whole = leaf.low.dtype.kind != "f"
             columns[name] = (part.round() if whole else part).clip(leaf.low, leaf.high).astype(leaf.dtype)
             start += leaf.low.size
-        return columns
+        return columns | self.scored.decode(flat[..., start:]) if self.scored else columns
+
+    def as_taken(self, ops: Ops, action: Tensor) -> Tensor:
+        """With scores made choices, which are all that a critic has seen. Gradients pass as if they were not."""
+        if not self.scored:
+            return action
+        scores = action[..., -self.scored.size :]
+        jump = ops.stop_gradient(2 * choices.greedy(ops, scores, self.scored.sizes) - 1 - scores)
+        return ops.concat([action[..., : -self.scored.size], scores + jump])
 
     def random(self, count: int, generator: np.random.Generator) -> np.ndarray:
         return generator.uniform(-1, 1, (count, self.size)).astype(np.float32)
@@ -47,7 +62,7 @@ class ContinuousActions:
 class DiscreteActions:
     """Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."""
 
-    discrete = True
+    discrete, is_mixed = True, False
 
     def __init__(self, leaves: dict[str, gymnasium.Space]) -> None:
         self.parts = [Categories(name, leaf) for name, leaf in leaves.items()]
@@ -62,28 +77,28 @@ class DiscreteActions:
         return {part.name: part.values(piece) for part, piece in zip(self.parts, pieces, strict=True)}
 
     def random(self, count: int, generator: np.random.Generator) -> np.ndarray:
-        picks = [generator.integers(size, size=(count, 1)) == np.arange(size) for size in self.sizes]
-        return np.concatenate(picks, axis=-1, dtype=np.float32)
+        return choices.one_hot(np.stack([generator.integers(size, size=count) for size in self.sizes], -1), self.sizes)
+
+    def as_taken(self, ops: Ops, action: Tensor) -> Tensor:
+        return action
 
 
 Actions = ContinuousActions | DiscreteActions
 
 
-def describe_actions(space: gymnasium.Space, owner: str, discrete: bool | None = None, instead: str = "") -> Actions:
-    """The coding of `space`. If `owner` takes only one kind of action, the error recommends `instead`."""
+def describe_actions(
+    space: gymnasium.Space, owner: str, discrete: bool | None = None, alternatives: str = ""
+) -> Actions:
+    """The coding of `space`. If `owner` takes only one kind of action, the error recommends `alternatives`."""
     leaves = rows.leaf_spaces(space, ACTION)
     boxes = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, spaces.Box)}
-    if 0 < len(boxes) < len(leaves):
-        raise UsageError(
-            f"{owner} cannot mix continuous and discrete actions, as {space} does. "
-            "Make them all of one kind with a gymnasium.ActionWrapper."
-        )
     if discrete is not None and discrete == bool(boxes):
         kind = "discrete" if discrete else "continuous (Box)"
-        raise UsageError(f"{owner} needs {kind} actions, and the action space is {space}. Use {instead} instead.")
+        raise UsageError(f"{owner} needs {kind} actions, and the action space is {space}. Use {alternatives} instead.")
     if not all(box.is_bounded() for box in boxes.values()):
         raise UsageError(
             f"{owner} scales actions to their bounds, and {space} is unbounded. "
             "Give the env's action space a finite low and high."
         )
-    return ContinuousActions(boxes) if boxes else DiscreteActions(leaves)
+    others = {name: leaf for name, leaf in leaves.items() if name not in boxes}
+    return ContinuousActions(boxes, DiscreteActions(others) if others else None) if boxes else DiscreteActions(others)

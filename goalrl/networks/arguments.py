@@ -14,12 +14,12 @@ from goalrl.spaces.batching import batch_columns
 Shape = tuple[int, ...]
 
 
-def as_columns(space: gymnasium.Space, values: Any) -> Batch:
+def as_columns(space: gymnasium.Space, values: object) -> Batch:
     """Columns `[n, ...]` from a batch in any form, or `[B, T, ...]` from arrays with both axes."""
     return _columns(space, values, rows.observation_name(space), _sequence_shape(space, values))
 
 
-def action_columns(space: gymnasium.Space, values: Any, leading: Shape) -> Batch:
+def action_columns(space: gymnasium.Space, values: object, leading: Shape) -> Batch:
     """The columns of one action for each observation, whose `leading` axes are `(n,)` or `(B, T)`."""
     columns = _columns(space, values, ACTION, leading if len(leading) == 2 else None)
     if (count := len(next(iter(columns.values())))) != leading[0]:
@@ -27,7 +27,7 @@ def action_columns(space: gymnasium.Space, values: Any, leading: Shape) -> Batch
     return columns
 
 
-def _columns(space: gymnasium.Space, values: Any, name: str, sequences: Shape | None) -> Batch:
+def _columns(space: gymnasium.Space, values: object, name: str, sequences: Shape | None) -> Batch:
     columns = batch_columns(space, _join_sequences(space, values, sequences) if sequences else values, name)
     if not len(next(iter(columns.values()))):
         raise UsageError("The batch is empty. Give at least one observation and, where needed, its action.")

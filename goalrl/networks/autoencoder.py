@@ -1,7 +1,6 @@
 """A variational autoencoder (Kingma and Welling, 2014), for turning image goals into short codes."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from goalrl.errors import UsageError
 from goalrl.maths import Tensor, losses
 from goalrl.networks import blocks
 from goalrl.networks.arguments import as_columns
+from goalrl.networks.compiling import Compiled
 from goalrl.networks.network import Network
 from goalrl.networks.options import CNNOptions
 from goalrl.settings import checked, setting
@@ -29,9 +29,10 @@ class AutoEncoderOptions(CNNOptions):
 class VariationalAutoEncoder(Network):
     """Encodes a goal env's achieved goals, or else the observations. Images are convolved; the decoder is an MLP."""
 
+    options: AutoEncoderOptions
     options_type = AutoEncoderOptions
 
-    def __init__(self, env_spec: EnvSpec, **options: Any) -> None:
+    def __init__(self, env_spec: EnvSpec, **options: object) -> None:
         space = require_spec(env_spec, type(self).__name__).observation_space
         if isinstance(space, spaces.Dict) and "achieved_goal" in space.spaces:
             space = space["achieved_goal"]
@@ -47,15 +48,15 @@ class VariationalAutoEncoder(Network):
     def compute(self, *tensors: Tensor) -> tuple[Tensor, Tensor]:
         """The mean of the code, and the logarithm of its deviation."""
         raw = self.encoder(*tensors)
-        return raw[..., : self.latent_dim], self.backend.ops.clip(raw[..., self.latent_dim :], -10.0, 2.0)
+        return raw[..., : self.latent_dim], self.ops.clip(raw[..., self.latent_dim :], -10.0, 2.0)
 
-    def encode(self, observations: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def encode(self, observations: object) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The mean, the standard deviation and a sample of each code: all `(n, latent_dim)`."""
         mean, log_std = self.run(self.outputs, self.inputs(as_columns(self.space, observations)))
         std = np.exp(log_std)
         return mean, std, mean + std * self.generator.standard_normal(mean.shape, dtype=np.float32)
 
-    def decode(self, codes: Any) -> np.ndarray:
+    def decode(self, codes: object) -> np.ndarray:
         """Observations in the space's shape, dtype and bounds."""
         codes = np.asarray(codes, np.float32)
         if codes.ndim < 2 or codes.shape[-1] != self.latent_dim:
@@ -70,7 +71,7 @@ class VariationalAutoEncoder(Network):
 
     def fit(
         self,
-        observations: Any,
+        observations: object,
         *,
         updates: int = 1000,
         batch_size: int = 64,
@@ -79,22 +80,22 @@ class VariationalAutoEncoder(Network):
     ) -> np.ndarray:
         """Minimise the summed squared error plus `beta` times the KL divergence. Gives each update's loss."""
         updates, batch_size = checked("updates", updates, int), checked("batch_size", batch_size, int, low=1)
-        optimizer = self.backend.Adam(self.named_variables(), checked("learning_rate", learning_rate, float))
-        beta = checked("beta", beta, float)
+        optimizer = self.backend.Adam(self.named_variables())
+        rate, beta = checked("learning_rate", learning_rate, float), checked("beta", beta, float)
         data = as_columns(self.space, observations)["observation"].reshape(-1, *self.space.shape)
         self.inputs.observe({"observation": data})
 
         def update(inputs: Tensor, noise: Tensor) -> Tensor:
-            return optimizer.minimize(lambda: (self._loss(inputs, noise, beta), {}))[0]
+            return optimizer.minimize(lambda: (self._loss(inputs, noise, beta), {}), rate)[0]
 
-        step, history = self.backend.runtime.compile(update, self.devices[0]), []
+        step, history = Compiled[np.ndarray](update, self.backend, self.devices, fused=False), []
         for _ in range(updates):
             inputs = self.inputs({"observation": data[self.generator.integers(len(data), size=batch_size)]})
             history.append(step(inputs, self.generator.standard_normal((batch_size, self.latent_dim), np.float32)))
         return np.array(history)
 
     def _loss(self, inputs: Tensor, noise: Tensor, beta: float) -> Tensor:
-        ops = self.backend.ops
+        ops = self.ops
         mean, log_std = self(inputs)
         error = self.decoder(mean + ops.exp(log_std) * noise) - inputs
         return ops.mean(ops.sum(error * error, axis=-1) + beta * losses.unit_gaussian_divergence(ops, mean, log_std))

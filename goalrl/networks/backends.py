@@ -5,13 +5,76 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Protocol, cast
+
+import numpy as np
 
 from goalrl.errors import MissingExtraError, UsageError, unknown
+from goalrl.fused.trace import Memory
+from goalrl.maths import Ops, Tensor
 
-Backend = Any
+if TYPE_CHECKING:
+    from goalrl.networks import adam, custom, mlp, policies, q_functions
+    from goalrl.networks.network import Network
+
 FRAMEWORKS = {"torch": "torch", "tf": "tensorflow"}
+Module = Callable[..., Any]
+"""A layer or a model of either framework, which gives a tensor or a tuple of them."""
+
+
+class Variable(Tensor, Protocol):
+    """A tensor of a framework's that keeps its value between calls."""
+
+
+class Runtime(Protocol):
+    """See `goalrl.torch.runtime`."""
+
+    def compile(self, function: Callable[..., object], device: str, bfloat16: bool) -> Callable[..., Any]: ...
+    def Memory(self) -> Memory: ...
+    def narrow(self, x: Tensor) -> Tensor: ...
+    def prepare(self, devices: Sequence[str], threads: int | None = None) -> None: ...
+    def place(self, module: "Network", device: str) -> None: ...
+    def variable(self, values: np.ndarray, device: str) -> Variable: ...
+    def named_variables(self, module: object) -> Mapping[str, Variable]: ...
+    def is_trainable(self, variable: Variable) -> bool: ...
+    def read(self, variable: Variable) -> np.ndarray: ...
+    def write(self, variable: Variable, values: np.ndarray) -> None: ...
+    def polyak(self, targets: Sequence[Variable], sources: Sequence[Variable], rate: Tensor | float) -> None: ...
+    def adopt(self, module: Module) -> Module: ...
+    def try_call(self, module: Module, arrays: Sequence[np.ndarray]) -> Any: ...
+    def fresh_copy(self, module: object) -> Module: ...
+
+
+class Backend(Protocol):
+    """`goalrl.torch` or `goalrl.tf`."""
+
+    ops: Ops
+    runtime: Runtime
+    layers: ModuleType
+    Adam: type["adam.Adam"]
+    MLP: type["mlp.MLP"]
+    CustomPolicy: type["custom.CustomPolicy"]
+    CustomCritic: type["custom.CustomCritic"]
+    BetaMLPPolicy: type["policies.BetaMLPPolicy"]
+    CategoricalCNNPolicy: type["policies.CategoricalCNNPolicy"]
+    CategoricalGRUPolicy: type["policies.CategoricalGRUPolicy"]
+    CategoricalLSTMPolicy: type["policies.CategoricalLSTMPolicy"]
+    CategoricalMLPPolicy: type["policies.CategoricalMLPPolicy"]
+    ContinuousGRUPolicy: type["policies.ContinuousGRUPolicy"]
+    ContinuousMLPPolicy: type["policies.ContinuousMLPPolicy"]
+    DiscreteQFArgmaxPolicy: type["policies.DiscreteQFArgmaxPolicy"]
+    GaussianGRUPolicy: type["policies.GaussianGRUPolicy"]
+    GaussianMLPPolicy: type["policies.GaussianMLPPolicy"]
+    TanhGaussianMLPPolicy: type["policies.TanhGaussianMLPPolicy"]
+    ContinuousCNNQFunction: type["q_functions.ContinuousCNNQFunction"]
+    ContinuousGRUQFunction: type["q_functions.ContinuousGRUQFunction"]
+    ContinuousMLPQFunction: type["q_functions.ContinuousMLPQFunction"]
+    DiscreteCNNQFunction: type["q_functions.DiscreteCNNQFunction"]
+    DiscreteMLPQFunction: type["q_functions.DiscreteMLPQFunction"]
+    ValueFunction: type["q_functions.ValueFunction"]
 
 
 def choose_backend(name: str | None) -> str:
@@ -29,7 +92,7 @@ def choose_backend(name: str | None) -> str:
 
 @functools.cache
 def load_backend(name: str | None = None) -> Backend:
-    return importlib.import_module(f"goalrl.{choose_backend(name)}")
+    return cast(Backend, importlib.import_module(f"goalrl.{choose_backend(name)}"))
 
 
 def backend_of(module: object) -> str:

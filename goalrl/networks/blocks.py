@@ -2,32 +2,33 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor
+from goalrl.networks.backends import Module
+from goalrl.networks.compiling import is_tracing
 from goalrl.networks.inputs import Segment
 from goalrl.networks.network import Network
-from goalrl.networks.options import CNNOptions, Convolution
+from goalrl.networks.options import CNNOptions, Convolution, Initializer, RecurrentOptions
 
 _IMAGE_FEATURES = 64
 
 
-def dense(network: Network, name: str, inputs: int, outputs: int, initializer: Any) -> Any:
+def dense(network: Network, name: str, inputs: int, outputs: int, initializer: Initializer) -> Module:
     weight = network.initial_weight(initializer, (outputs, inputs))
     return network.add_layer(name, network.backend.layers.Dense(weight))
 
 
-def head(network: Network, name: str, inputs: int, outputs: int) -> Any:
+def head(network: Network, name: str, inputs: int, outputs: int) -> Module:
     return dense(network, name, inputs, outputs, network.options.output_w_init)
 
 
 def _nonlinearity(network: Network) -> list[Callable[[Tensor], Tensor]]:
     chosen = network.options.hidden_nonlinearity
     if isinstance(chosen, str):
-        return [getattr(network.backend.ops, chosen)]
+        return [getattr(network.ops, chosen)]
     if isinstance(chosen, type):
         return [chosen()]
     return [] if chosen is None else [chosen]
@@ -55,7 +56,7 @@ def hidden_layers(network: Network, size: int, name: str = "hidden", sizes: Sequ
             steps.append(network.add_layer(f"{name}_norm_{index}", backend.layers.LayerNorm(width)))
         steps += _nonlinearity(network)
         size = width
-    return Chain(size, backend.runtime.narrow, *steps, backend.ops.to_float)
+    return Chain(size, lambda x: x if is_tracing() else backend.runtime.narrow(x), *steps, network.ops.to_float)
 
 
 def convolutions(network: Network, name: str, shape: tuple[int, ...], plan: Sequence[Convolution]) -> Chain:
@@ -74,7 +75,7 @@ def convolutions(network: Network, name: str, shape: tuple[int, ...], plan: Sequ
         steps.append(network.add_layer(f"{name}_{index}", network.backend.layers.Conv(weight, layer.stride, padding)))
         steps += _nonlinearity(network)
         sides, channels = [spare // layer.stride + 1 for spare in room], layer.channels
-    size, reshape = math.prod(sides) * channels, network.backend.ops.reshape
+    size, reshape = math.prod(sides) * channels, network.ops.reshape
     return Chain(size, *steps, lambda x: reshape(x, (-1, size)))
 
 
@@ -99,9 +100,9 @@ class Encoder:
     """
 
     def __init__(self, network: Network) -> None:
-        self.ops = network.backend.ops
+        self.ops = network.ops
         self.size = network.input_dim
-        self.parts: list[Callable[[Tensor], Tensor]] = []
+        self.parts: list[Chain] = []
         segments = network.inputs.segments
         if all(segment.kind in ("vector", "one_hot") for segment in segments):
             return
@@ -130,7 +131,7 @@ class Encoder:
         self.size += part.size
 
     def _embedding(self, network: Network, segment: Segment) -> Chain:
-        assert segment.categories
+        assert segment.categories and network.options.embedding_dim
         sizes, width = segment.categories.sizes, network.options.embedding_dim
         table = network.generator.standard_normal((max(sizes), width), dtype=np.float32)
         layer = network.add_layer(f"embedding_{len(self.parts)}", network.backend.layers.Embedding(table))
@@ -174,7 +175,8 @@ class RecurrentTrunk:
     """The encoder and hidden layers, then a cell that is stepped through time."""
 
     def __init__(self, network: Network, cell: str) -> None:
-        self.ops, self.size = network.backend.ops, network.options.hidden_dim
+        assert isinstance(network.options, RecurrentOptions)
+        self.ops, self.size = network.ops, network.options.hidden_dim
         network.reads_previous_action = network.options.state_include_action
         self.before = feedforward_trunk(network)
         cell_type = getattr(network.backend.layers, cell)

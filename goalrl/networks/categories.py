@@ -25,7 +25,6 @@ class Categories:
             starts, sizes = np.zeros(self.shape), np.full(self.shape, 2)
         self.starts = starts.astype(np.int64).ravel()
         self.sizes: list[int] = sizes.ravel().tolist()
-        self._offsets = np.cumsum([0, *self.sizes])
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Categories) and self.space == other.space
@@ -39,12 +38,9 @@ class Categories:
         return ids
 
     def one_hot(self, column: np.ndarray) -> np.ndarray:
-        ids = self.ids(column)
-        flat = np.zeros((*ids.shape[:-1], self._offsets[-1]), np.float32)
-        np.put_along_axis(flat, ids + self._offsets[:-1], 1, axis=-1)
-        return flat
+        return choices.one_hot(self.ids(column), self.sizes)
 
     def values(self, one_hot: np.ndarray) -> np.ndarray:
         """The column that `one_hot` stands for."""
-        ids = np.stack([group.argmax(axis=-1) for group in choices.groups(one_hot, self.sizes)], -1)
+        ids = choices.best(one_hot, self.sizes)
         return (ids + self.starts).reshape(one_hot.shape[:-1] + self.shape).astype(self.space.dtype)

@@ -1,7 +1,5 @@
 """What Q-functions and value functions have in common."""
 
-from typing import Any
-
 import numpy as np
 
 from goalrl.errors import UsageError
@@ -18,7 +16,7 @@ class Critic(Network):
 class QFunction(Critic):
     """Continuous ones take the action; discrete ones give a value for every action."""
 
-    def get_qval(self, observations: Any, actions: Any = None) -> np.ndarray:
+    def get_qval(self, observations: object, actions: object = None) -> np.ndarray:
         """Values `(n, 1)` of actions in the env's own units. Without `actions`, those of all discrete ones."""
         if actions is None and self.takes_action:
             raise UsageError(f"{type(self).__name__}.get_qval needs the actions to value.")

@@ -9,9 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from goalrl.errors import UsageError
+from goalrl.fused.trace import UnfitError
 from goalrl.maths import Tensor, distributions
 from goalrl.networks.actions import describe_actions
-from goalrl.networks.backends import backend_of, load_backend
+from goalrl.networks.backends import Module, backend_of, load_backend
+from goalrl.networks.compiling import is_tracing
 from goalrl.networks.critic import Critic, QFunction
 from goalrl.networks.network import Network
 from goalrl.networks.policy import Policy
@@ -26,7 +28,7 @@ class Custom(Network):
 
     output_dim: int
 
-    def hold(self, source: Any, role: str, action_size: int = 0) -> None:
+    def hold(self, source: object, role: str, action_size: int = 0) -> None:
         """Take a module, or a function that builds one."""
         module = _build(source)
         common_backend(self.backend_name, **{role: module})
@@ -61,7 +63,9 @@ class Custom(Network):
         return [(*leading, self.input_dim), *memory, *([(*leading, action_size)] if action_size else [])]
 
     def compute(self, *tensors: Tensor) -> Any:
-        ops, shape = self.backend.ops, (-1, *tensors[0].shape[1:-1], self.output_dim)
+        if is_tracing():
+            raise UnfitError(f"it runs your own {type(self.module).__name__}")
+        ops, shape = self.ops, (-1, *tensors[0].shape[1:-1], self.output_dim)
         if self.state_size:
             output, state = self.module(*tensors)
             return ops.reshape(output, shape), state
@@ -80,41 +84,46 @@ class Custom(Network):
         network.inputs = self.inputs
         return network
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         return {"module": self._given.source}
 
 
 class CustomPolicy(Custom, Policy):
     """A user's module whose outputs are the raw parameters of the distribution named `family`."""
 
-    def __init__(self, env_spec: EnvSpec, module: Any, family: str) -> None:
+    def __init__(self, env_spec: EnvSpec, module: object, family: str) -> None:
         object.__setattr__(self, "family", getattr(distributions, family))
         super().__init__(env_spec)
         self.hold(module, "policy")
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         return {**super().arguments(), "family": self.family.__name__}
 
 
 class CustomCritic(Custom, QFunction):
     """A user's Q-function or value function."""
 
-    def __init__(self, env_spec: EnvSpec, module: Any, outputs: int, takes_action: bool) -> None:
+    def __init__(self, env_spec: EnvSpec, module: object, outputs: int, takes_action: bool) -> None:
         super().__init__(env_spec)
         self.actions = describe_actions(env_spec.action_space, type(self).__name__)
         self.output_dim, self.takes_action = outputs, takes_action
         self.hold(module, "critic", self.actions.size if takes_action else 0)
 
-    def arguments(self) -> dict[str, Any]:
+    def compute(self, *tensors: Tensor) -> Any:
+        if self.takes_action:
+            tensors = *tensors[:-1], self.actions.as_taken(self.ops, tensors[-1])
+        return super().compute(*tensors)
+
+    def arguments(self) -> dict[str, object]:
         return {**super().arguments(), "outputs": self.output_dim, "takes_action": self.takes_action}
 
 
-def _is_factory(source: Any) -> bool:
+def _is_factory(source: object) -> bool:
     """Whether `source` is a function or class that makes a module, and not a module."""
     return inspect.isroutine(source) or isinstance(source, type | functools.partial)
 
 
-def _build(source: Any) -> Any:
+def _build(source: Any) -> Module:
     try:
         module = source() if _is_factory(source) else source
     except TypeError as error:
@@ -123,7 +132,7 @@ def _build(source: Any) -> Any:
     return module
 
 
-def _takes_one_tensor(module: Any) -> bool:
+def _takes_one_tensor(module: object) -> bool:
     """As a Sequential does. Keras would take a second tensor for the `training` flag, and ignore it."""
     try:
         method = getattr(module, "forward", None) or getattr(module, "call", module)
@@ -136,7 +145,7 @@ def _takes_one_tensor(module: Any) -> bool:
     return len(kinds) == 1 and kinds[0] is not inspect.Parameter.VAR_POSITIONAL
 
 
-def common_backend(requested: str | None, **sources: Any) -> str | None:
+def common_backend(requested: str | None, **sources: object) -> str | None:
     """The one back end of the `requested` name and all the given networks, if there is any."""
     found = {"backend": requested} if requested else {}
     for role, given in sources.items():
@@ -149,11 +158,11 @@ def common_backend(requested: str | None, **sources: Any) -> str | None:
     return next(iter(found.values()), None)
 
 
-def adopt_policy(env_spec: EnvSpec, source: Any, owner: str, families: Sequence[Family]) -> Policy:
+def adopt_policy(env_spec: EnvSpec, source: object, owner: str, families: Sequence[Family]) -> Policy:
     """`source` as a policy of one of `families`. A user's module is taken to be of the first."""
     if not isinstance(source, Network):
         backend = load_backend(common_backend(None, policy=source))
-        return backend.networks.CustomPolicy(env_spec, source, families[0].__name__)
+        return backend.CustomPolicy(env_spec, source, families[0].__name__)
     if not isinstance(source, Policy) or source.family not in families:
         kinds = " or ".join(family.__name__ for family in families)
         raise UsageError(f"{owner} needs a policy whose distribution is {kinds}, not a {type(source).__name__}.")
@@ -161,11 +170,11 @@ def adopt_policy(env_spec: EnvSpec, source: Any, owner: str, families: Sequence[
     return source
 
 
-def adopt_critic(env_spec: EnvSpec, source: Any, backend: str, outputs: int, takes_action: bool = False) -> Critic:
+def adopt_critic(env_spec: EnvSpec, source: object, backend: str, outputs: int, takes_action: bool = False) -> Critic:
     """`source` as a critic of `backend` with `outputs` values."""
     common_backend(backend, critic=source)
     if not isinstance(source, Network):
-        return load_backend(backend).networks.CustomCritic(env_spec, source, outputs, takes_action)
+        return load_backend(backend).CustomCritic(env_spec, source, outputs, takes_action)
     source.require_spaces(env_spec)
     if not isinstance(source, Critic) or (source.output_dim, source.takes_action) != (outputs, takes_action):
         reads = "an observation and an action" if takes_action else "an observation"

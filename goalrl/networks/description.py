@@ -11,26 +11,32 @@ from goalrl.rows import State
 from goalrl.spec import EnvSpec
 
 
-def describe(network: Network) -> State:
+def describe(network: object) -> State:
     """`arguments` is None where the network holds a user's code, which no checkpoint stores."""
     name = type(network).__name__
     description: State = {"class": name, "arguments": None, "family": None}
     if family := getattr(network, "family", None):
         description["family"] = family.__name__
-    if isinstance(network, Custom) or getattr(network.backend, name, None) is not type(network):
+    if (
+        not isinstance(network, Network)
+        or isinstance(network, Custom)
+        or getattr(network.backend, name, None) is not type(network)
+    ):
         return description
     arguments = network.arguments()
     for key in ("hidden_w_init", "output_w_init"):  # Stored weights replace whatever these draw.
         arguments.pop(key, None)
+    if arguments.pop("policy", None) is not None:  # A value function on a policy's trunk.
+        return {**description, "arguments": {"policy": True}}
     if "qf" in arguments:
-        arguments["qf"] = describe(arguments["qf"])
-        portable = arguments["qf"]["arguments"] is not None
+        arguments["qf"] = inner = describe(arguments["qf"])
+        portable = inner["arguments"] is not None
     else:
         portable = not callable(arguments["hidden_nonlinearity"])
     return {**description, "arguments": arguments if portable else None}
 
 
-def rebuild(description: State, env_spec: EnvSpec, backend: str | None, own: Any = None) -> Any:
+def rebuild(description: State, env_spec: EnvSpec, backend: str | None, own: object = None) -> Any:
     """The described network with fresh weights, or the user's `own` in its place."""
     if own is not None:
         chosen = load_backend(common_backend(backend, policy=own))
@@ -45,4 +51,7 @@ def rebuild(description: State, env_spec: EnvSpec, backend: str | None, own: Any
     arguments = dict(description["arguments"])
     if "qf" in arguments:
         arguments["qf"] = rebuild(arguments["qf"], env_spec, backend)
-    return getattr(load_backend(backend), description["class"])(env_spec, **arguments)
+    kind = getattr(load_backend(backend), description["class"], None)
+    if not (isinstance(kind, type) and issubclass(kind, Network)):
+        raise UsageError(f"The checkpoint names {description['class']!r}, which is no network of goalrl's.")
+    return kind(env_spec, **arguments)

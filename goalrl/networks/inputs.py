@@ -10,6 +10,7 @@ import numpy as np
 
 from goalrl import rows, spaces
 from goalrl.errors import UsageError, unknown
+from goalrl.goals.fields import ACHIEVED, DESIRED
 from goalrl.networks.categories import Categories
 from goalrl.networks.normalizer import Normalizer
 from goalrl.rows import Batch
@@ -28,6 +29,10 @@ class Segment:
     categories: Categories | None = None
     minus: str | None = None
     """A column to subtract, for a relative goal."""
+
+    @property
+    def size(self) -> int:
+        return self.span.stop - self.span.start
 
     @property
     def channels_first(self) -> bool:
@@ -57,7 +62,7 @@ class Inputs:
         for name, leaf in leaves.items():
             self._append(name, leaf, embed)
         for segment in list(self.segments) if relative_goal else []:
-            achieved = segment.name.replace("desired_goal", "achieved_goal", 1)
+            achieved = segment.name.replace(DESIRED, ACHIEVED, 1)
             twin = achieved != segment.name and achieved in leaves and leaves[achieved].shape == segment.shape
             if twin and segment.kind == "vector":
                 self._append(segment.name, leaves[segment.name], embed, minus=achieved)
@@ -66,6 +71,9 @@ class Inputs:
             [place for segment in self.vectors for place in range(segment.span.start, segment.span.stop)], int
         )
         self.normalizer = Normalizer(len(self._vector_places))
+        absolute = [segment for segment in self.segments if not segment.minus]
+        self.goal_segments = [segment for segment in absolute if segment.name.partition("/")[0] == DESIRED]
+        self.state_segments = [segment for segment in absolute if segment not in self.goal_segments]
 
     def __call__(self, columns: Batch) -> np.ndarray:
         """`[..., size]` from columns with any leading axes."""
@@ -83,6 +91,17 @@ class Inputs:
                 encode = segment.categories.ids if segment.kind == "tokens" else segment.categories.one_hot
                 flat[..., segment.span] = encode(column)
         return flat
+
+    def as_reached(self, columns: Batch) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs had each goal been the achieved one, and how far each relative input moves with the goal's."""
+        swapped = {each.name: columns[each.name.replace(DESIRED, ACHIEVED, 1)] for each in self.goal_segments}
+        stretch = np.ones(self.size, np.float32)
+        stretch[self._vector_places] = self.normalizer.scale
+        spans = {segment.name: segment.span for segment in self.goal_segments}
+        for segment in self.segments:
+            if segment.minus:
+                stretch[segment.span] /= stretch[spans[segment.name]]
+        return self(columns | swapped), stretch
 
     def observe(self, columns: Batch) -> None:
         """Update the normaliser."""

@@ -1,14 +1,15 @@
 """The keywords that networks take."""
 
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
 from goalrl.errors import UsageError, unknown
 from goalrl.networks.initializers import INITIALIZERS
-from goalrl.settings import Settings, checked, setting
+from goalrl.settings import Settings, checked, is_sequence, setting
 
+MOST_UNITS, MOST_LAYERS = 2**16, 64
+Initializer = str | Callable[..., object]
 NONLINEARITIES = ("relu", "tanh", "elu", "silu", "sigmoid", "softplus")
 
 
@@ -16,17 +17,21 @@ NONLINEARITIES = ("relu", "tanh", "elu", "silu", "sigmoid", "softplus")
 class Options(Settings):
     """What every network takes. Nonlinearities and initialisers are names or the framework's callables."""
 
-    hidden_sizes: tuple[int, ...] = setting((128, 128, 128), "Units in each hidden layer", low=1)
+    hidden_sizes: tuple[int, ...] = setting((128, 128, 128), "Units in each hidden layer", low=1, high=MOST_UNITS)
     hidden_nonlinearity: Any = setting("relu", "Follows each hidden layer; None is linear")
     hidden_w_init: Any = setting("fan_in_uniform", "Initialiser of the hidden weights")
     output_w_init: Any = setting("small_uniform", "Initialiser of the last layer's weights")
     layer_normalization: bool = setting(False, "Normalise each hidden layer")
     observation_keys: tuple[str, ...] | None = setting(None, "The keys of a Dict to read; None for all")
     relative_goal: bool = setting(False, "Also read the desired goal less the achieved goal")
-    embedding_dim: int | None = setting(None, "Embed whole-number observations in this many numbers", low=1)
+    embedding_dim: int | None = setting(
+        None, "Embed whole-number observations in this many numbers", low=1, high=MOST_UNITS
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if len(self.hidden_sizes) > MOST_LAYERS:
+            raise UsageError(f"hidden_sizes may hold at most {MOST_LAYERS} layers, not {len(self.hidden_sizes)}.")
         nonlinearity = self.hidden_nonlinearity
         if not (nonlinearity is None or callable(nonlinearity) or nonlinearity in NONLINEARITIES):
             raise unknown("nonlinearity", nonlinearity, NONLINEARITIES)
@@ -39,8 +44,8 @@ class Options(Settings):
 class RecurrentOptions(Options):
     """`hidden_sizes` are the layers before the cell."""
 
-    hidden_sizes: tuple[int, ...] = setting((64,), "Units in each layer before the cell", low=1)
-    hidden_dim: int = setting(64, "Units in the cell", low=1)
+    hidden_sizes: tuple[int, ...] = setting((64,), "Units in each layer before the cell", low=1, high=MOST_UNITS)
+    hidden_dim: int = setting(64, "Units in the cell", low=1, high=MOST_UNITS)
     state_include_action: bool = setting(True, "The cell also reads the previous action")
 
 
@@ -56,10 +61,12 @@ class Convolution:
 class CNNOptions(Options):
     """`hidden_sizes` are the layers after the convolutions. Without filters, they are fitted to the image."""
 
-    hidden_sizes: tuple[int, ...] = setting((128,), "Units in each layer after the convolutions", low=1)
+    hidden_sizes: tuple[int, ...] = setting(
+        (128,), "Units in each layer after the convolutions", low=1, high=MOST_UNITS
+    )
     filters: Any = setting(None, "(channels, (height, width)) of each convolution")
-    hidden_channels: Any = setting(None, "Short form of filters: the channels")
-    kernel_sizes: Any = setting(None, "Short form of filters: the sides of square kernels")
+    hidden_channels: object = setting(None, "Short form of filters: the channels")
+    kernel_sizes: object = setting(None, "Short form of filters: the sides of square kernels")
     strides: Any = setting(None, "The stride of each convolution; None for 1")
     padding: Literal["same", "valid", "SAME", "VALID"] = setting("valid", "As in Keras")
 
@@ -107,12 +114,12 @@ def _checked_filters(filters: Any) -> tuple[Any, ...]:
     return tidy
 
 
-def _repeated(values: Any, count: int) -> list[Any]:
+def _repeated(values: object, count: int) -> list[object]:
     """A list as it is, and anything else `count` times."""
-    return list(values) if isinstance(values, list | tuple | np.ndarray) else [values] * count
+    return list(values) if is_sequence(values) else [values] * count
 
 
-def _one_for_each(values: Any, name: str, others: Any, others_name: str) -> list[Any]:
+def _one_for_each(values: object, name: str, others: Sized, others_name: str) -> list[object]:
     values = _repeated(values, len(others))
     if len(values) != len(others):
         raise UsageError(f"{others_name} and {name} must have equal lengths, not {len(others)} and {len(values)}.")

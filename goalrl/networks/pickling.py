@@ -1,7 +1,9 @@
 """Constructor arguments on their way into a pickle."""
 
+import copy
 import functools
 import types
+from collections.abc import Callable
 from typing import Any
 
 import cloudpickle
@@ -10,16 +12,19 @@ from goalrl.errors import UsageError
 from goalrl.networks.backends import may_hold_weights
 
 
-def portable(argument: Any) -> Any:
+def portable(argument: Any) -> object:
     """`argument`, or something that plain `pickle` opens as its like.
 
     That covers lambdas, and Keras models whose classes Keras itself would not find again. Those come back
-    with new weights, which the network that holds them then replaces.
+    with new weights, which the network that holds them then replaces. A PyTorch module comes back on the CPU.
     """
     if type(argument) in (list, tuple):
         return type(argument)(map(portable, argument))
     if isinstance(argument, types.FunctionType | functools.partial):
         return _Call(cloudpickle.loads, cloudpickle.dumps(argument))
+    if may_hold_weights(argument) and hasattr(argument, "cpu") and not hasattr(argument, "backend_name"):
+        is_elsewhere = any(not tensor.is_cpu for tensor in getattr(argument, "state_dict", dict)().values())
+        return copy.deepcopy(argument).cpu() if is_elsewhere else argument
     if may_hold_weights(argument) and hasattr(argument, "from_config") and not hasattr(argument, "backend_name"):
         try:
             return _Call(type(argument).from_config, argument.get_config())
@@ -34,8 +39,8 @@ def portable(argument: Any) -> Any:
 class _Call:
     """Opens as `function(argument)`."""
 
-    def __init__(self, function: Any, argument: Any) -> None:
+    def __init__(self, function: Callable[..., object], argument: object) -> None:
         self.function, self.argument = function, argument
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return self.function, (self.argument,)

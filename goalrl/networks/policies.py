@@ -1,11 +1,12 @@
 """The built-in policies. `goalrl.torch` and `goalrl.tf` join each with their layers."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from goalrl import spaces
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor, distributions
 from goalrl.networks import blocks
+from goalrl.networks.backends import Variable
 from goalrl.networks.custom import adopt_critic
 from goalrl.networks.options import CNNOptions, RecurrentOptions
 from goalrl.networks.policy import Policy
@@ -17,9 +18,9 @@ class LayeredPolicy(Policy):
 
     cell_type: ClassVar[str | None] = None
 
-    def __init__(self, env_spec: EnvSpec, **options: Any) -> None:
+    def __init__(self, env_spec: EnvSpec, **options: object) -> None:
         super().__init__(env_spec, **options)
-        self.trunk: Any = (
+        self.trunk: blocks.Chain | blocks.RecurrentTrunk = (
             blocks.RecurrentTrunk(self, self.cell_type) if self.cell_type else blocks.feedforward_trunk(self)
         )
         if self.family is distributions.Gaussian:
@@ -31,7 +32,7 @@ class LayeredPolicy(Policy):
             self.top = blocks.Chain(self.output_dim, blocks.head(self, "head", self.trunk.size, self.output_dim))
 
     def compute(self, *tensors: Tensor) -> Any:
-        if not self.state_size:
+        if isinstance(self.trunk, blocks.Chain):
             return self.top(self.trunk(*tensors))
         features, state = self.trunk(*tensors)
         return self.top(features), state
@@ -40,44 +41,44 @@ class LayeredPolicy(Policy):
 class ContinuousMLPPolicy(LayeredPolicy):
     """Deterministic: tanh of the outputs, scaled to the bounds."""
 
-    family, instead = distributions.Tanh, "CategoricalMLPPolicy or DiscreteQFArgmaxPolicy"
+    family, alternatives = distributions.Tanh, "CategoricalMLPPolicy or DiscreteQFArgmaxPolicy"
 
 
 class GaussianMLPPolicy(LayeredPolicy):
     """A Gaussian with a learned deviation for each axis. Actions are clipped to the bounds."""
 
-    family, instead = distributions.Gaussian, "CategoricalMLPPolicy"
+    family, alternatives = distributions.Gaussian, "CategoricalMLPPolicy"
 
 
 class TanhGaussianMLPPolicy(LayeredPolicy):
     """A Gaussian squashed into the bounds, whose deviation depends on the observation."""
 
-    family, instead = distributions.TanhGaussian, "CategoricalMLPPolicy"
+    family, alternatives = distributions.TanhGaussian, "CategoricalMLPPolicy"
 
 
 class BetaMLPPolicy(LayeredPolicy):
     """A Beta distribution stretched over the bounds."""
 
-    family, instead = distributions.Beta, "CategoricalMLPPolicy"
+    family, alternatives = distributions.Beta, "CategoricalMLPPolicy"
 
 
 class CategoricalMLPPolicy(LayeredPolicy):
     """A softmax over each group of choices."""
 
-    family, instead = distributions.Categorical, "GaussianMLPPolicy or ContinuousMLPPolicy"
+    family, alternatives = distributions.Categorical, "GaussianMLPPolicy or ContinuousMLPPolicy"
 
 
 class CategoricalCNNPolicy(LayeredPolicy):
     """Convolutions of your choice over one image, then a softmax."""
 
-    family, instead, options_type = distributions.Categorical, "GaussianMLPPolicy", CNNOptions
+    family, alternatives, options_type = distributions.Categorical, "GaussianMLPPolicy", CNNOptions
 
-    def __init__(self, env_spec: EnvSpec | None = None, *, env: Any = None, **options: Any) -> None:
+    def __init__(self, env_spec: EnvSpec | None = None, *, env: object = None, **options: object) -> None:
         if (env_spec is None) == (env is None):
             raise UsageError(f"{type(self).__name__} takes either env_spec or env.")
         super().__init__(env_spec or self._spec_of(env), **options)
 
-    def _spec_of(self, env: Any) -> EnvSpec:
+    def _spec_of(self, env: object) -> EnvSpec:
         if not (hasattr(env, "observation_space") and hasattr(env, "action_space")):
             raise UsageError(f"{type(self).__name__} needs an env as env=, as in GymEnv(id), not {env!r}.")
         spec = getattr(env, "spec", None)
@@ -93,37 +94,37 @@ class CategoricalCNNPolicy(LayeredPolicy):
 class ContinuousGRUPolicy(LayeredPolicy):
     """`ContinuousMLPPolicy` with a GRU before its last layer."""
 
-    family, instead = distributions.Tanh, "CategoricalGRUPolicy"
+    family, alternatives = distributions.Tanh, "CategoricalGRUPolicy"
     cell_type, options_type = "GRUCell", RecurrentOptions
 
 
 class GaussianGRUPolicy(LayeredPolicy):
     """`GaussianMLPPolicy` with a GRU before its last layer."""
 
-    family, instead = distributions.Gaussian, "CategoricalGRUPolicy"
+    family, alternatives = distributions.Gaussian, "CategoricalGRUPolicy"
     cell_type, options_type = "GRUCell", RecurrentOptions
 
 
 class CategoricalGRUPolicy(LayeredPolicy):
     """`CategoricalMLPPolicy` with a GRU before its last layer."""
 
-    family, instead = distributions.Categorical, "GaussianGRUPolicy"
+    family, alternatives = distributions.Categorical, "GaussianGRUPolicy"
     cell_type, options_type = "GRUCell", RecurrentOptions
 
 
 class CategoricalLSTMPolicy(LayeredPolicy):
     """`CategoricalMLPPolicy` with an LSTM before its last layer."""
 
-    family, instead = distributions.Categorical, "GaussianGRUPolicy"
+    family, alternatives = distributions.Categorical, "GaussianGRUPolicy"
     cell_type, options_type = "LSTMCell", RecurrentOptions
 
 
 class DiscreteQFArgmaxPolicy(Policy):
     """Takes the action that `qf` values most. Its weights are `qf`'s."""
 
-    family, instead = distributions.Argmax, "ContinuousMLPPolicy"
+    family, alternatives = distributions.Argmax, "ContinuousMLPPolicy"
 
-    def __init__(self, env_spec: EnvSpec, qf: Any) -> None:
+    def __init__(self, env_spec: EnvSpec, qf: object) -> None:
         super().__init__(env_spec)
         self.qf = adopt_critic(env_spec, qf, self.backend_name, outputs=self.actions.size)
         self.inputs, self.options, self.state_size = self.qf.inputs, self.qf.options, self.qf.state_size
@@ -131,15 +132,15 @@ class DiscreteQFArgmaxPolicy(Policy):
     def compute(self, *tensors: Tensor) -> Tensor:
         return self.qf(*tensors)
 
-    def place(self, devices: tuple[str, ...]) -> None:
-        self.qf.place(devices[:1])
-        super().place(devices)
+    def place(self, devices: tuple[str, ...], fused: bool = True) -> None:
+        self.qf.place(devices[:1], fused)
+        super().place(devices, fused)
 
-    def named_variables(self) -> dict[str, Tensor]:
+    def named_variables(self) -> dict[str, Variable]:
         return self.qf.named_variables()
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         return {"qf": self.qf}
 
-    def sibling(self) -> Any:
+    def sibling(self) -> Self:
         return type(self)(self.env_spec, self.qf.sibling())

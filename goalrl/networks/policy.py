@@ -1,15 +1,20 @@
 """How a policy acts, whatever its layers."""
 
 import copy
+import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from goalrl import rows
+from goalrl.errors import UsageError
 from goalrl.maths import Tensor, distributions
 from goalrl.networks.actions import ContinuousActions, describe_actions
 from goalrl.networks.arguments import as_columns
 from goalrl.networks.network import Network
+from goalrl.networks.observation import Observation
 from goalrl.rows import ACTION, Batch, State
 from goalrl.spec import EnvSpec
 
@@ -18,25 +23,27 @@ class Policy(Network):
     """A network whose raw outputs are the parameters of a distribution over actions."""
 
     family: type[distributions.Distribution]
-    instead: ClassVar[str] = "another policy"
+    alternatives: ClassVar[str] = "another policy"
     """What to use with the other kind of action."""
 
-    def __init__(self, env_spec: EnvSpec, **options: Any) -> None:
+    def __init__(self, env_spec: EnvSpec, **options: object) -> None:
         super().__init__(env_spec, **options)
-        self.actions = describe_actions(env_spec.action_space, type(self).__name__, self.family.discrete, self.instead)
+        self.actions = describe_actions(
+            env_spec.action_space, type(self).__name__, self.family.discrete, self.alternatives
+        )
         self._memory: np.ndarray | None = None
 
     @property
     def output_dim(self) -> int:
         return self.family.outputs_per_action * self.actions.size
 
-    def get_action(self, observation: Any, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
+    def get_action(self, observation: object, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
         """An action that lies in the action space, and the distribution's parameters."""
         actions, info = self._choose(as_columns(self.env_spec.observation_space, [observation]), deterministic)
         action = rows.from_columns(self.env_spec.action_space, {key: one[0] for key, one in actions.items()}, ACTION)
         return action, {key: value[0] for key, value in info.items()}
 
-    def get_actions(self, observations: Any, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
+    def get_actions(self, observations: object, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
         """`get_action` for a list, an object array of dicts, a dict of arrays or a flat array."""
         columns = as_columns(self.env_spec.observation_space, observations)
         leading = self.inputs.leading_shape(columns)
@@ -47,23 +54,27 @@ class Policy(Network):
             actions, info = (_over_time(part) for part in zip(*steps, strict=True))
         return rows.from_columns(self.env_spec.action_space, actions, ACTION), info
 
-    def reset(self, do_resets: Any = None) -> None:
+    def reset(self, do_resets: ArrayLike | None = None) -> None:
         """Clear a recurrent policy's state: all of it, or that of the envs where `do_resets` is true."""
         if do_resets is None or self._memory is None or np.size(do_resets) != len(self._memory):
             self._memory = None
         else:
             self._memory[np.asarray(do_resets, bool).ravel()] = 0
 
-    def log_likelihood(self, observations: Any, actions: Any) -> np.ndarray:
+    def log_likelihood(self, observations: object, actions: object) -> np.ndarray:
         """The log-density of each action in the env's own units. A recurrent policy starts from cleared state."""
         return self._measure(self._log_prob, observations, actions) - self._log_scale()
 
-    def entropy(self, observations: Any, actions: Any = None) -> np.ndarray:
+    def entropy(self, observations: object, actions: object = None) -> np.ndarray:
         """In the env's own units. `actions` are needed for sequences, if the policy reads the previous one."""
         return self._measure(self._entropy, observations, actions) + self._log_scale()
 
-    def distribution(self, raw: Tensor) -> Any:
-        return self.family(self.backend.ops, raw, self.actions.sizes)
+    def distribution(self, raw: Tensor) -> distributions.Distribution:
+        return self.family(self.ops, raw, self.actions.sizes)
+
+    def best_action(self, observation: Observation) -> Tensor:
+        """Inside a loss: the encoded action that the policy takes when it acts deterministically."""
+        return self.distribution(self(observation)).mode()
 
     def step(self, columns: Batch, memory: np.ndarray, generator: np.random.Generator | None) -> Batch:
         """One step on `[n, ...]` columns: the encoded `action`, the `raw` outputs, the `state` and parameters.
@@ -72,7 +83,7 @@ class Policy(Network):
         """
         if self.state_size:
             columns = {key: column[:, None] for key, column in columns.items()}
-        result = self.run(self._step, *self.feed(columns, memory))
+        result = self.run(self._step, *self.feed(columns, memory), fused=True)
         drawn = result["mode"] if generator is None else self.family.draw(result, self.actions.sizes, generator)
         return {**result, "action": drawn}
 
@@ -96,6 +107,11 @@ class Policy(Network):
         memory = self._memory
         if memory is None or len(memory) != count:
             memory = np.zeros((count, self.memory_size), np.float32)
+        for name, column in columns.items():
+            if column.dtype.kind == "f" and math.isnan(np.vdot(column, column)):
+                raise UsageError(
+                    f"The observation holds NaN in {name!r}, so there is no action for it. Check its source."
+                )
         step = self.step(columns, memory, None if deterministic else self.generator)
         if self.state_size:
             self._memory = self.remember(step, step["action"])
@@ -105,7 +121,9 @@ class Policy(Network):
             info = {"mean": center + radius * info["mean"], "log_std": info["log_std"] + np.log(radius)}
         return self.actions.decode(step["action"]), info
 
-    def _measure(self, method: Any, observations: Any, actions: Any) -> np.ndarray:
+    def _measure(self, method: Callable[..., Tensor], observations: object, actions: object) -> np.ndarray:
+        if self.actions.is_mixed:
+            raise UsageError("A policy for mixed actions draws scores, not choices, so it has no density of actions.")
         columns, leading = self.read(observations, actions)
         encoded = np.zeros(0, np.float32) if actions is None else self.actions.encode(columns)
         return self.run(method, encoded, *self.feed(columns)).reshape(leading)

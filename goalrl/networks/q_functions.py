@@ -18,13 +18,13 @@ from goalrl.spec import EnvSpec
 class ContinuousMLPQFunction(QFunction):
     """The value of an action, or `quantiles` of its return."""
 
-    takes_action, instead = True, "DiscreteMLPQFunction"
+    takes_action, alternatives = True, "DiscreteMLPQFunction"
 
-    def __init__(self, env_spec: EnvSpec, *, quantiles: int = 1, **options: Any) -> None:
+    def __init__(self, env_spec: EnvSpec, *, quantiles: int = 1, **options: object) -> None:
         super().__init__(env_spec, **options)
-        self.actions = describe_actions(env_spec.action_space, type(self).__name__, False, self.instead)
+        self.actions = describe_actions(env_spec.action_space, type(self).__name__, False, self.alternatives)
         self.output_dim = checked("quantiles", quantiles, int, low=1)
-        self.trunk: Any = self.make_trunk()
+        self.trunk = self.make_trunk()
         joint = blocks.hidden_layers(self, self.trunk.size + self.actions.size, *self.joint_layers())
         self.top = blocks.Chain(self.output_dim, joint, blocks.head(self, "head", joint.size, self.output_dim))
 
@@ -38,16 +38,16 @@ class ContinuousMLPQFunction(QFunction):
 
     def compute(self, *tensors: Tensor) -> Any:
         inputs, action = tensors
-        return self.top(self.backend.ops.concat([self.trunk(inputs), action]))
+        return self.top(self.ops.concat([self.trunk(inputs), self.actions.as_taken(self.ops, action)]))
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         return {**super().arguments(), "quantiles": self.output_dim}
 
 
 class ContinuousCNNQFunction(ContinuousMLPQFunction):
     """Convolutions of your choice over one image; the action joins after them."""
 
-    options_type, instead = CNNOptions, "DiscreteCNNQFunction"
+    options_type, alternatives = CNNOptions, "DiscreteCNNQFunction"
 
     def check_observations(self) -> None:
         self.require_image("Use ContinuousMLPQFunction instead.")
@@ -56,6 +56,7 @@ class ContinuousCNNQFunction(ContinuousMLPQFunction):
 class ContinuousGRUQFunction(ContinuousMLPQFunction):
     """A GRU sums up the episode so far; the action joins after it, for two more layers."""
 
+    options: RecurrentOptions
     options_type = RecurrentOptions
 
     def make_trunk(self) -> Any:
@@ -66,17 +67,17 @@ class ContinuousGRUQFunction(ContinuousMLPQFunction):
 
     def compute(self, *tensors: Tensor) -> Any:
         features, state = self.trunk(*tensors[:-1])
-        return self.top(self.backend.ops.concat([features, tensors[-1]])), state
+        return self.top(self.ops.concat([features, self.actions.as_taken(self.ops, tensors[-1])])), state
 
 
 class DiscreteMLPQFunction(QFunction):
     """The value of every action; if `dueling`, as a state value plus advantages."""
 
-    instead = "ContinuousMLPQFunction"
+    alternatives = "ContinuousMLPQFunction"
 
-    def __init__(self, env_spec: EnvSpec, *, dueling: bool = False, **options: Any) -> None:
+    def __init__(self, env_spec: EnvSpec, *, dueling: bool = False, **options: object) -> None:
         super().__init__(env_spec, **options)
-        self.actions = describe_actions(env_spec.action_space, type(self).__name__, True, self.instead)
+        self.actions = describe_actions(env_spec.action_space, type(self).__name__, True, self.alternatives)
         self.output_dim, self.dueling = self.actions.size, checked("dueling", dueling, bool)
         self.trunk = blocks.feedforward_trunk(self)
         self.head = blocks.head(self, "head", self.trunk.size, self.output_dim)
@@ -87,16 +88,16 @@ class DiscreteMLPQFunction(QFunction):
         features = self.trunk(*tensors)
         if not self.dueling:
             return self.head(features)
-        return choices.dueling(self.backend.ops, self.value_head(features), self.head(features), self.actions.sizes)
+        return choices.dueling(self.ops, self.value_head(features), self.head(features), self.actions.sizes)
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         return {**super().arguments(), "dueling": self.dueling}
 
 
 class DiscreteCNNQFunction(DiscreteMLPQFunction):
     """Convolutions of your choice over one image, then the value of every action."""
 
-    options_type, instead = CNNOptions, "ContinuousCNNQFunction"
+    options_type, alternatives = CNNOptions, "ContinuousCNNQFunction"
 
     def check_observations(self) -> None:
         self.require_image("Use DiscreteMLPQFunction instead.")
@@ -107,7 +108,7 @@ class ValueFunction(Critic):
 
     output_dim = 1
 
-    def __init__(self, env_spec: EnvSpec, *, policy: Any = None, **options: Any) -> None:
+    def __init__(self, env_spec: EnvSpec, *, policy: object = None, **options: object) -> None:
         super().__init__(env_spec, **options)
         self.policy = policy
         if policy is None:
@@ -129,10 +130,10 @@ class ValueFunction(Critic):
         features, state = self.trunk(*tensors)
         return self.head(features), state
 
-    def get_value(self, observations: Any, actions: Any = None) -> np.ndarray:
+    def get_value(self, observations: object, actions: object = None) -> np.ndarray:
         """Values `(n, 1)`, from cleared state. Sequences need their `actions` if the trunk reads the previous one."""
         columns, leading = self.read(observations, actions)
         return self.run(self.outputs, *self.feed(columns)).reshape(*leading, 1)
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         return {**super().arguments(), "policy": self.policy}

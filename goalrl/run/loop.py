@@ -1,18 +1,18 @@
 """The one training loop. It knows agents, buffers and loggers only by their protocols."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 from goalrl.run.args import LoopArgs, as_loop_args
 from goalrl.run.checkpoints import RunFolder
 from goalrl.run.guard import Faults, JoinedLogger, forgiving_streams
-from goalrl.run.learner import Learner
 from goalrl.run.local_driver import LocalDriver
 from goalrl.run.protocols import Agent, Driver, EnvMaker, Logger, Replay
 from goalrl.run.ray_driver import RayDriver
 from goalrl.run.state import LoopState
+from goalrl.run.trainer import Trainer
 from goalrl.run.upkeep import Upkeep
 
 
@@ -32,8 +32,8 @@ def train_loop(
     args = as_loop_args(args)
     folder = RunFolder(args) if args.logdir else None
     state = LoopState(agent=make_agent(), replay=make_replay())
-    learner = Learner(state, args)
-    upkeep = Upkeep(state, learner, folder, args)
+    trainer = Trainer(state, args)
+    upkeep = Upkeep(state, trainer, folder, args)
     with forgiving_streams(), state._interrupts as interrupts, ExitStack() as stack:
         driver: Driver
         if args.workers:
@@ -45,7 +45,7 @@ def train_loop(
             stack.enter_context(folder.locked())
         upkeep.resume()
         if state.steps < args.steps:
-            driver.start(state.steps, learner.episodes.begun)
+            driver.start(state.steps, trainer.episodes.begun)
 
         # Nothing above has written anything, so a run that was refused leaves no trace.
         upkeep.accept()
@@ -59,7 +59,7 @@ def train_loop(
         upkeep.start()
         interrupts.hold()
         try:
-            _run_rounds(state, learner, driver, upkeep, args)
+            _run_rounds(state, trainer, driver, upkeep, args)
         except BaseException as error:
             if not interrupts.absorb(error):
                 raise
@@ -67,23 +67,33 @@ def train_loop(
     return state
 
 
-def _run_rounds(state: LoopState, learner: Learner, driver: Driver, upkeep: Upkeep, args: LoopArgs) -> None:
+def _run_rounds(state: LoopState, trainer: Trainer, driver: Driver, upkeep: Upkeep, args: LoopArgs) -> None:
     with ThreadPoolExecutor(1, "goalrl-updates") as helper:
         while state.steps < args.steps and not state.interrupted:
-            updates = learner.add(driver.act(state.steps, state.updates))
-
-            # Stepping needs no agent and training no env, so doing both at once changes no result.
-            if state.steps >= args.steps:
-                learner.train(updates)
-            elif args.overlap and updates:
-                training = helper.submit(learner.train, updates)
-                driver.advance()
-                training.result()
-            else:
-                learner.train(updates)
-                driver.advance()
+            try:
+                _round(state, trainer, driver, args, helper if args.overlap else None)
+            finally:
+                trainer.wait()
             if upkeep.after_round():
                 return
+
+
+def _round(state: LoopState, trainer: Trainer, driver: Driver, args: LoopArgs, helper: Executor | None) -> None:
+    """Stepping needs no agent and training no env, so doing both at once changes no result."""
+    arrivals = driver.act(state.steps, state.updates)
+    beside = trainer.start_held(helper)
+    updates = trainer.add(arrivals)
+    goes_on = state.steps < args.steps
+    trains_beside = helper and updates and goes_on and not trainer.split
+    if helper and trains_beside:
+        beside = helper.submit(trainer.train, updates)  # type: ignore[arg-type]
+    if goes_on:
+        driver.advance()
+    if beside:
+        beside.result()
+    if not trains_beside:
+        # Nothing is held across an episode's end, so that a run saved there resumes exactly.
+        trainer.train(updates, hold_last=goes_on and not any(arrival.row["is_last"] for arrival in arrivals))
 
 
 def _close(driver: Driver) -> None:

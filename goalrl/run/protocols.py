@@ -47,6 +47,20 @@ class Scheduled(Protocol):
 
 
 @runtime_checkable
+class Split(Protocol):
+    """An agent whose `train` comes in two halves, so that it can run beside the rest of the loop."""
+
+    @property
+    def can_split_training(self) -> bool: ...
+
+    def prepare_update(self, batch: Batch) -> object:
+        """Touches no weights, since the update before may be running."""
+
+    def start_update(self, prepared: object) -> Callable[[], tuple[Batch, Metrics]]:
+        """Gives a function that waits for the update, and gives its outs and scalar metrics."""
+
+
+@runtime_checkable
 class Distributable(Protocol):
     """An agent whose copies in workers need less than `save()` gives."""
 

@@ -6,9 +6,9 @@ from goalrl.rows import State
 from goalrl.run.args import LoopArgs
 from goalrl.run.checkpoints import RunFolder, read_agent
 from goalrl.run.guard import Faults
-from goalrl.run.learner import Learner
 from goalrl.run.state import LoopState
 from goalrl.run.timing import Timer, is_time_to_save
+from goalrl.run.trainer import Trainer
 
 _FOLDER_CHECK_SECONDS = 1.0
 
@@ -16,8 +16,8 @@ _FOLDER_CHECK_SECONDS = 1.0
 class Upkeep:
     """Looks after a run from its resume to its last save. `exploration` holds each worker's latest state."""
 
-    def __init__(self, state: LoopState, learner: Learner, folder: RunFolder | None, args: LoopArgs) -> None:
-        self._state, self._learner, self._folder, self._args = state, learner, folder, args
+    def __init__(self, state: LoopState, trainer: Trainer, folder: RunFolder | None, args: LoopArgs) -> None:
+        self._state, self._trainer, self._folder, self._args = state, trainer, folder, args
         self._faults = Faults(OSError)
         self._resumed = False
         self.exploration: dict[int, State] = {}
@@ -26,7 +26,7 @@ class Upkeep:
         """Load the run's newest checkpoint, or else the agent that it starts from. Writes nothing."""
         if self._folder and (saved := self._folder.resume()) is not None:
             self._resumed = True
-            self._learner.load(saved)
+            self._trainer.load(saved)
             self.exploration.update({int(worker): part for worker, part in saved.get("exploration", {}).items()})
         elif self._args.from_checkpoint:
             self._state.agent.load(read_agent(self._args.from_checkpoint))
@@ -63,12 +63,12 @@ class Upkeep:
             folder.check_place()
             self._checks.restart()
         if now >= self._reports.due:
-            self._learner.report()
+            self._trainer.report()
             self._reports.restart()
         if now >= self._logs.due:
             self._log()
             self._logs.restart()
-        if folder and is_time_to_save(now - self._saves.due, self._learner.episodes):
+        if folder and is_time_to_save(now - self._saves.due, self._trainer.episodes):
             folder.check_place()
             outcome = f"Training goes on, and the previous checkpoint in {args.logdir} stands."
             with self._faults.survived("Could not save", outcome):
@@ -83,15 +83,15 @@ class Upkeep:
                 self._folder.check_place()
             finally:
                 self._save(self._folder)
-        self._learner.report()
+        self._trainer.report()
         self._log()
 
     def _log(self, overshoot: int = 0) -> None:
         """Several envs pass a round number by a few steps that differ with the seed. The log leaves those out."""
         self._state._overshoot = overshoot
-        self._learner.log()
+        self._trainer.log()
         self._state._overshoot = 0
 
     def _save(self, folder: RunFolder) -> None:
         exploration = {str(worker): part for worker, part in self.exploration.items()}
-        folder.save(self._state.steps, self._learner.save() | ({"exploration": exploration} if exploration else {}))
+        folder.save(self._state.steps, self._trainer.save() | ({"exploration": exploration} if exploration else {}))

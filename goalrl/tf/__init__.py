@@ -10,6 +10,7 @@ from goalrl.tf import ops as ops
 from goalrl.tf import runtime as runtime
 from goalrl.tf.adam import Adam as Adam
 from goalrl.tf.env import TfEnv
+from goalrl.tf.networks import MLP as MLP
 from goalrl.tf.networks import (
     BetaMLPPolicy,
     CategoricalCNNPolicy,
@@ -30,6 +31,8 @@ from goalrl.tf.networks import (
     ValueFunction,
     VariationalAutoEncoder,
 )
+from goalrl.tf.networks import CustomCritic as CustomCritic
+from goalrl.tf.networks import CustomPolicy as CustomPolicy
 
 __all__ = [
     "BetaMLPPolicy",

@@ -1,7 +1,5 @@
 """An env that can be played from inside a TensorFlow graph."""
 
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
@@ -27,7 +25,7 @@ class TfEnv(GymEnv):
         observation = tf.numpy_function(self._reset_flat, [] if seed is None else [seed], tf.float32)
         return tf.ensure_shape(observation, self.observation_spec.shape)
 
-    def tf_step(self, action: Any) -> tuple[tf.Tensor, ...]:
+    def tf_step(self, action: tf.Tensor) -> tuple[tf.Tensor, ...]:
         """Take a flat action: gives the flat observation, the reward, `terminated` and `truncated`."""
         action = tf.ensure_shape(tf.cast(action, tf.float32), self.action_spec.shape)
         observation, *scalars = tf.numpy_function(self._step_flat, [action], [tf.float32, tf.float32, tf.bool, tf.bool])
@@ -36,12 +34,12 @@ class TfEnv(GymEnv):
             *(tf.ensure_shape(scalar, []) for scalar in scalars),
         )
 
-    def _reset_flat(self, seed: Any = None) -> np.ndarray:
+    def _reset_flat(self, seed: np.ndarray | None = None) -> np.ndarray:
         return self._flatten(self.reset(seed=None if seed is None else int(seed))[0])
 
-    def _step_flat(self, action: np.ndarray) -> tuple[Any, ...]:
+    def _step_flat(self, action: np.ndarray) -> tuple[object, ...]:
         step = self.step(self.action_space.unflatten(action))
         return self._flatten(step.observation), np.float32(step.reward), step.terminated, step.truncated
 
-    def _flatten(self, observation: Any) -> np.ndarray:
+    def _flatten(self, observation: object) -> np.ndarray:
         return self.observation_space.flatten(observation).astype(np.float32)

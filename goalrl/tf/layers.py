@@ -1,5 +1,6 @@
 """The layers of the built-in networks, with weights named and shaped as in `goalrl.torch.layers`."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,27 +9,38 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from goalrl.fused import layers as fused
+from goalrl.networks.compiling import Traceable
 from goalrl.tf import runtime
 
 
-class _Layer(keras.layers.Layer):
+class _Weighted(keras.layers.Layer):
     """Built at once from the given weights, and left to choose its own precision."""
 
     def __init__(self, **weights: np.ndarray) -> None:
         super().__init__(autocast=False, dtype="float32")
         self.weight_names = tuple(weights)
         for name, values in weights.items():
-            setattr(self, name, keras.Variable(np.asarray(values, np.float32), name=name))
+            with tf.device("CPU"):  # TensorFlow would take the first GPU.
+                setattr(self, name, keras.Variable(np.asarray(values, np.float32), name=name))
         self.built = True
 
 
-class Module(_Layer):
+class _Layer(Traceable, _Weighted):
+    def traced_weights(self) -> list[tf.Variable]:
+        return list(runtime.named_variables(self).values())
+
+
+class Module(_Weighted):
     """Makes a `Network` a Keras layer."""
 
     backend_name = "tf"
 
-    def call(self, *inputs: Tensor) -> Any:
+    def call(self, *inputs: Tensor) -> Tensor:
         return runtime.spread(self, [tf.cast(x, tf.float32) for x in inputs])
+
+    def is_called_plainly(self) -> bool:
+        return type(self).call is Module.call
 
 
 def initial_weight(initializer: Callable[..., Any], shape: tuple[int, ...]) -> np.ndarray:
@@ -49,6 +61,8 @@ def _linear(x: Tensor, weight: keras.Variable, bias: keras.Variable) -> Tensor:
 class Dense(_Layer):
     """`weight` is `[out, in]`. Computes in the precision of its input."""
 
+    traced = staticmethod(fused.dense)
+
     def __init__(self, weight: np.ndarray) -> None:
         super().__init__(weight=weight, bias=np.zeros(len(weight)))
 
@@ -57,6 +71,8 @@ class Dense(_Layer):
 
 
 class LayerNorm(_Layer):
+    traced = staticmethod(fused.layer_norm)
+
     def __init__(self, size: int) -> None:
         super().__init__(weight=np.ones(size), bias=np.zeros(size))
 
@@ -73,6 +89,7 @@ class Conv(_Layer):
     def __init__(self, weight: np.ndarray, stride: int, padding: Sequence[tuple[int, int]]) -> None:
         super().__init__(weight=weight, bias=np.zeros(len(weight)))
         self.stride, self.padding = stride, ((0, 0), *padding, (0, 0))
+        self.traced = functools.partial(fused.conv, stride=stride, sides=tuple(padding))
 
     def call(self, x: Tensor) -> Tensor:
         kernel = tf.transpose(self.weight.value, (2, 3, 1, 0))
@@ -82,15 +99,20 @@ class Conv(_Layer):
 class Embedding(_Layer):
     """Looks up ids that are held as floats."""
 
+    traced = staticmethod(fused.embedding)
+
     def __init__(self, weight: np.ndarray) -> None:
         super().__init__(weight=weight)
 
     def call(self, ids: Tensor) -> Tensor:
-        return tf.gather(self.weight.value, tf.cast(ids, tf.int32))
+        # A gather straight from a variable would stop it from ever sharing its memory again.
+        return tf.gather(tf.convert_to_tensor(self.weight.value), tf.cast(ids, tf.int32))
 
 
 class Append(_Layer):
     """Appends the same learned numbers to every input."""
+
+    traced = staticmethod(fused.append)
 
     def __init__(self, size: int) -> None:
         super().__init__(bias=np.zeros(size))
@@ -111,6 +133,7 @@ class _Cell(_Layer):
 class GRUCell(_Cell):
     """The gates are reset, update and new."""
 
+    traced = staticmethod(fused.gru_cell)
     gates, states = 3, 1
 
     def call(self, x: Tensor, state: Tensor) -> Tensor:
@@ -124,6 +147,7 @@ class GRUCell(_Cell):
 class LSTMCell(_Cell):
     """The gates are input, forget, cell and output. The state is the output, then the cell."""
 
+    traced = staticmethod(fused.lstm_cell)
     gates, states = 4, 2
 
     def call(self, x: Tensor, state: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from tensorflow import Tensor
 abs = tf.abs
 exp = tf.exp
 log = tf.math.log
+sqrt = tf.sqrt
 lgamma = tf.math.lgamma
 digamma = tf.math.digamma
 tanh = tf.tanh
@@ -25,6 +26,7 @@ stop_gradient = tf.stop_gradient
 sum = tf.reduce_sum
 mean = tf.reduce_mean
 minimum = tf.minimum
+maximum = tf.maximum
 sort = tf.sort
 log_softmax = tf.nn.log_softmax
 
@@ -35,6 +37,11 @@ def concat(parts: Sequence[Tensor], axis: int = -1) -> Tensor:
 
 def unstack(x: Tensor, axis: int) -> list[Tensor]:
     return tf.unstack(x, axis=axis)
+
+
+def max(x: Tensor) -> Tensor:
+    """At a tie the whole gradient goes to the first, as in PyTorch; `tf.reduce_max` would share it out."""
+    return tf.gather(x, tf.argmax(x, -1), batch_dims=x.shape.rank - 1)
 
 
 def one_hot_argmax(x: Tensor) -> Tensor:

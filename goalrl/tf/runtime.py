@@ -11,42 +11,53 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
+from goalrl import trees
 from goalrl.errors import UsageError
+from goalrl.fused.function import signature
+from goalrl.networks.compiling import Remote, pack
+from goalrl.tf.memory import Memory as Memory
+from goalrl.tf.memory import shared_array
 
+_NO_GPU = (
+    "If this machine has that GPU, CUDA's libraries are probably missing: pip install 'tensorflow[and-cuda]' brings "
+    "them, and TF_CPP_MIN_LOG_LEVEL=0 shows TensorFlow's own account."
+)
 _use_bfloat16 = contextvars.ContextVar("use_bfloat16", default=False)
 
 
-def compile(function: Callable[..., Any], device: str = "cpu", bfloat16: bool = False) -> Callable[..., Any]:
+def compile(function: Callable[..., object], device: str = "cpu", bfloat16: bool = False) -> Callable[..., Any]:
     """Make `function` take and give arrays, in dicts and tuples if need be.
 
     It is traced into one graph for each set of shapes and of arguments that are no arrays.
     """
-    graphs: dict[tuple[Any, ...], Any] = {}
+    graphs: dict[tuple[object, ...], tf.types.experimental.ConcreteFunction] = {}
 
-    def trace(arguments: tuple[Any, ...], leaves: list[Any]) -> Any:
-        def on_tensors(*tensors: Tensor) -> Any:
-            remaining = iter(tensors)
-            filled = [next(remaining) if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
+    def trace(arguments: tuple[object, ...], arrays: list[np.ndarray]) -> tf.types.experimental.ConcreteFunction:
+        def on_tensor(packed: Tensor) -> object:
             with tf.device(_device_name(device)):
-                return function(*tf.nest.pack_sequence_as(arguments, filled))
+                parts = tf.split(packed, [array.size for array in arrays]) if arrays else ()
+                tensors = (tf.reshape(part, array.shape) for part, array in zip(parts, arrays, strict=True))
+                return function(
+                    *trees.map_leaves(lambda x: next(tensors) if isinstance(x, np.ndarray) else x, arguments)
+                )
 
-        specs = [tf.TensorSpec(leaf.shape, tf.float32) for leaf in leaves if isinstance(leaf, np.ndarray)]
         token = _use_bfloat16.set(bfloat16)
         try:
-            return tf.function(on_tensors, autograph=False).get_concrete_function(*specs)
+            spec = tf.TensorSpec([sum(array.size for array in arrays)], tf.float32)
+            return tf.function(on_tensor, autograph=False).get_concrete_function(spec)
         finally:
             _use_bfloat16.reset(token)
 
-    def call(*arguments: Any) -> Any:
-        leaves = tf.nest.flatten(arguments)
-        key = tuple(leaf.shape if isinstance(leaf, np.ndarray) else leaf for leaf in leaves)
-        if key not in graphs:
-            graphs[key] = trace(arguments, leaves)
+    def call(*arguments: object) -> object:
+        arrays = [leaf for leaf in trees.leaves(arguments) if isinstance(leaf, np.ndarray)]
+        if (key := signature(arguments)) not in graphs:
+            graphs[key] = trace(arguments, arrays)
         graph = graphs[key]
-        tensors = [tf.constant(np.asarray(leaf, np.float32)) for leaf in leaves if isinstance(leaf, np.ndarray)]
-        # The key has matched the shapes. Calling `graph` would check them again, which slows small graphs.
-        outputs = graph.inference_fn.call_flat(*tensors, *graph.captured_inputs) or ()
-        return tf.nest.pack_sequence_as(graph.structured_outputs, [tensor.numpy() for tensor in outputs])
+        with tf.device(_device_name(device)):
+            # The key has matched the shapes. Calling `graph` would check them again, which slows small graphs.
+            outputs = graph.inference_fn.call_flat(tf.constant(pack(arrays)), *graph.captured_inputs) or ()
+        results = [tensor.numpy() if device.startswith("cpu") else Remote(tensor.numpy) for tensor in outputs]
+        return tf.nest.pack_sequence_as(graph.structured_outputs, results)
 
     return call
 
@@ -86,15 +97,23 @@ def prepare(devices: Sequence[str], threads: int | None = None) -> None:
         if name not in present:
             raise UsageError(
                 f"TensorFlow cannot use the device {device!r}; it has {present}. Use device='cpu'. "
-                "Several CPU devices must be asked for before TensorFlow first computes."
+                + (
+                    _NO_GPU
+                    if "GPU" in name
+                    else "Several CPU devices must be asked for before TensorFlow first computes."
+                )
             )
 
 
 def place(module: keras.Layer, device: str) -> None:
-    """Nothing to move: a variable stays where it was made, on the first GPU if there is one."""
+    """A variable cannot move, so each of Keras's gets a new one inside it."""
+    for weight in module.weights:
+        if not weight.value.device.endswith(_device_name(device)):
+            with tf.device(_device_name(device)):
+                weight._value = tf.Variable(weight.numpy(), trainable=weight.trainable)
 
 
-def spread(network: Any, tensors: Sequence[Tensor]) -> Any:
+def spread(network: keras.Layer, tensors: Sequence[Tensor]) -> Tensor:
     """`network.compute`, with a share of the batch on each of its devices. The tape sums their gradients."""
     devices = network.devices
     if len(devices) == 1 or tensors[0].shape[0] < len(devices):
@@ -115,7 +134,7 @@ def variable(values: np.ndarray, device: str) -> tf.Variable:
         return tf.Variable(values, dtype=tf.float32)
 
 
-def named_variables(module: Any) -> dict[str, tf.Variable]:
+def named_variables(module: keras.Layer) -> dict[str, tf.Variable]:
     """A built-in layer's by name; a user's by position, since Keras numbers its names across the process."""
     if names := getattr(module, "weight_names", None):
         return {name: getattr(module, name).value for name in names}
@@ -123,7 +142,7 @@ def named_variables(module: Any) -> dict[str, tf.Variable]:
     return {str(index): variable for index, variable in enumerate(found.values())}
 
 
-def _collect(value: Any, seen: set[int]) -> list[tf.Variable]:
+def _collect(value: object, seen: set[int]) -> list[tf.Variable]:
     """Keras overlooks a raw `tf.Variable`, and a `tf.Module` overlooks Keras's, so look for both."""
     if isinstance(value, keras.Variable):
         value.value._trainable = value.trainable  # Freezing a Keras layer does not reach the variable inside.
@@ -148,7 +167,10 @@ def read(variable: tf.Variable) -> np.ndarray:
 
 
 def write(variable: tf.Variable, values: np.ndarray) -> None:
-    variable.assign(np.array(values, variable.dtype.as_numpy_dtype))
+    if (shared := shared_array(variable)) is not None:
+        shared[...] = values
+    else:
+        variable.assign(np.array(values, variable.dtype.as_numpy_dtype))
 
 
 def polyak(targets: Sequence[tf.Variable], sources: Sequence[tf.Variable], rate: Tensor | float) -> None:
@@ -160,7 +182,7 @@ def polyak(targets: Sequence[tf.Variable], sources: Sequence[tf.Variable], rate:
 # Users' modules
 
 
-def adopt(module: Any) -> Any:
+def adopt(module: keras.Layer) -> keras.Layer:
     """A model made with Keras's functional API takes its several inputs as one list."""
     return _Unpacked(module) if len(getattr(module, "_inputs", None) or ()) > 1 else module
 
@@ -170,15 +192,15 @@ class _Unpacked(keras.layers.Layer):
         super().__init__(**kwargs)
         self.model, self.built = model, True
 
-    def call(self, *tensors: Tensor) -> Any:
+    def call(self, *tensors: Tensor) -> Tensor:
         return self.model(list(tensors))
 
 
-def try_call(module: Any, arrays: Sequence[np.ndarray]) -> Any:
+def try_call(module: keras.Layer, arrays: Sequence[np.ndarray]) -> Tensor:
     return module(*map(tf.constant, arrays))
 
 
-def fresh_copy(module: Any) -> Any:
+def fresh_copy(module: keras.Layer) -> keras.Layer:
     """A copy whose layers have drawn their weights anew."""
     module = module.model if isinstance(module, _Unpacked) else module
     try:
@@ -191,5 +213,5 @@ def fresh_copy(module: Any) -> Any:
         ) from error
 
 
-def _from_config(module: Any) -> Any:
+def _from_config(module: keras.Layer) -> keras.Layer:
     return type(module).from_config(module.get_config())

@@ -9,6 +9,10 @@ from goalrl.errors import UsageError, require
 
 def import_quietly() -> None:
     """Setting TF_CPP_MIN_LOG_LEVEL yourself brings the messages back."""
+    if "keras" not in sys.modules:
+        os.environ.setdefault("KERAS_BACKEND", "tensorflow")  # This overrides the user's keras.json.
+    # Otherwise even a policy on the CPU would claim all the memory of every GPU.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     if "tensorflow" not in sys.modules and "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         # Some messages are written from C++ before that level is read.

@@ -9,6 +9,7 @@ from goalrl.torch import layers as layers
 from goalrl.torch import ops as ops
 from goalrl.torch import runtime as runtime
 from goalrl.torch.adam import Adam as Adam
+from goalrl.torch.networks import MLP as MLP
 from goalrl.torch.networks import (
     BetaMLPPolicy,
     CategoricalCNNPolicy,
@@ -29,6 +30,8 @@ from goalrl.torch.networks import (
     ValueFunction,
     VariationalAutoEncoder,
 )
+from goalrl.torch.networks import CustomCritic as CustomCritic
+from goalrl.torch.networks import CustomPolicy as CustomPolicy
 
 __all__ = [
     "BetaMLPPolicy",

@@ -1,6 +1,6 @@
 """Adam on PyTorch, as one fused kernel."""
 
-from typing import Any
+import itertools
 
 import torch
 from torch import Tensor
@@ -17,12 +17,14 @@ class Adam(adam.Adam):
     def zeros_like(self, variable: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
         return torch.zeros_like(variable) if shape is None else variable.new_zeros(shape)
 
-    def differentiate(self, loss: adam.Loss) -> tuple[Any, list[Tensor]]:
+    def differentiate(self, loss: adam.Loss) -> tuple[adam.Scored, list[Tensor]]:
         with torch.enable_grad():
             result = loss()
+        if not result[0].requires_grad:
+            return result, [None] * len(self.variables)
         return result, list(torch.autograd.grad(result[0], self.variables, allow_unused=True))
 
-    def apply(self, gradients: list[Tensor]) -> None:
+    def apply(self, gradients: list[Tensor], rates: list[adam.Rate]) -> None:
         # The kernel walks memory in order, and a convolution's gradient may come in another.
         gradients = [
             gradient if gradient.stride() == variable.stride() else torch.empty_like(variable).copy_(gradient)
@@ -32,13 +34,17 @@ class Adam(adam.Adam):
             norm = torch.nn.utils.get_total_norm(gradients)
             gradients = torch._foreach_mul(gradients, self.max_gradient_norm / norm.clamp(self.max_gradient_norm))
         self.count += 1
-        torch._fused_adam_(
-            *(self.variables, gradients, self.means, self.squares, [], [self.count] * len(gradients)),
-            lr=self.learning_rate,
-            beta1=adam.BETAS[0],
-            beta2=adam.BETAS[1],
-            weight_decay=0.0,
-            eps=adam.EPSILON,
-            amsgrad=False,
-            maximize=False,
-        )
+        for _, group in itertools.groupby(enumerate(rates), key=lambda entry: id(entry[1])):
+            places = [place for place, _ in group]
+            span = slice(places[0], places[-1] + 1)
+            torch._fused_adam_(
+                *(self.variables[span], gradients[span], self.means[span], self.squares[span]),
+                *([], [self.count] * len(places)),
+                lr=rates[span.start],
+                beta1=adam.BETAS[0],
+                beta2=adam.BETAS[1],
+                weight_decay=0.0,
+                eps=adam.EPSILON,
+                amsgrad=False,
+                maximize=False,
+            )

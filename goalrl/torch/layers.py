@@ -1,13 +1,16 @@
 """The layers of the built-in networks. Each is handed its initial weights; biases start at zero."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from goalrl.fused import layers as fused
+from goalrl.fused.trace import UnfitError
+from goalrl.networks.compiling import Traceable
 from goalrl.torch import runtime
 
 
@@ -16,12 +19,15 @@ class Module(nn.Module):
 
     backend_name = "torch"
 
-    def forward(self, *inputs: Any) -> Any:
+    def forward(self, *inputs: Tensor | np.ndarray) -> Tensor:
         tensors = [runtime.as_tensor(x, self.devices[0]) if isinstance(x, np.ndarray) else x for x in inputs]
         return runtime.spread(self, tensors)
 
+    def is_called_plainly(self) -> bool:
+        return type(self).forward is Module.forward and runtime.is_called_plainly(self)
 
-def initial_weight(initializer: Callable[[Tensor], Any], shape: tuple[int, ...]) -> np.ndarray:
+
+def initial_weight(initializer: Callable[[Tensor], object], shape: tuple[int, ...]) -> np.ndarray:
     """Draw from one of `torch.nn.init`'s functions, which fill a tensor in place."""
     weight = torch.empty(shape)
     initializer(weight)
@@ -32,8 +38,17 @@ def _parameter(values: np.ndarray) -> nn.Parameter:
     return nn.Parameter(torch.tensor(values, dtype=torch.float32))
 
 
-class Dense(nn.Module):
+class _Layer(Traceable, nn.Module):
+    def traced_weights(self) -> list[Tensor]:
+        if not runtime.is_called_plainly(self):
+            raise UnfitError("one of its layers has hooks")
+        return list(self.parameters())
+
+
+class Dense(_Layer):
     """`weight` is `[out, in]`. Computes in the precision of its input."""
+
+    traced = staticmethod(fused.dense)
 
     def __init__(self, weight: np.ndarray) -> None:
         super().__init__()
@@ -48,28 +63,33 @@ class Dense(nn.Module):
         return f"{self.weight.shape[1]} -> {self.weight.shape[0]}"
 
 
-class LayerNorm(nn.LayerNorm):
+class LayerNorm(_Layer, nn.LayerNorm):
+    traced = staticmethod(fused.layer_norm)
+
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu:  # Only the CPU kernel takes bfloat16 inputs with float32 weights.
             return super().forward(x)
         return super().forward(x.float()).to(x.dtype)
 
 
-class Conv(nn.Module):
+class Conv(_Layer):
     """Over `[N, height, width, channels]`. `weight` is `[out, in, height, width]`."""
 
     def __init__(self, weight: np.ndarray, stride: int, padding: Sequence[tuple[int, int]]) -> None:
         super().__init__()
         self.weight, self.bias = _parameter(weight), _parameter(np.zeros(len(weight)))
         self.stride, self.padding = stride, (0, 0, *padding[1], *padding[0])
+        self.traced = functools.partial(fused.conv, stride=stride, sides=padding)
 
     def forward(self, x: Tensor) -> Tensor:
         x = functional.pad(x, self.padding).permute(0, 3, 1, 2)
         return functional.conv2d(x, self.weight, self.bias, self.stride).permute(0, 2, 3, 1)
 
 
-class Embedding(nn.Module):
+class Embedding(_Layer):
     """Looks up ids that are held as floats."""
+
+    traced = staticmethod(fused.embedding)
 
     def __init__(self, weight: np.ndarray) -> None:
         super().__init__()
@@ -79,8 +99,10 @@ class Embedding(nn.Module):
         return functional.embedding(ids.long(), self.weight)
 
 
-class Append(nn.Module):
+class Append(_Layer):
     """Appends the same learned numbers to every input."""
+
+    traced = staticmethod(fused.append)
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -90,7 +112,7 @@ class Append(nn.Module):
         return torch.cat([x, self.bias.expand(*x.shape[:-1], -1)], -1)
 
 
-class _Cell(nn.Module):
+class _Cell(_Layer):
     def __init__(self, weight_ih: np.ndarray, weight_hh: np.ndarray) -> None:
         super().__init__()
         self.weight_ih, self.weight_hh = _parameter(weight_ih), _parameter(weight_hh)
@@ -100,6 +122,7 @@ class _Cell(nn.Module):
 class GRUCell(_Cell):
     """The gates are reset, update and new, as in `torch.nn.GRUCell`."""
 
+    traced = staticmethod(fused.gru_cell)
     gates, states = 3, 1
 
     def forward(self, x: Tensor, state: Tensor) -> Tensor:
@@ -109,6 +132,7 @@ class GRUCell(_Cell):
 class LSTMCell(_Cell):
     """The gates are input, forget, cell and output. The state is the output, then the cell."""
 
+    traced = staticmethod(fused.lstm_cell)
     gates, states = 4, 2
 
     def forward(self, x: Tensor, state: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """The networks of `goalrl.networks`, as `torch.nn.Module`s. Pickles name the classes here."""
 
-from goalrl.networks import autoencoder, custom, policies, q_functions
+from goalrl.networks import autoencoder, custom, mlp, policies, q_functions
 from goalrl.torch.layers import Module
 
 
@@ -62,3 +62,6 @@ class CustomPolicy(custom.CustomPolicy, Module): ...
 
 
 class CustomCritic(custom.CustomCritic, Module): ...
+
+
+class MLP(mlp.MLP, Module): ...

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-Axis = int | tuple[int, ...] | None
+from goalrl.maths.interface import Axis
 
 abs = torch.abs
 exp = torch.exp
 log = torch.log
+sqrt = torch.sqrt
 lgamma = torch.lgamma
 digamma = torch.digamma
 tanh = torch.tanh
@@ -20,12 +21,15 @@ relu = torch.relu
 elu = functional.elu
 silu = functional.silu
 softplus = functional.softplus
-clip = torch.clamp
 reshape = torch.reshape
 transpose = torch.permute
 stack = torch.stack
 unstack = torch.unbind
 stop_gradient = torch.detach
+
+
+def clip(x: Tensor, low: Tensor | float, high: Tensor | float) -> Tensor:
+    return x.clamp(min=low).clamp(max=high)  # In one call, both bounds would have to be of one kind.
 
 
 def concat(parts: Sequence[Tensor], axis: int = -1) -> Tensor:
@@ -43,6 +47,14 @@ def mean(x: Tensor, axis: Axis = None) -> Tensor:
 def minimum(first: Tensor, second: Tensor) -> Tensor:
     """At a tie the whole gradient goes to `first`, as in TensorFlow; `torch.minimum` would halve it."""
     return torch.where(first <= second, first, second)
+
+
+def maximum(first: Tensor, second: Tensor) -> Tensor:
+    return torch.where(first >= second, first, second)
+
+
+def max(x: Tensor) -> Tensor:
+    return x.max(-1).values
 
 
 def sort(x: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import contextvars
 import copy
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,41 +10,41 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from goalrl import trees
 from goalrl.errors import UsageError
+from goalrl.fused.trace import UnfitError
+from goalrl.networks.compiling import Remote, pack
 
 _use_bfloat16 = contextvars.ContextVar("use_bfloat16", default=False)
 _on_one_device = contextvars.ContextVar("on_one_device", default=False)
 
 
-def compile(function: Callable[..., Any], device: str = "cpu", bfloat16: bool = False) -> Callable[..., Any]:
+def compile(function: Callable[..., object], device: str = "cpu", bfloat16: bool = False) -> Callable[..., Any]:
     """Make `function` take and give arrays, in dicts and tuples if need be. Only an optimiser records gradients.
 
     It runs eagerly: `torch.compile` needs a C++ compiler, and a minute, which is a good part of a run.
     """
 
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: object) -> object:
+        arrays = [leaf for leaf in trees.leaves(arguments) if isinstance(leaf, np.ndarray)]
+        parts = as_tensor(pack(arrays), device).split([array.size for array in arrays]) if arrays else ()
+        tensors = (part.view(array.shape) for part, array in zip(parts, arrays, strict=True))
         token = _use_bfloat16.set(bfloat16)
         try:
             with torch.no_grad():
-                result = function(*_map(lambda x: as_tensor(x, device) if isinstance(x, np.ndarray) else x, arguments))
+                result = function(
+                    *trees.map_leaves(lambda x: next(tensors) if isinstance(x, np.ndarray) else x, arguments)
+                )
         finally:
             _use_bfloat16.reset(token)
-        return _map(lambda tensor: tensor.numpy(force=True), result)
+        return trees.map_leaves(lambda x: read(x) if x.is_cpu else Remote(functools.partial(read, x.detach())), result)
 
     return call
 
 
-def _map(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _map(function, value) for key, value in tree.items()}
-    if isinstance(tree, tuple):
-        return tuple(_map(function, value) for value in tree)
-    return function(tree)
-
-
 def as_tensor(array: np.ndarray, device: str) -> Tensor:
     tensor = torch.from_numpy(np.asarray(array, np.float32, order="C"))
-    return tensor if device == "cpu" else tensor.to(device)
+    return tensor if device == "cpu" else tensor.to(device, non_blocking=True)
 
 
 def narrow(x: Tensor) -> Tensor:
@@ -69,7 +70,7 @@ def place(module: nn.Module, device: str) -> None:
     module.to(device)
 
 
-def spread(network: Any, tensors: Sequence[Tensor]) -> Any:
+def spread(network: nn.Module, tensors: Sequence[Tensor]) -> Tensor:
     """`network.compute`, with a share of the batch on each of its devices. Autograd sums their gradients."""
     devices = network.devices
     if len(devices) == 1 or len(tensors[0]) < len(devices) or _on_one_device.get():
@@ -114,7 +115,28 @@ def write(variable: Tensor, values: np.ndarray) -> None:
 
 def polyak(targets: Sequence[Tensor], sources: Sequence[Tensor], rate: Tensor | float) -> None:
     """Move each target a share `rate` of the way to its source."""
-    torch._foreach_lerp_(targets, sources, float(rate))
+    if isinstance(rate, float):
+        torch._foreach_lerp_(targets, sources, rate)
+    else:  # Making a number of the rate would wait for the device.
+        torch._foreach_add_(targets, torch._foreach_mul(torch._foreach_sub(sources, targets), rate))
+
+
+class Memory:
+    """Lends variables to the fast path."""
+
+    def __init__(self) -> None:
+        self._variables: list[Tensor] = []
+        self._addresses: list[int] = []
+
+    def share(self, variable: Tensor) -> np.ndarray:
+        if not (variable.is_cpu and variable.dtype is torch.float32 and variable.is_contiguous()):
+            raise UnfitError("its weights are not plain float32 on the CPU")
+        self._variables.append(variable)
+        self._addresses.append(variable.data_ptr())
+        return variable.detach().numpy()
+
+    def refresh(self) -> bool:
+        return list(map(Tensor.data_ptr, self._variables)) == self._addresses
 
 
 # Users' modules
@@ -122,10 +144,17 @@ def polyak(targets: Sequence[Tensor], sources: Sequence[Tensor], rate: Tensor | 
 
 def adopt(module: nn.Module) -> nn.Module:
     """Dropout and batch statistics are off, as they are in a plain call of a Keras model."""
-    return module.eval()
+    for layer in module.eval().modules():
+        if isinstance(layer, nn.RNNBase):  # cuDNN gives no gradient for one that is not set to train.
+            layer.train().dropout = 0.0
+    return module
 
 
-def try_call(module: nn.Module, arrays: Sequence[np.ndarray]) -> Any:
+def is_called_plainly(module: nn.Module) -> bool:
+    return not (module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
+
+
+def try_call(module: nn.Module, arrays: Sequence[np.ndarray]) -> Tensor:
     device = str(next(module.parameters(), torch.empty(0)).device)
     with torch.no_grad():
         return module(*(as_tensor(array, device) for array in arrays))

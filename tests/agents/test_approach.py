@@ -67,7 +67,7 @@ def test_an_axis_that_does_not_matter_stays_free(led):
 
 
 def test_actions_that_only_accelerate_are_left_alone():
-    approach = explore(Puck(inertia=0.9))[0].agent.approach
+    approach = explore(Puck(inertia=0.9))[0].agent.explorers[-1]
     action = np.array([[0.3, -0.5, 0.9]], np.float32)
     assert len(approach.contacts) >= 3
     np.testing.assert_allclose(approach._steer(np.ones((1, 8)), action), action)
@@ -75,10 +75,10 @@ def test_actions_that_only_accelerate_are_left_alone():
 
 def test_nothing_is_led_where_the_goal_always_moves():
     run = goalrl.train("goalrl/PointReach-v0", steps=500, eval_every=None, progress=False)
-    assert (len(run.agent.approach.contacts), run.agent.approach.idleness) == (0, 0)
+    assert (len(run.agent.explorers[-1].contacts), run.agent.explorers[-1].idleness) == (0, 0)
 
 
 def test_what_it_has_found_is_saved(led):
     agent = led[0].agent
-    np.testing.assert_equal(pickle.loads(pickle.dumps(agent)).approach.save(), agent.approach.save())
-    assert len(agent.approach.contacts) == 64
+    np.testing.assert_equal(pickle.loads(pickle.dumps(agent)).explorers[-1].save(), agent.explorers[-1].save())
+    assert len(agent.explorers[-1].contacts) == 64

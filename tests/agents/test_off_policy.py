@@ -43,9 +43,14 @@ def test_epsilon_falls_linearly_after_the_warm_up():
 
 def test_each_ape_x_worker_has_an_epsilon_of_its_own():
     agent = small_agent("dqn", "torch", worker_epsilons=True)
+    obs = {"observation": np.ones((20_000, 3), np.float32), "is_first": np.ones(20_000, bool)}
+    carry = agent.init_policy(20_000)
+    greedy = agent.policy(carry, obs, mode="eval")[1]["action"]
+    agent.set_step(1000)
     for worker, exponent in enumerate([1, 4.5, 8]):
         agent.assign(worker, 3, seed=0)
-        assert agent.random_share() == pytest.approx(0.4**exponent)
+        share = np.mean(agent.policy(carry, obs)[1]["action"] != greedy)
+        assert share == pytest.approx(0.4**exponent * 2 / 3, rel=0.1, abs=4e-4)
 
 
 def test_holding_random_actions_leaves_their_share_as_set():

@@ -18,6 +18,6 @@ def evaluate(backend, function, *arrays):
 def gradients(backend, function, *arrays):
     """Of the sum of `function`, as the optimiser sees them."""
     variables = [backend.runtime.variable(np.asarray(array, np.float32), "cpu") for array in arrays]
-    optimizer = backend.Adam(dict(enumerate(variables)), 0.1)
+    optimizer = backend.Adam(dict(enumerate(variables)))
     _, found = optimizer.differentiate(lambda: (backend.ops.sum(function(*variables)), {}))
     return [numbers(backend, gradient) for gradient in found]

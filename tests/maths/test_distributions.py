@@ -38,7 +38,8 @@ def test_tanh_gaussian(backend):
 
 def test_reparameterized_samples_carry_their_density_and_a_gradient(backend):
     def sample(raw):
-        return distributions.TanhGaussian(backend.ops, raw, (1, 1)).reparameterize(tensor(backend, ACTION))
+        action, entropy = distributions.TanhGaussian(backend.ops, raw, (1, 1)).sample(tensor(backend, ACTION))
+        return action, -entropy
 
     action, log_prob = (numbers(backend, part) for part in sample(tensor(backend, RAW)))
     assert_allclose(action, np.tanh(MEAN + STD * ACTION), atol=1e-6)

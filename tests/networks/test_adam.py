@@ -23,10 +23,12 @@ def reference(steps, max_norm):
 
 def descend(backend, start, steps, max_norm, state=None):
     weight = backend.runtime.variable(start, "cpu")
-    optimizer = backend.Adam({"weight": weight}, 0.1, max_norm)
+    optimizer = backend.Adam({"weight": weight}, max_norm)
     if state:
         optimizer.load(state)
-    step = backend.runtime.compile(lambda x: optimizer.minimize(lambda: (backend.ops.sum(x * weight * weight), {}))[0])
+    step = backend.runtime.compile(
+        lambda x: optimizer.minimize(lambda: (backend.ops.sum(x * weight * weight), {}), 0.1)[0]
+    )
     for _ in range(steps):
         step(SCALE)
     return backend.runtime.read(weight), optimizer.save()
@@ -44,11 +46,11 @@ def test_the_state_crosses_back_ends(backends):
 
 def test_a_missing_gradient_or_no_weights_is_an_error(backend):
     used, idle = (backend.runtime.variable(START, "cpu") for _ in range(2))
-    with pytest.raises(UsageError, match=r"No gradient reaches the weights \['idle'\]"):
-        backend.Adam({"used": used, "idle": idle}, 0.1).minimize(lambda: (backend.ops.sum(used), {}))
+    with pytest.raises(UsageError, match=r"No gradient of the loss reaches the weights \['idle'\]"):
+        backend.Adam({"used": used, "idle": idle}).minimize(lambda: (backend.ops.sum(used), {}), 0.1)
     assert_allclose(backend.runtime.read(used), START)
     with pytest.raises(UsageError, match="trainable"):
-        backend.Adam({}, 0.1)
+        backend.Adam({})
 
 
 def test_polyak(backend):

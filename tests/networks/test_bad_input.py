@@ -6,7 +6,7 @@ import pytest
 from goalrl.agents import DDPG, DQN, SAC
 from goalrl.envs import DummyDictEnv, GymEnv
 from goalrl.errors import UsageError
-from goalrl.spaces import Box, Dict, Discrete
+from goalrl.spaces import Box, Discrete
 from goalrl.spec import EnvSpec
 from tests.networks.examples import (
     BOUNDS,
@@ -76,7 +76,9 @@ def test_bad_specs(backend):
     for spec, options, message in [
         (DummyDictEnv(), {}, "takes an EnvSpec"),
         (EnvSpec(GOALS, Box(-np.inf, np.inf, (1,))), {}, "unbounded"),
-        (EnvSpec(GOALS, Dict(a=BOUNDS, b=CHOICES)), {}, "cannot mix"),
+        (CONTINUOUS, {"hidden_sizes": [1e9]}, "from 1 to 65536"),
+        (CONTINUOUS, {"hidden_sizes": [60_000, 60_000]}, "over 268,435,456 weights"),
+        (CONTINUOUS, {"hidden_sizes": [1] * 65}, "at most 64 layers"),
         (CONTINUOUS, {"observation_keys": ["desired_gaol"]}, "Did you mean 'desired_goal'"),
         (CONTINUOUS, {"quantiles": 0}, "quantiles must be"),
     ]:

@@ -170,13 +170,13 @@ def test_frozen_weights_stay(backend_name):
         qf = keras.Sequential([keras.Input((INPUTS,)), keras.layers.Dense(4), keras.layers.Dense(3)])
         qf.layers[0].trainable = False
     agent = DQN(DISCRETE, qf=qf)
-    assert len(agent.optimizer.variables) == len(agent.target.learned_variables) == 2
+    assert len(agent.optimizers["actor"].variables) == len(agent.target.learned_variables) == 2
 
 
 def test_a_tied_weight_is_listed_once():
     layer = torch.nn.Linear(INPUTS, INPUTS)
     agent = DQN(DISCRETE, qf=torch.nn.Sequential(layer, layer, torch.nn.Linear(INPUTS, 3)))
-    assert len(agent.optimizer.variables) == 4
+    assert len(agent.optimizers["actor"].variables) == 4
 
 
 def test_bad_modules_are_refused_at_construction(backend_name):

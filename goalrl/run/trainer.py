@@ -1,16 +1,23 @@
 """The learning half of a round: stores rows, keeps the ratio of updates to steps, and sums up."""
 
-from typing import Any
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
 
 from goalrl.rows import Batch, State
 from goalrl.run.args import LoopArgs
 from goalrl.run.metrics import Averages, EpisodeTracker, prefixed
-from goalrl.run.protocols import Arrival, Measured
+from goalrl.run.protocols import Arrival, Measured, Metrics, Split
 from goalrl.run.state import LoopState
 
+_MOST_UNREAD = 1000
 
-class Learner:
-    """Feeds the buffer and trains the agent of `state`, and keeps its counts."""
+
+class Trainer:
+    """Feeds the buffer and trains the agent of `state`, and keeps its counts.
+
+    A `Split` agent's last update of a round is prepared and *held*. It starts once the next actions are chosen, and
+    runs while their rows are stored, the envs step and the next batch is prepared.
+    """
 
     def __init__(self, state: LoopState, args: LoopArgs) -> None:
         self._state = state
@@ -22,6 +29,16 @@ class Learner:
         self._report_carry = state.agent.init_report(args.batch_size)
         self._latest_batch: Batch | None = None
         self._logged = (0, 0.0)
+        self._rows_in_a_batch = args.batch_size * args.batch_length
+        self._rows_for_a_step = args.train_ratio
+        if args.updates_per_step is not None:
+            self._rows_for_a_step = args.updates_per_step * self._rows_in_a_batch
+        agent = state.agent
+        self.split = agent if isinstance(agent, Split) and agent.can_split_training else None
+        self._held: tuple[Batch, object] | None = None
+        self._running: tuple[Batch, Callable[[], tuple[Batch, Metrics]]] | None = None
+        self._unread: list[Metrics] = []
+        """Reading a metric would wait for a GPU."""
 
     def add(self, arrivals: list[Arrival]) -> int:
         """Store a round's rows. Gives the number of updates that are due."""
@@ -33,25 +50,59 @@ class Learner:
             state.steps += not arrival.row["is_first"]
         if state.steps < args.warmup_steps or not state.replay.ready(args.batch_size):
             return 0
-        if args.train_ratio is None:
+        if self._rows_for_a_step is None:
             # More than a queue can give, yet finite for a buffer that stays ready.
             return len(arrivals)
-        self._rows_owed += (state.steps - max(before, args.warmup_steps)) * args.train_ratio
-        updates, self._rows_owed = divmod(self._rows_owed, args.batch_size * args.batch_length)
+        self._rows_owed += (state.steps - max(before, args.warmup_steps)) * self._rows_for_a_step
+        updates, self._rows_owed = divmod(self._rows_owed, self._rows_in_a_batch)
         return int(updates)
 
-    def train(self, updates: int) -> None:
+    def train(self, updates: int, *, hold_last: bool = False) -> None:
         """Make that many updates, or fewer if the buffer runs dry."""
         state, batch_size = self._state, self._args.batch_size
         for update in range(updates):
             if update and not state.replay.ready(batch_size):
-                return
+                break
+            self.start_held()
             batch = self._latest_batch = state.replay.sample(batch_size)
-            self._train_carry, outs, metrics = state.agent.train(self._train_carry, batch)
-            if "priority" in outs:
-                state.replay.update(batch["stepid"], outs["priority"])
-            self._averages.add(metrics, "train/")
-            state.updates += 1
+            if self.split:
+                self._held = batch, self.split.prepare_update(batch)
+            else:
+                self._train_carry, outs, metrics = state.agent.train(self._train_carry, batch)
+                self._count(batch, outs)
+                self._averages.add(metrics, "train/")
+        if not hold_last:
+            self.start_held()
+
+    def start_held(self, helper: Executor | None = None) -> Future[tuple[Batch, Metrics]] | None:
+        """With a `helper`, even an update that cannot run by itself is done beside the caller."""
+        if not (self._held and (agent := self.split)):
+            return None
+        self.wait()
+        (batch, prepared), self._held = self._held, None
+        future = helper.submit(lambda: agent.start_update(prepared)()) if helper else None
+        self._running = batch, future.result if future else agent.start_update(prepared)
+        return future
+
+    def wait(self) -> None:
+        """Afterwards nothing is running, and anyone may touch the agent."""
+        if self._running:
+            (batch, result), self._running = self._running, None
+            outs, metrics = result()
+            self._count(batch, outs)
+            self._unread.append(metrics)
+            if len(self._unread) >= _MOST_UNREAD:
+                self._read_metrics()
+
+    def _count(self, batch: Batch, outs: Batch) -> None:
+        if "priority" in outs:
+            self._state.replay.update(batch["stepid"], outs["priority"])
+        self._state.updates += 1
+
+    def _read_metrics(self) -> None:
+        for metrics in self._unread:
+            self._averages.add({name: float(value) for name, value in metrics.items()}, "train/")  # type: ignore[arg-type]
+        self._unread.clear()
 
     def report(self) -> None:
         # A fresh sample would draw on the buffer's generator, and let the clock change what is learned.
@@ -67,7 +118,8 @@ class Learner:
         if not steps:
             return
         self._logged = (state.steps, state.seconds)
-        metrics: dict[str, Any] = self._averages.pop()
+        self._read_metrics()
+        metrics: dict[str, object] = self._averages.pop()
         if isinstance(state.replay, Measured):
             metrics |= prefixed("replay/", state.replay.metrics())
         seconds = max(seconds, 1e-9)
@@ -86,7 +138,7 @@ class Learner:
             "steps": state.steps,
             "updates": state.updates,
             "seconds": state.seconds,
-            "rows_owed": float(self._rows_owed),
+            "rows_owed": float(self._rows_owed + (self._rows_in_a_batch if self._held else 0)),
             "episodes": {str(env): count for env, count in self.episodes.begun.items()},
         }
         return {"loop": loop, "agent": state.agent.save(), "replay": state.replay.save()}

@@ -1,0 +1,67 @@
+"""Trying a user's algorithm on a made-up batch, so that a fault shows when it is built and not after the warm-up."""
+
+import copy
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from goalrl import rows
+from goalrl.agents.transitions import Data, Transitions
+from goalrl.errors import UsageError
+from goalrl.goals.fields import goal_column, is_goal_space
+from goalrl.goals.strategies import StrategyMix
+from goalrl.maths import Tensor
+from goalrl.rows import Batch
+
+if TYPE_CHECKING:
+    from goalrl.agents.off_policy import Algorithm
+
+_WINDOWS = 7
+
+
+def try_out(agent: "Algorithm") -> None:
+    """Work out every loss and its gradients, and change nothing."""
+    if not any(loss.trains_actor for loss in agent._losses):
+        raise UsageError(f"None of {agent.name}'s losses trains the policy. Give one trains='actor'.")
+    if agent._given["qf"] is not None and "qf" not in agent._taken:
+        raise UsageError(f"{agent.name} does not call add_critics, so qf would have no effect. Leave it out.")
+    generator, agent.generator = agent.generator, np.random.default_rng(0)
+    data = agent.prepare(_made_up_batch(agent))
+    agent.generator = generator
+
+    def differentiate(data: Data, limits: Tensor) -> tuple[()]:
+        batch = Transitions(agent.ops, data, agent._readers, limits)
+        for loss in agent._losses:
+            owner = agent._naming(loss)
+            try:
+                (_, metrics), _ = loss.optimizer.gradients(functools.partial(agent._score, loss, batch), owner)
+            except Exception as error:
+                if isinstance(error, UsageError) and owner in str(error):
+                    raise
+                raise UsageError(
+                    f"On a batch of {_WINDOWS}, {owner} failed with {type(error).__name__}: {error}"
+                ) from error
+            if "priority" in metrics and (shape := tuple(metrics["priority"].shape)) != (_WINDOWS,):
+                raise UsageError(f"The priority of {owner} must have the shape ({_WINDOWS},), not {shape}.")
+            batch.metrics |= metrics
+        return ()
+
+    agent.backend.runtime.compile(differentiate, agent.devices[0], False)(data, np.array([-1.0, 1.0]))
+
+
+def _made_up_batch(agent: "Algorithm") -> Batch:
+    spec, shape = agent.env_spec, (_WINDOWS, agent.window)
+    leaves = rows.leaf_spaces(spec.observation_space, rows.observation_name(spec.observation_space))
+    batch = {}
+    for name, leaf in copy.deepcopy(leaves | rows.leaf_spaces(spec.action_space, rows.ACTION)).items():
+        leaf.seed(0)
+        batch[name] = np.broadcast_to(sample := np.asarray(leaf.sample()), shape + sample.shape).copy()
+    batch |= {flag: np.zeros(shape, bool) for flag in (*rows.FLAGS, "leads_to_goal")}
+    batch["reward"] = np.zeros(shape, np.float32)
+    for name, strategy in agent.goals().items():
+        if not is_goal_space(spec.observation_space):
+            raise UsageError(f"{agent.name} asks for the goal {name!r}, and the env has no goals.")
+        StrategyMix(strategy)  # Refuses a wrong one.
+        batch[goal_column(name, "reward")] = batch["reward"]
+    return batch
