@@ -116,7 +116,7 @@ def _convert(value: Any, annotation: Any, low: float, high: float) -> Any:
         if annotation is bool:
             return bool(value)
     elif annotation in (int, float):
-        in_range = isinstance(value, numbers.Real) and abs(value) < 1e300 and low <= float(value) <= high
+        in_range = isinstance(value, numbers.Real) and value < 1e300 and -value < 1e300 and low <= float(value) <= high
         if in_range and (annotation is float or value % 1 == 0):
             return annotation(value)
     elif isinstance(value, origin or annotation):

@@ -11,7 +11,8 @@ import numpy as np
 
 from goalrl import rows
 from goalrl.agents.actor import Explorer, Turn
-from goalrl.goals.fields import ACHIEVED, DESIRED, MOVEMENT, has_float_goals, holds_floats
+from goalrl.goals.distances import goal_distance, goal_moved
+from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals, holds_floats
 from goalrl.networks.actions import describe_actions
 from goalrl.rows import Batch
 from goalrl.settings import checked
@@ -76,10 +77,9 @@ class Approach(Explorer):
             draw = turn.generator.random() - _NEVER_LED
             start[env] = np.inf if draw < 0 else 0 if draw < _MOST_HEAD_STARTS * self.idleness else self.patience
         if trail and (waiting := waited > 0).any():
-            distances = np.linalg.norm(_flat(obs, [DESIRED]) - achieved, axis=1)
+            distances = goal_distance(_flat(obs, [DESIRED]), achieved)
             self._add(numbers[waiting], (numbers - trail["numbers"])[waiting], action[waiting], distances[waiting])
-            shifts = np.linalg.norm(achieved - trail["achieved"], axis=1)
-            moved = waiting & (shifts > MOVEMENT * self.sums["distance"] / self.steps)
+            moved = waiting & goal_moved(trail["achieved"], achieved, self.sums["distance"] / self.steps)
             # A goal that moves in the very first step needed no contact.
             self.contacts = np.concatenate([self.contacts, numbers[moved & (waited > 1)]])[-_MOST_CONTACTS:]
             decided = (start > 0) & (waited <= self.patience) & (moved | (waited == self.patience))

@@ -61,9 +61,9 @@ def add_q_network(agent: Algorithm, settings: DQNSettings) -> Policy:
     spec, backend, policy, qf = agent.env_spec, agent.backend, agent.take("policy"), agent.take("qf")
     held = getattr(policy, "qf", None)
     if policy is None:
-        options = {"dueling": settings.dueling, **settings.network_options()}
+        options = settings.network_options()
         policy = backend.DiscreteQFArgmaxPolicy(
-            spec, backend.DiscreteMLPQFunction(spec, **options) if qf is None else qf
+            spec, backend.DiscreteMLPQFunction(spec, dueling=settings.dueling, **options) if qf is None else qf
         )
     elif qf is not None and qf is not held and qf is not getattr(held, "module", None):
         raise UsageError(f"{agent.name}'s policy must be DiscreteQFArgmaxPolicy(env_spec, qf) of the given qf.")

@@ -130,7 +130,7 @@ class Algorithm(Declarations):
         columns = as_columns(self.env_spec.observation_space, observations)
         leading = self.actor.inputs.leading_shape(columns)
         flat = [reader(columns).reshape(-1, reader.size) for reader in self._readers]
-        split = ()
+        split: tuple[np.ndarray, ...] = ()
         if self.actor.inputs.goal_segments and not self._is_built_in:
             reached, stretch = self.actor.inputs.as_reached(columns)
             split = reached.reshape(flat[0].shape), stretch
@@ -142,7 +142,8 @@ class Algorithm(Declarations):
     # Learning
 
     def train(self, carry: None, batch: Batch) -> tuple[None, Batch, Metrics]:
-        return carry, *trees.map_leaves(np.asarray, self.start_update(self.prepare_update(batch))())
+        outs, metrics = trees.map_leaves(np.asarray, self.start_update(self.prepare_update(batch))())
+        return carry, outs, metrics
 
     @property
     def can_split_training(self) -> bool:
@@ -188,8 +189,8 @@ class Algorithm(Declarations):
         for loss in losses:
             rates = self.rate_of_each(loss.optimizer, numbers)
             total, metrics = loss.optimizer.minimize(
-                lambda loss=loss: self._score(loss, batch), rates, self._naming(loss)
-            )  # type: ignore[misc]
+                functools.partial(self._score, loss, batch), rates, self._naming(loss)
+            )
             batch.metrics |= {**metrics, f"{loss.name}_loss": total}
         followers = [(*pair, self.settings.target_rate) for pair in self._followers] if move_targets else []
         if self.actor is not self.policy_network and any(loss.trains_actor for loss in losses):

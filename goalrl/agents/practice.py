@@ -8,7 +8,8 @@ Only the actor sees it: the episode is stored with the env's own goal.
 import numpy as np
 
 from goalrl.agents.actor import Explorer, Turn
-from goalrl.goals.fields import ACHIEVED, DESIRED, MOVEMENT, has_float_goals
+from goalrl.goals.distances import goal_distance, goal_moved
+from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals
 from goalrl.rows import Batch
 from goalrl.spec import EnvSpec
 
@@ -31,7 +32,8 @@ class Practice(Explorer):
         if self.share and "leads_to_goal" in batch and (leads := batch["leads_to_goal"][:, 0]).any():
             achieved = batch[ACHIEVED]
             gaps = batch[DESIRED][:, 0] - achieved[:, 0]
-            still = _lengths(achieved[:, 1] - achieved[:, 0]) <= MOVEMENT * _lengths(gaps).mean()
+            usual = goal_distance(batch[DESIRED][:, 0], achieved[:, 0]).mean()
+            still = ~goal_moved(achieved[:, 0], achieved[:, 1], usual)
             self.displacements, self.stillness = gaps[leads], float(still.mean())
 
     def show(self, turn: Turn, observation: Batch) -> Batch:
@@ -45,7 +47,3 @@ class Practice(Explorer):
                 stretch = turn.generator.uniform(1, _MOST_STRETCH)
                 goals[env] = observation[ACHIEVED][env] + stretch * turn.generator.choice(self.displacements)
         return {**observation, DESIRED: np.where(np.isnan(goals), observation[DESIRED], goals)}
-
-
-def _lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(vectors.reshape(len(vectors), -1), axis=1)

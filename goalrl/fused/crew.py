@@ -47,7 +47,10 @@ def _change(code: Assembler, how: str, address: Index, value: Index) -> Whole:
 
 def _work(code: Assembler, program: Whole, own_lane: Index) -> None:
     """Go through the stages of the program's latest run, and come back when that is over."""
-    give_way = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+    if sys.platform == "win32":
+        give_way = ctypes.windll.kernel32.SwitchToThread
+    else:
+        give_way = ctypes.CDLL(None).sched_yield
     run, stages, lanes = (_read(code, program + 8 * word) for word in range(3))
     for number in code.range(0, stages):
         stage = program + (number * (lanes + 1) + 1) * _LINE

@@ -79,12 +79,12 @@ def append(x: Symbol, bias: Symbol) -> Symbol:
     return ops.concat([x, symbol(np.zeros((*x.shape[:-1], 1))) + bias])
 
 
-def _gates(x: Symbol, weight: Symbol, bias: Symbol, count: int) -> list[Symbol]:
-    return ops.unstack(ops.reshape(dense(x, weight, bias), (x.shape[0], count, -1)), 1)
+def _gates(x: Symbol, weights: Sequence[Symbol], count: int) -> list[Symbol]:
+    return ops.unstack(ops.reshape(dense(x, *weights), (x.shape[0], count, -1)), 1)
 
 
 def gru_cell(x: Symbol, state: Symbol, *weights: Symbol) -> Symbol:
-    from_input, from_state = _gates(x, *weights[0::2], count=3), _gates(state, *weights[1::2], count=3)
+    from_input, from_state = _gates(x, weights[0::2], count=3), _gates(state, weights[1::2], count=3)
     reset, update = (ops.sigmoid(from_input[gate] + from_state[gate]) for gate in range(2))
     new = ops.tanh(from_input[2] + reset * from_state[2])
     return new + update * (state - new)
@@ -92,7 +92,7 @@ def gru_cell(x: Symbol, state: Symbol, *weights: Symbol) -> Symbol:
 
 def lstm_cell(x: Symbol, state: Symbol, *weights: Symbol) -> Symbol:
     size = state.shape[-1] // 2
-    sums = map(operator.add, _gates(x, *weights[0::2], count=4), _gates(state[:, :size], *weights[1::2], count=4))
+    sums = map(operator.add, _gates(x, weights[0::2], count=4), _gates(state[:, :size], weights[1::2], count=4))
     write, forget, content, read = sums
     cell = ops.sigmoid(forget) * state[:, size:] + ops.sigmoid(write) * ops.tanh(content)
     return ops.concat([ops.sigmoid(read) * ops.tanh(cell), cell])

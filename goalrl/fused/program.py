@@ -121,7 +121,8 @@ class Program:
 
 def _needed(steps: Sequence[Step]) -> list[Step]:
     """Those that lead to a result or to a variable, which are pinned."""
-    kept, wanted = [], set()
+    kept: list[Step] = []
+    wanted: set[Buffer] = set()
     for step in reversed(steps):
         if any(view.buffer.pinned or view.buffer in wanted for view in step.operands[: step.outputs]):
             kept.append(step)

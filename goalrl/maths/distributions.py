@@ -149,8 +149,8 @@ class TanhGaussian(Gaussian):
         nodes, weights = np.polynomial.hermite_e.hermegauss(48)
         std = self.ops.exp(self.log_std)
         slopes = self._log_slope(self.mean[..., None] + std[..., None] * self.ops.constant(nodes, like=std))
-        weights = self.ops.constant(weights / weights.sum(), like=std)
-        return super().entropy() + self.ops.sum(slopes * weights, axis=(-2, -1))
+        shares = self.ops.constant(weights / weights.sum(), like=std)
+        return super().entropy() + self.ops.sum(slopes * shares, axis=(-2, -1))
 
     def _log_slope(self, unsquashed: Tensor) -> Tensor:
         """log(1 - tanh²), in a form that does not round to log(0)."""

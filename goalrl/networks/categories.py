@@ -3,8 +3,8 @@
 import gymnasium
 import numpy as np
 
-from goalrl import spaces
 from goalrl.errors import UsageError
+from goalrl.goals.bounds import whole_number_bounds
 from goalrl.maths import choices
 
 
@@ -13,18 +13,9 @@ class Categories:
 
     def __init__(self, name: str, space: gymnasium.Space) -> None:
         self.name, self.space, self.shape = name, space, tuple(space.shape or ())
-        starts: np.ndarray
-        sizes: np.ndarray
-        if isinstance(space, spaces.Discrete):
-            starts, sizes = np.array(space.start), np.array(space.n)
-        elif isinstance(space, spaces.MultiDiscrete):
-            starts, sizes = space.start, space.nvec
-        elif isinstance(space, spaces.Box):
-            starts, sizes = space.low, space.high.astype(np.int64) - space.low + 1
-        else:
-            starts, sizes = np.zeros(self.shape), np.full(self.shape, 2)
-        self.starts = starts.astype(np.int64).ravel()
-        self.sizes: list[int] = sizes.ravel().tolist()
+        low, high = whole_number_bounds(space)  # type: ignore[misc]
+        self.starts = low.ravel()
+        self.sizes: list[int] = (high - low + 1).ravel().tolist()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Categories) and self.space == other.space

@@ -132,7 +132,7 @@ def _build(source: Any) -> Module:
     return module
 
 
-def _takes_one_tensor(module: object) -> bool:
+def _takes_one_tensor(module: Module) -> bool:
     """As a Sequential does. Keras would take a second tensor for the `training` flag, and ignore it."""
     try:
         method = getattr(module, "forward", None) or getattr(module, "call", module)

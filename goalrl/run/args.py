@@ -21,7 +21,7 @@ class LoopArgs:
     With neither `updates_per_step` nor `train_ratio`, the agent trains whenever the buffer is ready.
     """
 
-    steps: int = setting(dataclasses.MISSING, "The run's total of env steps")
+    steps: int = setting(dataclasses.MISSING, "The run's total of env steps")  # type: ignore[assignment]
     updates_per_step: float | None = setting(None, "Updates for each step")
     train_ratio: float | None = setting(None, "Rows trained on for each step")
     envs: int = setting(1, "Envs in this process, or in each worker", low=1, high=MOST_ENVS)

@@ -9,6 +9,10 @@ from goalrl.tf import runtime
 
 class Adam(adam.Adam):
     runtime = runtime
+    variables: list[tf.Variable]
+    means: list[tf.Variable]
+    squares: list[tf.Variable]
+    count: tf.Variable
 
     def zeros_like(self, variable: tf.Variable, shape: tuple[int, ...] | None = None) -> tf.Variable:
         with tf.device(variable.device):

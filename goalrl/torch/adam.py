@@ -13,6 +13,7 @@ class Adam(adam.Adam):
     """Calls the kernel of `torch.optim.Adam(fused=True)`, whose wrapping costs more than a small network's step."""
 
     runtime = runtime
+    variables: list[Tensor]
 
     def zeros_like(self, variable: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
         return torch.zeros_like(variable) if shape is None else variable.new_zeros(shape)
@@ -20,7 +21,7 @@ class Adam(adam.Adam):
     def differentiate(self, loss: adam.Loss) -> tuple[adam.Scored, list[Tensor]]:
         with torch.enable_grad():
             result = loss()
-        if not result[0].requires_grad:
+        if not runtime.is_trainable(result[0]):
             return result, [None] * len(self.variables)
         return result, list(torch.autograd.grad(result[0], self.variables, allow_unused=True))
 

@@ -35,7 +35,7 @@ class Traffic(TorchDispatchMode):
 
 class OneBatch:
     def __init__(self, batch):
-        self.sample, self.ready, self.update = lambda size: batch, lambda size: True, lambda *_: None
+        self.sample, self.ready, self.update = lambda size: batch | {"stepid": None}, lambda size: True, lambda *_: None
 
 
 @pytest.mark.parametrize("name", ["ddpg", "sac", "tqc", "dqfd", "recurrent_td3"])

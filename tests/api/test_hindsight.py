@@ -89,8 +89,8 @@ def test_uneven_action_bounds_are_scaled_both_ways():
 @pytest.mark.parametrize(("env", "rewards"), [(Corridor, [0, 1]), (POINT, [-1, 0])])
 def test_targets_are_clipped_by_the_envs_own_rewards(env, rewards):
     run = train(env, discount=0.9)
-    limits = run.agent.target_limits(run.replay.sample(64))
-    np.testing.assert_allclose([limits["lowest"], limits["highest"]], np.multiply(rewards, 10))
+    assert run.agent.reward_range == rewards
+    assert run.agent.train(None, run.replay.sample(64))[2]["return_bound"] == pytest.approx(10)
 
 
 @pytest.mark.parametrize("flag", ["is_success", "success"])
