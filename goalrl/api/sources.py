@@ -12,10 +12,11 @@ from gymnasium.vector import VectorEnv
 from goalrl.api.evaluation import ScheduledEvaluation, check_fit
 from goalrl.api.plan import RunSettings
 from goalrl.envs.checker import inspect_env
-from goalrl.envs.instances import SHARED, Instances, OneSlot, agree
+from goalrl.envs.instances import SHARED, Instances, OneSlot
 from goalrl.envs.making import make_env
 from goalrl.envs.scoring import Scorer
 from goalrl.envs.task import Reset, Step
+from goalrl.envs.traces import agree, settled_trace
 from goalrl.errors import UsageError
 from goalrl.goals.functions import GoalCallable
 from goalrl.run import LoopState, storage
@@ -74,7 +75,9 @@ class EnvSource:
         stored = storage.read_json(folder / RECORD).get("identity", {}).get(FINGERPRINT) if has_record else None
         if stored is None:
             return {FINGERPRINT: self._instances.trace.tolist()}
-        if not agree(np.array(stored), self._instances.trace) and self._instances.repeats():
+        instances, first = self._instances, np.array(stored)
+        settled = first if agree(first, instances.trace) else settled_trace(instances.outer)
+        if settled is not None and not agree(first, settled):
             warnings.warn(
                 f"This env plays otherwise than the one with which the run in {folder} began: the same seed and "
                 "actions give other observations or rewards. If its arguments were changed by mistake, restore "

@@ -1,7 +1,7 @@
 """Ways to get a second env from one that is already made. None can tell by itself that the two are independent."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import gymnasium
 
@@ -52,14 +52,14 @@ def _deep_copy(env: gymnasium.Env) -> tuple[gymnasium.Env, bool]:
     try:
         twin = copy.deepcopy(env, memo)
     finally:
-        has_handles = _keep_handles(memo.values())
-    return twin, not has_handles
+        handles = _keep_handles(memo)
+    return twin, not handles
 
 
-def snapshot(env: gymnasium.Env) -> tuple[gymnasium.Env, bool]:
-    """The env as it is now, to be asked but never stepped or closed, and whether it shares nothing with the env.
+def snapshot(env: gymnasium.Env, without: Collection[int] = ()) -> tuple[gymnasium.Env, set[int]]:
+    """The env as it is now, to be asked but never stepped or closed, and the ids of the handles that it shares.
 
-    No constructor runs, so it is quick, and can be had of an env that can exist only once.
+    Those in `without` are None in it. No constructor runs, so it can be had of an env that can exist only once.
     """
     originals = list(layers(env))
     for original in originals:  # The list grows by the envs that an env is built on.
@@ -67,19 +67,22 @@ def snapshot(env: gymnasium.Env) -> tuple[gymnasium.Env, bool]:
         originals += [value for value in inner if not any(value is known for known in originals)]
     twins = [object.__new__(type(original)) for original in originals]
     memo: dict[int, object] = {id(original): twin for original, twin in zip(originals, twins, strict=True)}
-    is_whole = True
+    memo |= dict.fromkeys(without)
+    shared = set()
     for original, twin in zip(originals, twins, strict=True):
         for name, value in vars(original).items():
             trial = dict(memo)
             try:
                 vars(twin)[name], memo = copy.deepcopy(value, trial), trial
             except Exception:  # Locks, sockets and simulators refuse, each in its own way.
-                vars(twin)[name], is_whole = value, False
-                _keep_handles(trial.values())
-    return twins[0], not _keep_handles(memo.values()) and is_whole
+                vars(twin)[name] = value
+                shared.add(id(value))
+                _keep_handles(trial)
+    return twins[0], shared | _keep_handles(memo)
 
 
-def _keep_handles(copies: Iterable[object]) -> bool:
-    handles = [each for each in copies if hasattr(type(each), "__del__")]
-    _HANDLES.extend(handles)
-    return any(not isinstance(handle, gymnasium.Env) for handle in handles)
+def _keep_handles(memo: dict[int, object]) -> set[int]:
+    """Keep the copies that have a finaliser, and give the ids of their originals, envs aside."""
+    handles = {key: each for key, each in memo.items() if hasattr(type(each), "__del__")}
+    _HANDLES.extend(handles.values())
+    return {key for key, handle in handles.items() if not isinstance(handle, gymnasium.Env)}

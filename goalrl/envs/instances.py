@@ -1,8 +1,6 @@
 """Decides which instances of a user's env exist, which may be stepped, and which are ours to close."""
 
-import copy
 import functools
-import random
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
@@ -13,17 +11,16 @@ from gymnasium.vector import AutoresetMode, VectorActionWrapper, VectorEnv, Vect
 
 from goalrl.envs.copies import Copier, snapshot
 from goalrl.envs.making import VectorView, bounded_actions, call_maker, episode_limit, layers, make_env
+from goalrl.envs.scoring import Functions, Question, Scorer
 from goalrl.envs.task import Reset, Step
+from goalrl.envs.traces import agree, disturbs, settled_trace, trace
 from goalrl.errors import UsageError
-from goalrl.spaces.reading import RowReader, reset_env, step_env
+from goalrl.spaces.reading import reset_env
 from goalrl.spaces.vectors import autoreset_mode, part_final, reset_vector, step_vector
 from goalrl.spec import EnvSpec
 from goalrl.trees import map_leaves
 
-TRACE_STEPS = 3
 SHARED = "Two of them share a simulator: resetting one moves the other."
-_REPEATS = 4
-"""An env with few starts that ignores its seed may repeat one by chance, but hardly so often."""
 
 
 class Instances:
@@ -84,9 +81,6 @@ class Instances:
         """What the first steps of one seeded episode gave."""
         return trace(self.outer)
 
-    def repeats(self) -> bool:
-        return all(agree(trace(self.outer), self.trace) for _ in range(_REPEATS))
-
     def own(self, env: gymnasium.Env) -> gymnasium.Env:
         self._ours.append(env)
         return env
@@ -113,36 +107,36 @@ class Instances:
         self._is_proven = True
         return env if isinstance(self.make, Copier) and not self.make.rebuilds else self.own(env)
 
-    def idle(self, env: gymnasium.Env) -> gymnasium.Env:
-        """A stand-in for `env`, which is `first` or `outer`, that nothing steps: the one to score hindsight."""
-        frozen, is_whole = snapshot(env)
-        if not is_whole and env is self.first and not self.vector and (built := self.another()):
-            trace(built)  # Its functions may need what `reset` and `step` set.
-            reset_env(built, 0)
-            return built
-        if is_whole and not self.may_play and not isinstance(env, OneSlot):
-            reset_env(frozen, 0)
-        return frozen
+    def scorer(self, env: gymnasium.Env, functions: Functions, example: Question | None) -> Scorer:
+        """The goal functions of `env`, which is `first` or `outer`, on a stand-in that nothing steps.
+
+        That is a snapshot, unless the functions need a handle that it shares and another env can be had.
+        """
+        frozen, handles = snapshot(env)
+        scorer = Scorer(env, frozen, *functions)
+        if example:
+            scorer.pose(*example)
+        elif not handles and not isinstance(env, OneSlot):
+            reset_env(frozen, 0)  # The functions may need what it sets.
+        if not handles:
+            return scorer
+        # Left in, they would keep a buffer from being pickled, or let its unpickled twin close the simulator.
+        if example and scorer.can_use(bare := snapshot(env, without=handles)[0]):
+            return scorer.on(bare)
+        if self.vector or (built := self.another()) is None:
+            return scorer if example else Scorer(env, None, *functions)
+        trace(built)
+        reset_env(built, 0)
+        return scorer.on(built)
 
     def is_moved_by(self, other: gymnasium.Env) -> bool:
-        """Whether a reset of `other` disturbs an episode. Of an env that does not repeat, that cannot be told."""
-        return self.may_play and self._is_disturbed(other) and self._is_disturbed(other) and self.repeats()
+        return self.may_play and disturbs(other, self.outer, self.trace)
 
     def refuse_shared_slots(self) -> None:
         """The user's own vector env may hold handles on one simulator too."""
         inside = getattr(self.vector.unwrapped, "envs", []) if self.vector else []
-        if len(inside) > 1:
-            alone = trace(self.first)
-            is_moved = not any(agree(alone, trace(self.first, inside[1])) for _ in range(2))
-            if is_moved and all(agree(alone, trace(self.first)) for _ in range(_REPEATS)):
-                raise UsageError(f"The envs in this vector env cannot run side by side. {SHARED} Use one alone.")
-
-    def _is_disturbed(self, other: gymnasium.Env) -> bool:
-        expected = self.trace
-        try:
-            return not agree(trace(self.outer, meanwhile=other), expected)
-        except Exception:  # A device may be claimed only by the first reset.
-            return True
+        if len(inside) > 1 and disturbs(inside[1], self.first, trace(self.first)):
+            raise UsageError(f"The envs in this vector env cannot run side by side. {SHARED} Use one alone.")
 
     def _copy(self) -> gymnasium.Env | None:
         """A deep copy or, failing that, one rebuilt from the spec; but only if it plays like the original."""
@@ -154,17 +148,24 @@ class Instances:
             try:
                 copier = Copier(made, self._length, rebuilds=rebuilds)
                 env, is_plain = copier.attempt()
-                is_trusted = is_plain and not self.may_play
-                is_same = is_trusted or agree(trace(env), self.trace)
-                is_apart = is_trusted or not self._is_disturbed(env)
+                obstacle = self._flaw(env, is_plain) if self.may_play or not is_plain else None
             except Exception as error:  # Locks, sockets and simulators refuse, each in its own way.
-                self.obstacle = f"It cannot be copied ({error})."
-                continue
-            if (is_same and is_apart) or (is_plain and not self.repeats()):
+                obstacle = f"It cannot be copied ({error})."
+            if obstacle is None:
                 self.make = copier
                 return self.own(env) if rebuilds else env
-            self.obstacle = SHARED if is_same else "A copy of it plays otherwise under the same seed."
+            self.obstacle = obstacle
         return None
+
+    def _flaw(self, twin: gymnasium.Env, is_plain: bool) -> str | None:
+        """Why a copy cannot stand beside the original. Where that cannot be told, only a plain one is trusted."""
+        if not agree(trace(twin), self.trace, loosely=not is_plain):
+            settled = settled_trace(self.outer)
+            if settled is None:
+                return None if is_plain else "It does not repeat under a seed, so no copy can be shown to be like it."
+            if not agree(trace(twin), settled):
+                return "A copy of it plays otherwise under the same seed."
+        return SHARED if disturbs(twin, self.outer, self.trace) else None
 
     def _fail(self, obstacle: str) -> gymnasium.Env | None:
         self.obstacle, self.make, self._is_proven = obstacle, None, True
@@ -204,24 +205,3 @@ class OneSlot(VectorView):
         if mode is AutoresetMode.DISABLED and (ended := [slot for slot in range(count) if results[slot].ended]):
             reset_vector(self.env, None, ended)
         return (part_final(results[0])[0] if mode is AutoresetMode.SAME_STEP and results[0].ended else results[0])[:5]
-
-
-def trace(env: gymnasium.Env, meanwhile: gymnasium.Env | None = None) -> np.ndarray:
-    """A weighted sum of each column in the first rows of a seeded episode. `meanwhile` is reset after one step."""
-    reader, actions = RowReader(env.observation_space), copy.deepcopy(env.action_space)
-    actions.seed(0)
-    rows = [reader.read(reset_env(env, 0), "The env", 0)]
-    while len(rows) <= TRACE_STEPS and not rows[-1]["is_last"]:
-        if meanwhile is not None and len(rows) == 2:
-            # Envs that share no more than the global generators can run side by side.
-            python_state, numpy_state = random.getstate(), np.random.get_state()
-            reset_env(meanwhile, 1)
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)
-        rows.append(reader.read(step_env(env, actions.sample()), "The env", len(rows)))
-    return np.array([np.ravel(value) @ (2 + np.cos(np.arange(value.size))) for row in rows for value in row.values()])
-
-
-def agree(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two traces are equal, but for what a simulator's solver remembers."""
-    return first.shape == second.shape and np.allclose(first, second, rtol=1e-5, atol=1e-4)

@@ -15,6 +15,10 @@ from goalrl.goals.fields import ACHIEVED, as_if_reached, is_goal_space
 from goalrl.goals.functions import GoalCallable, GoalFunction
 from goalrl.trees import map_leaves
 
+Question = tuple[object, object, Mapping[str, object]]
+"""An achieved goal, a desired one, and an info."""
+Functions = tuple[GoalCallable | None, GoalCallable | None]
+"""`reward_fn` and `terminal_fn`, each None for the env's own."""
 PASS_IT_IN_INFO = (
     "Hindsight asks about old steps, so compute it from its arguments alone: have step put the state that it needs "
     'into info, as in info["position"] = self.position.copy(), and read info["position"] there.'
@@ -79,13 +83,20 @@ class Scorer:
         self.reward_fn, self.terminal_fn = function, self._moved(terminal_fn)
         self.ending = self.terminal_fn or find_attribute(getattr(function, "__self__", None), "compute_terminated")
         """The terminal function that relabelling would call."""
-        self._questions: list[tuple[object, object, Mapping[str, object]]] = []
+        self._questions: list[Question] = []
 
     def on(self, idle: gymnasium.Env) -> "Scorer":
         """The same functions and questions, on the env in another state."""
         other = Scorer(self.env, idle, *self._given)
         other._questions = self._questions
         return other
+
+    def can_use(self, idle: gymnasium.Env) -> bool:
+        """Whether the functions answer alike on this env, which may lack something."""
+        try:
+            return same_answers(self.answers(), self.on(idle).answers())
+        except UsageError:
+            return False
 
     def pose(self, achieved: object, desired: object, info: Mapping[str, object]) -> None:
         """Choose what `answers` asks: for each of two places, about that goal and about the other."""
@@ -134,7 +145,7 @@ def same_answers(first: np.ndarray, second: np.ndarray) -> bool:
     return np.allclose(first, second, rtol=1e-5, atol=1e-6, equal_nan=True)
 
 
-def _ask(function: GoalCallable | None, question: tuple[object, object, Mapping[str, object]]) -> float:
+def _ask(function: GoalCallable | None, question: Question) -> float:
     try:
         return np.nan if function is None else GoalFunction(function).one(*question)
     except UsageError:  # It may be abstract, or never meant for such goals.

@@ -37,15 +37,17 @@ class Fenced(Walker):
         return is_near(achieved, desired) - 1.0 - 3.0 * (self.spot[1] > 0.45)
 
 
+def assert_fence_costs_stay(run):
+    _, after = sampled_steps(run)
+    fenced, is_met = after["achieved_goal"][:, 1] > 0.45, is_near(after["achieved_goal"], after["desired_goal"])
+    assert fenced.any()
+    np.testing.assert_array_equal(after["reward"], is_met - 1 - 3 * fenced)
+
+
 @routes
 @pytest.mark.filterwarnings("ignore:compute_reward reads the live env")
 def test_a_cost_read_from_the_live_env_stays_with_the_step_that_paid_it(route):
-    _, after = sampled_steps(train(route(Fenced), steps=96, warmup_steps=95, eval_every=10))
-    fenced = after["achieved_goal"][:, 1] > 0.45
-    assert fenced.any()
-    np.testing.assert_array_equal(
-        after["reward"], is_near(after["achieved_goal"], after["desired_goal"]) - 1 - 3 * fenced
-    )
+    assert_fence_costs_stay(train(route(Fenced), steps=96, warmup_steps=95, eval_every=10))
 
 
 def test_the_checker_finds_that_cost():
@@ -86,6 +88,22 @@ def test_a_late_reading_is_refused_where_only_the_live_env_can_score():
     with pytest.raises(goalrl.UsageError, match="reward function reads the live env"):
         train(env, replay=own_buffer(env))
     assert env.total > 45
+
+
+@pytest.mark.filterwarnings("ignore:compute_reward reads the live env")
+def test_a_reward_that_asks_the_simulator_is_scored_on_an_env_of_its_own():
+    class Simulator:
+        def __reduce__(self):
+            raise TypeError("A simulator cannot be copied")
+
+    class Simulated(Fenced):
+        spot = property(lambda self: self.simulator.spot, lambda self, spot: setattr(self.simulator, "spot", spot))
+
+        def __init__(self):
+            super().__init__()
+            self.simulator = Simulator()
+
+    assert_fence_costs_stay(train(Simulated, steps=96, warmup_steps=95, eval_every=10))
 
 
 def test_a_noisy_reward_is_not_taken_for_a_live_one():
@@ -185,12 +203,11 @@ def robot():
             if Robot.is_connected:
                 raise OSError("The port is busy")
             super().__init__()
-            Robot.is_connected, self.lock = True, threading.Lock() if self.has_lock else None
+            Robot.is_connected, self.lock = True, threading.Lock()
 
         def close(self):
             Robot.is_connected = False
 
-    Robot.has_lock = False
     gymnasium.register("OnlyRobot-v0", Robot)
     yield Robot
     del gymnasium.registry["OnlyRobot-v0"]
@@ -204,7 +221,6 @@ def test_without_evaluations_one_env_is_built(robot):
 @pytest.mark.parametrize("as_object", [False, True])
 @pytest.mark.parametrize("overlap", [False, True])
 def test_an_env_that_can_exist_once_is_evaluated_between_episodes(robot, as_object, overlap, tmp_path):
-    robot.has_lock = True
     settings = {"warmup_steps": 30, "overlap": overlap}
     run = train(robot() if as_object else "OnlyRobot-v0", eval_every=20, logdir=tmp_path, **settings)
     assert evaluated_steps(tmp_path) == [23, 40, 48]
@@ -260,6 +276,15 @@ def test_another_env_object_is_pointed_out_on_resuming(tmp_path):
         del record["identity"][FINGERPRINT]
         (tmp_path / "run.json").write_text(json.dumps(record))
         assert train(Walker(stride=0.3), steps=24, logdir=tmp_path).steps == 24
+
+
+@pytest.mark.filterwarnings("ignore:.*(precision lowered|WARN)")
+def test_a_pybullet_env_with_contacts_is_rebuilt_with_its_threshold():
+    env = make_env("PandaPush-v3", max_episode_length=4)
+    env.unwrapped.task.distance_threshold = 9.0
+    _, after = sampled_steps(train(env, envs=2, steps=8))
+    assert (after["reward"] == 0).all()
+    env.close()
 
 
 @pytest.mark.parametrize("route", ["id", "function", "object"])

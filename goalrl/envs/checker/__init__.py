@@ -8,15 +8,13 @@ from goalrl.envs.checker.playing import Player
 from goalrl.envs.checker.report import Report
 from goalrl.envs.checker.rewards import RewardCheck, unknown_wrappers
 from goalrl.envs.instances import Instances, OneSlot
-from goalrl.envs.scoring import Scorer, goal_function
-from goalrl.goals.fields import is_goal_space
+from goalrl.envs.scoring import Functions, Question, Scorer, goal_function
+from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space
 from goalrl.goals.functions import GoalCallable
 from goalrl.settings import checked
 
 QUICK_STEPS, QUICK_REPLAY = 20, 9
 LONGEST_EPISODE = 1000
-Functions = tuple[GoalCallable | None, GoalCallable | None]
-"""`reward_fn` and `terminal_fn`, each None for the env's own."""
 
 
 def check_env(
@@ -69,11 +67,16 @@ def inspect_env(
     is_wrapped = instances.vector is not None and instances.vector is not instances.vector.unwrapped
     scored = views[-1] if is_wrapped and (reward_fn or goal_function(outer, "compute_reward")) else first
 
-    def make_scorer(functions: Functions) -> Scorer:
-        return Scorer(scored, None if is_bound else instances.idle(scored), *functions)
+    def make_scorer(functions: Functions, example: Question | None) -> Scorer:
+        if not is_bound:
+            return instances.scorer(scored, functions, example)
+        scorer = Scorer(scored, None, *functions)
+        if example:
+            scorer.pose(*example)
+        return scorer
 
     if not instances.may_play:
-        return report, functions and make_scorer(functions)
+        return report, functions and make_scorer(functions, None)
     with report.catching():
         contract.check_spaces(spec, report, relabels=functions is not None)
         for env in views:
@@ -83,7 +86,8 @@ def inspect_env(
             rewards = None
             if functions and is_scored and is_goal_space(env.observation_space):
                 rewards = RewardCheck(player, steps, report, reward_fn, looks_inside=env is scored and not is_bound)
-                scorer = scorer or make_scorer(functions)
+                start = steps[0].before
+                scorer = scorer or make_scorer(functions, (start[ACHIEVED], start[DESIRED], steps[0].info))
                 rewards.use(scorer)
             contract.check_repeats(player, steps[: None if episodes else QUICK_REPLAY], scorer, report)
             if rewards:

@@ -17,8 +17,8 @@ from goalrl.spaces import Box
 from goalrl.spec import EnvSpec
 from goalrl.trees import leaves
 
-SOLVER_NOISE = 1e-3
-"""A simulator may carry this much over a reset, in its solver's first guess."""
+SOLVER_NOISE, SOLVER_SHARE = 1e-3, 0.05
+"""What a simulator may carry over a reset in its solver: an amount, and a share of an episode's movement."""
 MORE_GOALS, NUMBERS_COMPARED = 3, 8
 
 
@@ -109,8 +109,7 @@ def check_repeats(player: Player, steps: list[Played], scorer: Scorer | None, re
             again.append(step)
             if asked:
                 asked.refuse_change(answers)
-        first, second = (tuple((step.after, step.reward) for step in each) for each in (steps, again))
-        return alike(first, second, SOLVER_NOISE)
+        return len(again) == len(steps) and all(map(_is_near, _columns(steps), _columns(again)))
 
     is_repeated = repeats(scorer)
     # Several tries, as an env with few starts may repeat one by chance.
@@ -129,6 +128,17 @@ def check_repeats(player: Player, steps: list[Played], scorer: Scorer | None, re
             "The same seed and actions gave another episode from the same start, so runs cannot be repeated. Some "
             "state survives reset, or step draws random numbers from elsewhere than self.np_random."
         )
+
+
+def _columns(steps: list[Played]) -> list[np.ndarray]:
+    return [
+        np.array(column, float) for column in zip(*(leaves((step.after, step.reward)) for step in steps), strict=True)
+    ]
+
+
+def _is_near(first: np.ndarray, second: np.ndarray) -> bool:
+    movement = np.ptp(first, axis=0).max(initial=0)
+    return np.allclose(first, second, rtol=1e-6, atol=SOLVER_NOISE + SOLVER_SHARE * movement)
 
 
 def check_goal_is_shown_once(player: Player, steps: list[Played], report: Report) -> None:

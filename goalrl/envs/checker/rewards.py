@@ -44,7 +44,6 @@ class RewardCheck:
 
     def use(self, scorer: Scorer) -> None:
         self._scorer, self._reward = scorer, GoalFunction(scorer.reward_fn, self._name)
-        scorer.pose(self._steps[0].before[ACHIEVED], self._steps[0].before[DESIRED], self._steps[0].info)
 
     def run(self, *, thorough: bool) -> None:
         steps = self._steps
