@@ -1,5 +1,6 @@
 """The envs of a run: which one is trained on, which is evaluated, and which scores hindsight."""
 
+import math
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -28,6 +29,7 @@ from goalrl.spaces.reading import copied, step_env
 Callback = Callable[[LoopState], object]
 FINGERPRINT = "the env's first seeded steps"
 ROUNDS_BETWEEN_AUDITS = 13
+LONGEST_WAIT = 1000
 
 
 class EnvSource:
@@ -103,15 +105,15 @@ class EnvSource:
             return None
         self._evaluated = env
         self._schedule = schedule = ScheduledEvaluation(Watched(env), run, folder)
-        if is_shared and not run.workers:
-            self._trained = [lent := Watched(self._instances.first)]
-            self._schedule = lambda state: (lent.has_ended or state.steps >= run.steps) and schedule(state)
-            if self.spec.max_episode_length is None:
-                warnings.warn(
-                    "There is one env for training and evaluation, so evaluations wait for an episode's end, and it "
-                    "declares no time limit. If its episodes never end, set max_episode_length.",
-                    stacklevel=3,
-                )
+        is_alone = len(self._trained) == 1 and isinstance(self._trained[0], gymnasium.Env)
+        if is_shared or (is_alone and self._instances.is_doubtful):
+            self._take_turns(schedule, math.inf if is_shared else self.spec.max_episode_length or LONGEST_WAIT)
+        if is_shared and self.spec.max_episode_length is None:
+            warnings.warn(
+                "There is one env for training and evaluation, so evaluations wait for an episode's end, and it "
+                "declares no time limit. If its episodes never end, set max_episode_length.",
+                stacklevel=3,
+            )
         return schedule
 
     def for_training(self) -> Callable[[int], gymnasium.Env | VectorEnv]:
@@ -125,6 +127,16 @@ class EnvSource:
         """The loop's callbacks, the user's among them."""
         keeper = Keeper(self.scorer, self._evaluated)
         return [each for each in (self._schedule, keeper.before, users, keeper) if each is not None]
+
+    def _take_turns(self, schedule: Callback, patience: float) -> None:
+        """Evaluate only between episodes, after the run, or in an episode that has outlasted `patience` steps."""
+        assert isinstance(self._trained[0], gymnasium.Env)
+        self._trained = [env := Watched(self._trained[0])]
+
+        def when_free(state: LoopState) -> object:
+            return (env.has_ended or env.age > patience or state.steps >= self._run.steps) and schedule(state)
+
+        self._schedule = when_free
 
     def _make_trained(self) -> list[gymnasium.Env | VectorEnv]:
         instances, run = self._instances, self._run
@@ -172,15 +184,15 @@ class EnvSource:
 class Watched(gymnasium.Wrapper):
     """Reads an env's steps as training does, and knows when it is between an episode's end and the next reset."""
 
-    has_ended = False
+    has_ended, age = False, 0
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
-        self.has_ended = False
+        self.has_ended, self.age = False, 0
         return self.env.reset(seed=seed)
 
     def step(self, action: object) -> Step:
         result = step_env(self.env, action)
-        self.has_ended = result.ended
+        self.has_ended, self.age = result.ended, self.age + 1
         # The loop reads an ending only after the callbacks, by when an evaluation may have overwritten its arrays.
         return copied(result[:5]) if result.ended else result[:5]
 

@@ -46,6 +46,8 @@ class Instances:
         self.make: Callable[[], gymnasium.Env] | None = None
         """Builds one more, here or in a worker. Of an env that is already made, known once `another` gave one."""
         self._ours: list[gymnasium.Env | VectorEnv] = []
+        self.is_doubtful = False
+        """Whether a further env may share a simulator with `first`, for all that can be told."""
         self._is_proven = False
         stack.callback(self._close)
         self._made: Any = call_maker(source, env_kwargs) if callable(source) else source
@@ -94,13 +96,11 @@ class Instances:
         except Exception as error:  # As the driver of a robot does.
             return self._fail(f"A second one cannot be made ({error}).")
         if env.unwrapped is self.first.unwrapped:  # As from `lambda: env`.
-            if not self.vector:
-                self._ours, self.is_users, self.make = (
-                    [each for each in self._ours if each is not self.first],
-                    True,
-                    None,
-                )
-            return None if self.vector else self._copy()
+            if self.vector:
+                return None
+            self._ours = [each for each in self._ours if each is not self.first]
+            self.is_users, self.make = True, None
+            return self._copy()
         if not self._is_proven and self.is_moved_by(env):
             self._ours += [] if self.is_users else [env]  # Closing it would close the user's too.
             return self._fail(SHARED)
@@ -130,7 +130,12 @@ class Instances:
         return scorer.on(built)
 
     def is_moved_by(self, other: gymnasium.Env) -> bool:
-        return self.may_play and disturbs(other, self.outer, self.trace)
+        return self.may_play and self._is_disturbed(other)
+
+    def _is_disturbed(self, other: gymnasium.Env) -> bool:
+        verdict = disturbs(other, self.outer, self.trace)
+        self.is_doubtful |= verdict is None
+        return bool(verdict)
 
     def refuse_shared_slots(self) -> None:
         """The user's own vector env may hold handles on one simulator too."""
@@ -162,10 +167,11 @@ class Instances:
         if not agree(trace(twin), self.trace, loosely=not is_plain):
             settled = settled_trace(self.outer)
             if settled is None:
+                self.is_doubtful = True
                 return None if is_plain else "It does not repeat under a seed, so no copy can be shown to be like it."
             if not agree(trace(twin), settled):
                 return "A copy of it plays otherwise under the same seed."
-        return SHARED if disturbs(twin, self.outer, self.trace) else None
+        return SHARED if self._is_disturbed(twin) else None
 
     def _fail(self, obstacle: str) -> gymnasium.Env | None:
         self.obstacle, self.make, self._is_proven = obstacle, None, True

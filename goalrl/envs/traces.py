@@ -47,12 +47,12 @@ def settled_trace(env: gymnasium.Env) -> np.ndarray | None:
     return settled if all(agree(trace(env), settled) for _ in range(_REPEATS)) else None
 
 
-def disturbs(other: gymnasium.Env, env: gymnasium.Env, usual: np.ndarray) -> bool:
-    """Whether a reset of `other` shows in an episode of `env`. Of one that does not repeat, that cannot be told."""
+def disturbs(other: gymnasium.Env, env: gymnasium.Env, usual: np.ndarray) -> bool | None:
+    """Whether a reset of `other` shows in an episode of `env`. None if that does not repeat anyway."""
     try:
         if agree(trace(env, other), usual):
             return False
         settled = settled_trace(env)
-        return settled is not None and not agree(trace(env, other), settled)
+        return None if settled is None else not agree(trace(env, other), settled)
     except Exception:  # A device may be claimed only by the first reset.
         return True

@@ -161,6 +161,14 @@ def test_copies_that_share_a_simulator_take_turns(shared, route, tmp_path):
     assert shared.world["is_open"] == (route != "function")
 
 
+@pytest.mark.filterwarnings("ignore:reset ignores its seed")
+@routes
+def test_an_env_that_never_repeats_is_not_trusted_to_stand_alone(shared, route, tmp_path):
+    shared.reset = lambda self, **_: Walker.reset(self)
+    assert_steps_are_real(train(route(shared), eval_every=20, logdir=tmp_path))
+    assert evaluated_steps(tmp_path) == [23, 40, 48]
+
+
 def test_an_eval_env_on_the_same_simulator_waits_its_turn(shared, tmp_path):
     assert_steps_are_real(train(shared(), eval_env=shared, eval_every=20, logdir=tmp_path))
     assert evaluated_steps(tmp_path) == [23, 40, 48]
