@@ -149,10 +149,13 @@ class Instances:
         if self._is_proven:
             return None
         self._is_proven = True
-        for rebuilds in (False, True) if made.spec else (False,):
+        # A deep copy that holds a handle is the last resort, since it seldom stands alone.
+        for rebuilds, may_hold in ((False, False), (True, True), (False, True)) if made.spec else ((False, True),):
             try:
                 copier = Copier(made, self._length, rebuilds=rebuilds)
                 env, is_plain = copier.attempt()
+                if not is_plain and not may_hold:
+                    continue
                 obstacle = self._flaw(env, is_plain) if self.may_play or not is_plain else None
             except Exception as error:  # Locks, sockets and simulators refuse, each in its own way.
                 obstacle = f"It cannot be copied ({error})."

@@ -13,8 +13,8 @@ _REPEATS = 4
 """An env with few starts that ignores its seed may repeat one by chance, but hardly so often."""
 
 
-def trace(env: gymnasium.Env, meanwhile: gymnasium.Env | None = None) -> np.ndarray:
-    """A weighted sum of each column in the first rows of a seeded episode. `meanwhile` is reset after one step.
+def trace(env: gymnasium.Env, meanwhile: gymnasium.Env | None = None, after: int = 1) -> np.ndarray:
+    """A weighted sum of each column in the first rows of a seeded episode. `meanwhile` is reset `after` some steps.
 
     Runs store these numbers, so the way in which they are made must stay.
     """
@@ -22,13 +22,15 @@ def trace(env: gymnasium.Env, meanwhile: gymnasium.Env | None = None) -> np.ndar
     actions.seed(0)
     rows = [reader.read(reset_env(env, 0), "The env", 0)]
     while len(rows) <= STEPS and not rows[-1]["is_last"]:
-        if meanwhile is not None and len(rows) == 2:
+        if meanwhile is not None and len(rows) == after + 1:
             # Envs that share no more than the global generators can run side by side.
             python_state, numpy_state = random.getstate(), np.random.get_state()
             reset_env(meanwhile, 1)
             random.setstate(python_state)
             np.random.set_state(numpy_state)
         rows.append(reader.read(step_env(env, actions.sample()), "The env", len(rows)))
+    if meanwhile is not None and len(rows) == after + 1:  # The episode ended before its turn came.
+        return trace(env, meanwhile, after - 1)
     return np.array([np.ravel(value) @ (2 + np.cos(np.arange(value.size))) for row in rows for value in row.values()])
 
 

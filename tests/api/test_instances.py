@@ -181,6 +181,11 @@ def test_one_simulator_cannot_be_two_envs(shared, route):
         train(route(shared), envs=2)
 
 
+def test_sharing_shows_in_an_episode_of_one_step(shared):
+    with pytest.raises(goalrl.UsageError, match="share a simulator"):
+        train(shared, envs=2, max_episode_length=1)
+
+
 def test_a_vector_env_on_one_simulator_is_not_disturbed_by_evaluation(shared):
     with pytest.warns(UserWarning, match="no evaluations.*share a simulator"):
         assert_steps_are_real(train(SyncVectorEnv([shared]), eval_every=10))
