@@ -1,0 +1,40 @@
+"""What episodes show about a task's distances: how near is close, and whether its goals are far."""
+
+import numpy as np
+
+from goalrl.goals.fields import MOVEMENT
+
+SHORT = 50
+"""Hindsight alone serves goals up to about this many steps away."""
+_CELLS_ACROSS, _MOST_CELLS_ACROSS = 50, 150
+_MOST_POINTS = 100_000
+
+
+def cell_radius(points: np.ndarray, follows: np.ndarray, success_radius: float | None = None) -> float:
+    """The radius for a graph of these rows: that of a success if it is known, or else a fiftieth of their extent.
+
+    It is never under a usual step, nor so small that the landmarks could not cover the extent.
+    """
+    arrivals = 1 + np.flatnonzero(follows[1:])
+    arrivals = arrivals[:: max(len(arrivals) // _MOST_POINTS, 1)]
+    steps = np.linalg.norm(points[arrivals] - points[arrivals - 1], axis=1)
+    step = float(np.median(steps[steps > 0])) if steps.any() else 0.0
+    extent = float(np.linalg.norm(np.ptp(points, axis=0)))
+    return max(success_radius or extent / _CELLS_ACROSS, extent / _MOST_CELLS_ACROSS, step) or 1.0
+
+
+def goals_are_far(points: np.ndarray, follows: np.ndarray, desired: np.ndarray) -> bool:
+    """Whether aimless episodes move the achieved goal, but in `SHORT` steps seldom as far as the `desired` ones lie.
+
+    Where it mostly lies still, as an object does, the hard part is to move it at all, and a graph of it is no help.
+    """
+    (starts,) = (~follows).nonzero()
+    lasts = np.append(starts[1:], len(points))[np.cumsum(~follows) - 1] - 1
+    rows = np.arange(len(points))
+    # An episode that is shorter than that counts once, whole.
+    rows = rows[(rows + SHORT <= lasts) | ~follows]
+    travel = np.linalg.norm(points[np.minimum(rows + SHORT, lasts[rows])] - points[rows], axis=1)
+    # Every start is paired with every goal, since a warm-up may hold only two episodes.
+    some = starts[:: max(len(starts) // 100, 1)]
+    distance = np.linalg.norm(points[some, None] - desired[some], axis=-1).mean()
+    return bool(np.median(travel) > MOVEMENT * distance and np.quantile(travel, 0.9) < distance)

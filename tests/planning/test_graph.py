@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+from scipy.sparse import csgraph, csr_array
+
+from goalrl.planning import graph as graphs
+from goalrl.planning.graph import Graph, nearest, shortest_paths
+from goalrl.planning.routes import Guide, Route
+from goalrl.planning.scales import cell_radius, goals_are_far
+
+U = [(0, 0), (1, 0), (2, 0), (3, 0), (3, 1), (3, 2), (2, 2), (1, 2), (0, 2)]
+
+
+def walked(*episodes, radius=1.0, **options):
+    graph = Graph(radius)
+    for episode in episodes:
+        graph.add(np.array(episode, float), np.arange(len(episode)) > 0, **options)
+    return graph
+
+
+def edge_costs(graph):
+    return {(int(a), int(b)): cost for a, b, cost in zip(*graph.ends, graph.costs(), strict=True)}
+
+
+def follow(guide, start, goal, steps, can_enter=lambda here, there: True):
+    """Walks a cell at a time towards each waypoint."""
+    trail = [np.array(start, float)]
+    for _ in range(steps):
+        gap = guide.waypoints(trail[-1][None], np.array([goal], float))[0] - trail[-1]
+        moves = [trail[-1] + np.sign(gap) * axis for axis in np.eye(2)[np.argsort(-abs(gap))] if gap @ axis]
+        trail.append(next((move for move in moves if can_enter(tuple(trail[-1]), tuple(move))), trail[-1]))
+    return [tuple(point) for point in trail]
+
+
+def test_edges_are_the_steps_taken_and_cost_less_the_more_often_they_were():
+    graph = walked([(0, 0), (0.2, 0), (1, 0), (2, 0)], [(0, 0), (1, 0)], [(5, 5)])
+    assert graph.points.tolist() == [[0, 0], [1, 0], [2, 0], [5, 5]]
+    assert graph.visits.tolist() == [1, 2, 1, 0]
+    assert edge_costs(graph) == {(0, 1): 1.5, (1, 0): 3, (1, 2): 2, (2, 1): 3}
+
+
+def test_no_edge_joins_one_episode_to_the_next():
+    graph = Graph(1)
+    graph.add(np.array([[0.0], [1], [7], [8]]), np.array([False, True, False, True]))
+    assert set(edge_costs(graph)) == {(0, 1), (1, 0), (2, 3), (3, 2)}
+
+
+def test_failures_and_crashes_raise_costs():
+    graph = walked([(0, 0), (1, 0), (2, 0)], crashed=np.array([False, False, True]))
+    graph.fail(0, 1)
+    assert edge_costs(graph) == pytest.approx({(0, 1): 2 + 30 / 9, (1, 0): 3, (1, 2): 202, (2, 1): 3})
+
+
+def test_a_full_graph_merges_its_landmarks_and_stays_connected(monkeypatch):
+    monkeypatch.setattr(graphs, "MOST_LANDMARKS", 64)
+    line = np.arange(3000)[:, None] / 10
+    graph = walked(line[:500], line[499:])
+    assert 32 < len(graph) <= 64 and graph.visits.sum() == 2999
+    assert nearest(graph.points, line)[1].max() < 2 * graph.radius
+    assert len(Route(graph, line[-1]).path(line[0])) == len(graph)
+
+
+def test_coordinates_far_from_zero_keep_their_cells():
+    assert len(walked(np.array(U) + 5e8)) == len(U)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_shortest_paths_agree_with_scipy(seed):
+    generator = np.random.default_rng(seed)
+    costs = generator.uniform(1, 5, (31, 31)) * (generator.random((31, 31)) < 0.08)
+    costs[30], costs[:30, 30] = 0, generator.uniform(1, 40, 30)
+    sources, targets = costs[:30, :30].nonzero()
+    totals, onward = shortest_paths(sources, targets, costs[sources, targets], costs[:30, 30])
+    assert totals == pytest.approx(csgraph.dijkstra(csr_array(costs.T), indices=30)[:30])
+    assert totals == pytest.approx([costs[at, to] + [*totals, 0][to] for at, to in enumerate(onward)])
+
+
+def test_the_guide_leads_round_a_wall_and_then_shows_the_goal():
+    guide, goal = Guide(walked(U)), np.array([[0.1, 2.1]])
+    assert guide.waypoints(np.array([[0.0, 0]]), goal).tolist() == [[2, 0]]
+    assert guide.waypoints(np.array([[2.0, 2]]), goal).tolist() == goal.tolist()
+
+
+def test_an_edge_that_fails_is_left_for_a_longer_way_and_the_graph_is_unchanged():
+    graph = walked(U, [(0, 0), (0, 1), (0, 2)])
+    before, guide = graph.costs(), Guide(graph)
+    assert follow(guide, (0, 0), (0, 2), 40, lambda here, there: there in U)[-1] == (0, 2)
+    assert guide.routes[0].failures and (graph.costs() == before).all()
+
+
+def test_a_goal_off_the_graph_is_tried_from_the_nearest_landmark_and_then_from_others():
+    door = [(4, 0), (5, 0), (5, 1), (5, 2), (5, 3), (5, 4), (4, 4), (3, 4)]
+    assert follow(Guide(walked(U)), (0, 0), (0, 6), 14, lambda here, there: there in U or there[1] > 2)[-1] == (0, 6)
+    trail = follow(Guide(walked(U, [(3, 0), *door[:6]])), (0, 0), (2, 4), 90, lambda _, to: to in [*U, *door, (2, 4)])
+    assert trail.index((2, 2)) < trail.index((5, 4)) and trail[-1] == (2, 4)
+
+
+def test_points_may_be_other_coordinates_than_the_goals():
+    goals = np.arange(len(U))[:, None] * np.ones(5)
+    guide = Guide(walked(U, goals=goals), lambda shown: np.array(U, float)[shown[:, 0].astype(int)])
+    assert guide.waypoints(goals[:1], goals[-1:]).tolist() == [[2] * 5]
+
+
+def test_a_graph_comes_back_from_its_state():
+    graph, other = walked(U, radius=0.5), Graph()
+    other.load(graph.save())
+    assert other.radius == 0.5 and edge_costs(other) == edge_costs(graph)
+
+
+def test_the_radius_is_a_success_or_a_share_of_the_extent_and_at_least_a_step():
+    line, follows = np.arange(1001)[:, None] / 10, np.arange(1001) > 0
+    assert [cell_radius(line, follows, given) for given in (None, 3.0)] == [2, 3]
+    assert cell_radius(line[:11], follows[:11], 0.01) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(("step", "moving", "is_far"), [(0.02, 1, True), (0.5, 1, False), (0.1, 0.003, False)])
+def test_goals_are_far_if_chance_moves_towards_them_but_slowly(step, moving, is_far):
+    generator = np.random.default_rng(0)
+    moves = generator.normal(0, step, (5, 200, 2)) * (generator.random((5, 200, 1)) < moving)
+    points = moves.cumsum(axis=1).reshape(-1, 2)
+    assert goals_are_far(points, np.arange(1000) % 200 > 0, np.full((1000, 2), 2.0)) is is_far
