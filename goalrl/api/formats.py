@@ -48,6 +48,10 @@ def latex_text(text: str) -> str:
     return printable(text).translate(str.maketrans(_LATEX))
 
 
+def latex_number(text: str) -> str:
+    return text.replace("-", "$-$").replace("inf", r"$\infty$")
+
+
 def markdown_text(text: str) -> str:
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 

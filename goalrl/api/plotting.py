@@ -60,7 +60,7 @@ def plot(
     x_key, x_label = _AXES[x]
     metric, groups = read_study(runs, x_key, metric)
     curves = {group.label: [run.curves[metric] for run in group.runs] for group in groups}
-    envs = {as_text(group.runs[0].record["env"] or "") for group in groups}
+    envs = {as_text(group.runs[0].record["env"] or "").rpartition(":")[2] for group in groups}
     title = envs.pop() if title is None and len(envs) == 1 else title
     draw_curves(curves, output, x_label=x_label, y_label=USUAL_METRICS.get(metric, metric), title=title, band=band)
 

@@ -30,21 +30,26 @@ class Table:
     rows: list[State]
 
     def __str__(self) -> str:
-        return f"{formats.as_columns(list(self._cells(formats.printable)))}\n\n{_NOTE}"
+        return f"{formats.as_columns(list(self._cells(formats.printable)))}\n\n{self._note()}"
 
     def _repr_markdown_(self) -> str:
         """Also what a notebook shows."""
-        return f"{formats.as_markdown(list(self._cells(formats.markdown_text)), len(self._names()))}\n\n{_NOTE}\n"
+        cells = list(self._cells(formats.markdown_text))
+        return f"{formats.as_markdown(cells, len(self._names()))}\n\n{self._note()}\n"
 
     def _as_latex(self) -> str:
-        cells = list(self._cells(formats.latex_text, minus="$-$"))
-        return f"% {_NOTE}\n{formats.as_latex(cells, len(self._names()))}\n"
+        cells = list(self._cells(formats.latex_text, formats.latex_number))
+        return f"% {self._note()}\n{formats.as_latex(cells, len(self._names()))}\n"
+
+    def _note(self) -> str:
+        has_missed = any(math.isinf(row.get("steps_to_target_high", 0)) for row in self.rows)
+        return _NOTE + " A run that missed the target counts as inf." * has_missed
 
     def _names(self) -> list[str]:
         keys = list(self.rows[0])
         return keys[: keys.index("runs")]
 
-    def _cells(self, escape: Callable[[str], str], minus: str = "-") -> Iterator[list[str]]:
+    def _cells(self, escape: Callable[[str], str], number: Callable[[str], str] = str) -> Iterator[list[str]]:
         names, what = self._names(), USUAL_METRICS.get(self.metric, self.metric)
         headings = [*names, "Runs", f"Final {what.lower() if self.metric in USUAL_METRICS else what}"]
         if self.target is not None:
@@ -54,14 +59,14 @@ class Table:
             figures = [str(row["runs"]), _with_interval(row, "final", ".2f" if abs(row["final"]) >= 0.01 else ".2g")]
             if self.target is not None:
                 figures += [f"{row['reached']}/{row['runs']}", _with_interval(row, "steps_to_target", ",.0f")]
-            yield [*(escape(as_text(row[name])) for name in names), *(text.replace("-", minus) for text in figures)]
+            yield [*(escape(as_text(row[name])) for name in names), *map(number, figures)]
 
 
 def _with_interval(row: State, key: str, form: str) -> str:
     """One run has no interval."""
     form = form if row[key] else form.replace("g", "f")
-    mean, low, high = ("never" if math.isinf(row[key + end]) else format(row[key + end], form) for end in _ENDS)
-    return mean if row["runs"] == 1 or low == "never" else f"{mean} [{low}, {high}]"
+    mean, low, high = (format(row[key + end], form) for end in _ENDS)
+    return mean if row["runs"] == 1 or low == "inf" else f"{mean} [{low}, {high}]"
 
 
 def table(

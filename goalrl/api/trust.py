@@ -42,16 +42,18 @@ def stored_env(
 ) -> tuple[object, Mapping[str, object], int | None]:
     """The env to play a run on, its arguments and its time limit. The run's own fill in what is not given."""
     record, given = read_record(run), dict(env_kwargs or {})
-    if env is not None and env != record.get("env"):
+    is_maker = callable(env) or (isinstance(env, str) and ":" in env and env.rpartition(":")[2].isidentifier())
+    # A run on an env that was made in Python has no name for it, so a class or a function is taken to be that one.
+    if env is not None and (env != record["env"] if record.get("env") else not is_maker):
         return env, given, max_episode_length
-    if not record.get("env"):
-        raise UsageError(f"{run} was trained on an env that was made in Python. Name one with --env.")
+    if not (env or record.get("env")):
+        raise UsageError(f"{run} was trained on an env that was made in Python. Name it with --env my_module:MyEnv.")
     if not isinstance(arguments := record.get("env_kwargs") or {}, dict):
         raise UsageError(f"The record of {run} is damaged: its env_kwargs are {arguments!r:.80}. Restore its run.json.")
     taken = {key: value for key, value in arguments.items() if key not in given}
     refuse_stored_code({"env": None if env else record["env"], "env_kwargs": taken}, run)
     length = record.get("max_episode_length") if max_episode_length is None else max_episode_length
-    return record["env"], taken | given, length
+    return env or record["env"], taken | given, length
 
 
 def _names_code(name: str) -> bool:

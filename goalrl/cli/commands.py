@@ -91,6 +91,7 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s ENV [--SETTING VALUE ...]"
     parser.description = f"{parser.description} {_ABOUT_SETTINGS}"
     parser.add_argument("env", nargs="?", metavar="ENV", help="An id such as FetchPush-v4, or my_module:MyEnv")
+    parser.add_argument("--env", dest="flagged_env", metavar="ENV", help="The same, as a flag")
     parser.add_argument("--config", metavar="FILE", help="Settings in TOML, or a run's run.json; flags override them")
     settings.add_flags(parser)
 
@@ -125,7 +126,8 @@ def _episode_options(arguments: Arguments) -> State:
 
 def _training_keywords(arguments: Arguments, varied: dict[str, list[object]]) -> State:
     """Those of `train`, with `env`: the config file's, overridden by the flags."""
-    named = settings.from_flags(arguments) | ({"env": arguments.env} if arguments.env else {})
+    env = arguments.env or arguments.flagged_env
+    named = settings.from_flags(arguments) | ({"env": env} if env else {})
     filed = config.read(arguments.config) if arguments.config else {}
     filed = {key: value for key, value in filed.items() if key not in named and key not in varied}
     is_from_a_run = bool(arguments.config) and config.is_from_a_run(arguments.config)

@@ -35,8 +35,8 @@ def test_each_setting_has_its_final_success_and_its_steps_to_the_target(succeed)
     assert (theirs["final"], theirs["steps_to_target"]) == (0.3, math.inf)
     head, first, second, *_ = succeed("table runs --output a.csv").splitlines()
     assert "Final success rate" in head and "Steps to 0.9" in head
-    assert first.split() == ["ddpg", "4", "4", "0.85", "[0.20,", "1.00]", "3/4", "250", "[100,", "never]"]
-    assert second.split() == ["ddpg", "0", "1", "0.30", "0/1", "never"]
+    assert first.split() == ["ddpg", "4", "4", "0.85", "[0.20,", "1.00]", "3/4", "250", "[100,", "inf]"]
+    assert second.split() == ["ddpg", "0", "1", "0.30", "0/1", "inf"]
     written = next(csv.DictReader(Path("a.csv").read_text().splitlines()))
     assert written == {key: str(value) for key, value in ours.items()}
     assert goalrl.table("runs/b", target=0.25).rows[0]["steps_to_target"] == 200

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from goalrl.api.trust import refuse_stored_code
+from goalrl.api.trust import refuse_stored_code, stored_env
 
 MARKING = "import pathlib\npathlib.Path(__file__).with_name('imported').touch()\n"
 REGISTERING = "import gymnasium\ngymnasium.register('Own-v0', 'goalrl.envs.point_reach:PointReach')\n"
@@ -64,6 +64,12 @@ def test_a_toml_file_in_a_run_is_trusted_no_more(stranger, refuse):
     assert "Only you can ask for that" in refuse("train --config run/a.toml")
 
 
+def test_a_class_gets_the_arguments_of_a_run_that_was_made_in_python(stranger):
+    stranger(env=None, env_kwargs={"size": 2})
+    assert stored_env("run", "my_env:Arm", None, None) == ("my_env:Arm", {"size": 2}, 5)
+    assert stored_env("run", "Other-v0", None, None) == ("Other-v0", {}, None)
+
+
 def test_known_suites_and_plain_arguments_pass():
     arguments = {"xml_file": "ant.xml", "config": {"kind": "highway_env.vehicle.Car", "mode": "random"}}
     assert refuse_stored_code({"env": "panda_gym:PandaReach-v3", "env_kwargs": arguments}, "run") is None
@@ -78,4 +84,5 @@ def test_the_advised_flag_works_and_opens_the_folder_to_nothing_else(stranger, s
     assert not Path("imported").exists()
     assert json.loads(succeed("eval . --env marking:Own-v0 --episodes 1 --json"))["mean_length"] == 5
     assert Path("imported").exists()
+    assert 'env = "marking:Own-v0"' in succeed("train --config . --env marking:Own-v0 --print-config")
     assert "Unknown env id" in refuse("eval . --env marking:Nowhere-v0")
