@@ -2,7 +2,7 @@
 
 from goalrl.api.evaluation import evaluate
 from goalrl.api.exporting import export
-from goalrl.api.loading import load_policy
+from goalrl.api.loading import load_agent, load_policy
 from goalrl.api.plotting import plot
 from goalrl.api.presets import PRESETS
 from goalrl.api.sweeping import sweep
@@ -21,6 +21,7 @@ __all__ = [
     "check_env",
     "evaluate",
     "export",
+    "load_agent",
     "load_policy",
     "plot",
     "record",

@@ -19,9 +19,12 @@ Schedule = float | Mapping[int, float] | Callable[[int], float]
 """A number, or what it is to be at some env steps, with straight lines between, or a function of the step."""
 
 
-def setting(default: Value, meaning: str, *, low: float = 0, high: float = math.inf) -> Value:
-    """A field with its meaning, for help texts, and the closed range of its numbers."""
-    return dataclasses.field(default=default, metadata={"meaning": meaning, "low": low, "high": high})
+def setting(default: Value, meaning: str, *, low: float = 0, high: float = math.inf, before: object = ...) -> Value:
+    """A field with its meaning, for help texts, and the closed range of its numbers.
+
+    `before` is what a run gets that was stored before there was this setting, if not the default.
+    """
+    return dataclasses.field(default=default, metadata={"meaning": meaning, "low": low, "high": high, "before": before})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,12 @@ class Settings:
     @classmethod
     def names(cls) -> list[str]:
         return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def as_before(cls) -> dict[str, object]:
+        """For a stored run, the values of settings that it does not know."""
+        befores = {field.name: field.metadata.get("before", ...) for field in dataclasses.fields(cls)}
+        return {name: value for name, value in befores.items() if value is not ...}
 
     @classmethod
     def annotated_in(cls, owner: type) -> type[Self]:
@@ -116,7 +125,9 @@ def _convert(value: Any, annotation: Any, low: float, high: float) -> Any:
         if annotation is bool:
             return bool(value)
     elif annotation in (int, float):
-        in_range = isinstance(value, numbers.Real) and value < 1e300 and -value < 1e300 and low <= float(value) <= high
+        in_range = (
+            isinstance(value, numbers.Real) and value < 1e300 and not value <= -1e300 and low <= float(value) <= high
+        )
         if in_range and (annotation is float or value % 1 == 0):
             return annotation(value)
     elif isinstance(value, origin or annotation):

@@ -16,18 +16,30 @@ from goalrl.api.training import Run
 from goalrl.cli.commands import make_parser
 
 LIST = Path(__file__).parent / "fixtures" / "public_api.txt"
-MODULES = ["goalrl", *(f"goalrl.{name}" for name in ("spaces", "envs", "replay", "agents", "run", "torch", "tf"))]
+MODULES = [
+    "goalrl",
+    *(f"goalrl.{name}" for name in ("spaces", "envs", "replay", "agents", "run", "maths", "torch", "tf")),
+]
 METHODS = """
     flatten unflatten flatten_n unflatten_n flat_dim_with_keys flatten_with_keys unflatten_with_keys
     compute_reward render tf_reset tf_step
     add add_path add_transition add_transitions add_demonstrations clear ready sample sample_path sample_transitions
     set_window metrics add_records get_records get_episodes save load
-    get_action get_actions reset log_likelihood entropy get_qval get_value encode decode fit read_weights write_weights
+    get_action get_actions reset best_action log_likelihood entropy get_qval get_value encode decode fit read_weights write_weights
     init_policy init_train init_report policy train report get_weights set_weights observe_demos update_from_demos
-    probabilities log write close
+    probabilities log write close extend paths set_goals set_env_attr
 """
 """Of public classes. Their other methods serve the package itself."""
-METHODS_BY_MODULE = {"goalrl.envs": "step", "goalrl.replay": "update", "goalrl.run": "update"}
+_FOR_ALGORITHMS = """
+    build usual_explorers goals prepare value add_policy add_critics add_mlp add_network add_target add_scalar add_loss
+    under bootstrap with_goal show adjust learn
+"""
+METHODS_BY_MODULE = {
+    "goalrl.envs": "step",
+    "goalrl.replay": "update",
+    "goalrl.run": "update",
+    "goalrl.agents": _FOR_ALGORITHMS,
+}
 """Elsewhere, methods of these names are not public."""
 
 
@@ -43,7 +55,8 @@ def parameters(function):
 def members(kind, module):
     for name in f"{METHODS} {METHODS_BY_MODULE.get(module.__name__, '')}".split():
         method = getattr(kind, name, None)
-        if inspect.isroutine(method) and method.__module__.startswith("goalrl"):
+        is_inherited = name in _FOR_ALGORITHMS.split() and hasattr(kind, "takes") and kind.__name__ != "Algorithm"
+        if inspect.isroutine(method) and method.__module__.startswith("goalrl") and not is_inherited:
             yield f".{name}", parameters(method)
     if settings := getattr(kind, "settings_type", None) or getattr(kind, "options_type", None):
         yield " settings", "| " + " ".join(f"{name}=" for name in settings.names())

@@ -27,7 +27,6 @@ from goalrl.spec import EnvSpec, require_spec
 
 Metrics = dict[str, np.ndarray]
 _PICKLE_VERSION = 1
-_NEWER_THAN_THE_FIRST_PICKLES = {"critic_learning_rate", "critic_hidden_sizes", "fused"}
 _NARROWEST_FOR_BFLOAT16 = 256
 """In narrower layers the conversions are expected to cost more than the products save."""
 
@@ -57,10 +56,10 @@ class Learner(Parts):
         self.settings = self.settings_type.parse(settings, self.name).fitted_to(env_spec)
         self.actions = describe_actions(env_spec.action_space, self.name, self.discrete, self.alternatives)
         self.backend_name = common_backend(backend, **given) or choose_backend(None)
-        if set(self.settings.names()) - settings.keys() == _NEWER_THAN_THE_FIRST_PICKLES:
-            # Such a pickle calls the constructor itself, with every setting that there was.
-            self.settings = self.settings_type.parse(
-                _on_a_present_device(self.backend_name, self.settings.as_dict()), self.name
+        if (before := self.settings.as_before()).keys() == set(self.settings.names()) - settings.keys():
+            # The first release's pickles call the constructor itself, with every setting that there was.
+            self.settings = self.settings_type(
+                **_on_a_present_device(self.backend_name, self.settings.as_dict() | before)
             )
         self.backend, self.ops = load_backend(self.backend_name), load_ops(self.backend_name)
         self.devices = self.settings.devices or (self.settings.device,)
@@ -85,9 +84,6 @@ class Learner(Parts):
         for network in networks.values():
             network.place(self.devices, self.settings.fused)
         self.networks |= networks
-
-    def network_options(self) -> dict[str, object]:
-        return self.settings.network_options()
 
     def make_optimizer(self, name: str, variables: Mapping[str, Variable]) -> Adam:
         self.optimizers[name] = self.backend.Adam(variables, self.settings.max_gradient_norm)
@@ -137,7 +133,7 @@ class Learner(Parts):
     # Storage
 
     def save(self) -> State:
-        given = {role: part for role, part in self._given.items() if role != "policy" and part is not None}
+        given = {role: part for role, part in self._given.items() if part is not None}
         return {
             **{name: self.backend.runtime.read(variable) for name, variable in self.scalars.items()},
             "algorithm": self.name,
@@ -183,6 +179,10 @@ class Learner(Parts):
         network.load(state["networks"]["policy"])
         return network
 
+    @property
+    def has_given_networks(self) -> bool:
+        return any(part is not None for part in self._given.values())
+
     def keywords(self) -> dict[str, object]:
         """Those that build an agent like this one."""
         return {"backend": self.backend_name, **self._given, **self.settings.as_dict()}
@@ -217,9 +217,9 @@ class Learner(Parts):
         self.is_warm = state["is_warm"]
 
 
-def _reopen(kind: Callable[..., Learner], env_spec: EnvSpec, keywords: State) -> Learner:
+def _reopen(kind: type[Learner], env_spec: EnvSpec, keywords: State) -> Learner:
     """Stored pickles name this function."""
-    return kind(env_spec, **_on_a_present_device(keywords["backend"], keywords))
+    return kind(env_spec, **_on_a_present_device(keywords["backend"], kind.settings_type.as_before() | keywords))
 
 
 def _on_a_present_device(backend: str, settings: State) -> State:

@@ -105,6 +105,18 @@ class Algorithm(Declarations):
         """Rows in each sample."""
         return self.settings.n_step + 1
 
+    def attach(self, replay: ReplayBuffer) -> None:
+        """Fit a run's buffer to this algorithm, before the run begins or resumes."""
+        if hasattr(replay, "set_window"):
+            replay.set_window(self.window, recurrent=self.recurrent)
+        if (goals := self.goals()) and not hasattr(replay, "set_goals"):
+            raise UsageError(
+                f"{self.name} asks for the goals {list(goals)}, which a {type(replay).__name__} cannot draw. "
+                "Use an OnlineHERBuffer, and a replay_k above 0."
+            )
+        if hasattr(replay, "set_goals"):
+            replay.set_goals(goals)
+
     def before_training(self, replay: ReplayBuffer) -> None:
         """Called once, before a new run's first step, with any demonstrations in the buffer."""
 

@@ -1,20 +1,24 @@
 """The agent and the buffer of a run, built from its plan or fitted to it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
-from goalrl.agents import DQfD
+from goalrl.agents import Algorithm
 from goalrl.api.evaluation import check_fit
 from goalrl.api.plan import HindsightSettings, Plan, ReplaySettings
+from goalrl.api.presets import Trainable
 from goalrl.api.sources import EnvSource
 from goalrl.errors import UsageError
 from goalrl.goals.functions import GoalCallable
 from goalrl.networks.backends import load_backend
 from goalrl.replay import OnlineHERBuffer, ReplayBuffer, RolloutQueue
 from goalrl.replay.layout import bytes_per_transition
+from goalrl.run import Agent
 from goalrl.seeding import make_generator, set_seed
 from goalrl.spec import EnvSpec
 
+PARTS = ("policy", "qf", "value_function", "explorers")
+"""What the constructors of agents take besides settings."""
 _USUAL_CAPACITY, _USUAL_BYTES = 10**6, 2 * 10**9
 _PRIORITY_EXPONENT = 0.6
 """As in Schaul et al. (2016)."""
@@ -44,33 +48,37 @@ def settings_of(replay: object) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in ("env_spec", "seed")}
 
 
-def make_agent(spec: EnvSpec, plan: Plan, backend: str | None, networks: Mapping[str, object], agent: Any) -> Any:
-    """The user's `agent`, or a new one. The run's seed fixes every random choice from here on."""
+def seed_everything(seed: int, backend: str | None) -> None:
+    """The run's seed fixes every random choice from here on."""
     if backend is not None:
         load_backend(backend)  # A framework can be seeded only once it is loaded.
-    set_seed(plan.run.seed)
-    if agent is not None:
-        if backend not in (None, getattr(agent, "backend_name", backend)):
-            raise UsageError(f"backend is {backend!r}, but the agent's networks are on {agent.backend_name!r}.")
-        check_fit(agent.policy_network, spec)
-        agent.settings, agent.generator = plan.agent, make_generator()
-        return agent
-    if strangers := networks.keys() - set(plan.agent_type.takes):
-        raise UsageError(
-            f"{plan.algo} takes no {min(strangers)}. Its networks are: {', '.join(plan.agent_type.takes) or 'none'}."
-        )
-    keywords = {"backend": backend, **networks} if plan.agent_type.takes else {}
-    return plan.agent_type(spec, **keywords, **plan.agent.as_dict())
+    set_seed(seed)
+
+
+def new_agent(spec: EnvSpec, plan: Plan, backend: str | None, parts: Mapping[str, object]) -> Trainable:
+    takes = plan.agent_type.takes
+    if strangers := parts.keys() - set(takes):
+        raise UsageError(f"{plan.algo} takes no {min(strangers)}. Its parts are: {', '.join(takes) or 'none'}.")
+    keywords = plan.agent.as_dict() | ({"backend": backend, **parts} if takes else {})
+    return plan.agent_type(spec, **keywords)
+
+
+def adopt_agent(spec: EnvSpec, plan: Plan, backend: str | None, agent: Trainable) -> Trainable:
+    if backend not in (None, own := getattr(agent, "backend_name", backend)):
+        raise UsageError(f"backend is {backend!r}, but the agent's networks are on {own!r}.")
+    check_fit(agent.policy_network, spec)
+    agent.settings, agent.generator = plan.agent, make_generator()
+    return agent
 
 
 class AgentSupply:
     """The loop's `make_agent`: gives the agent here, and builds one like it in a worker."""
 
-    def __init__(self, agent: Any) -> None:
+    def __init__(self, agent: Trainable) -> None:
         self._agent = agent
 
-    def __call__(self) -> Any:
-        return self._agent
+    def __call__(self) -> Agent:
+        return cast(Agent, self._agent)
 
     def __reduce__(self) -> tuple[object, ...]:
         return _unchanged, (self._agent.worker_recipe(),)
@@ -80,9 +88,9 @@ def _unchanged(value: object) -> object:
     return value
 
 
-def make_replay(source: EnvSource, plan: Plan, agent: Any, replay: Any) -> Any:
+def make_replay(source: EnvSource, plan: Plan, agent: Trainable, replay: Any) -> Any:
     """The user's `replay`, or a new one, set to give the windows that the agent learns from."""
-    if agent.on_policy:
+    if not isinstance(agent, Algorithm):
         if replay is not None and not isinstance(replay, RolloutQueue):
             raise UsageError(f"{plan.algo} learns from fresh rollouts alone. Leave replay out.")
         return RolloutQueue(agent.window) if replay is None else replay
@@ -93,8 +101,7 @@ def make_replay(source: EnvSource, plan: Plan, agent: Any, replay: Any) -> Any:
         ours, theirs = getattr(getattr(replay, "env_spec", source.spec), name), getattr(source.spec, name)
         if ours != theirs:
             raise UsageError(f"The buffer was built for the {name} {ours}, and the env has {theirs}.")
-    if hasattr(replay, "set_window"):
-        replay.set_window(agent.window, recurrent=agent.recurrent)
+    agent.attach(replay)
     return replay
 
 
@@ -108,8 +115,8 @@ def _new_buffer(source: EnvSource, settings: ReplaySettings) -> ReplayBuffer:
     return OnlineHERBuffer(source.spec, capacity, settings.replay_k, source.scorer.reward_fn, **options)
 
 
-def add_demonstrations(agent: Any, replay: Any, plan: Plan, demonstrations: object) -> None:
-    """Put demonstrations into the buffer of a new run, and let DQfD learn from them before it acts."""
+def add_demonstrations(agent: Trainable, replay: Any, plan: Plan, demonstrations: object) -> None:
+    """Put demonstrations into the buffer of a new run, and let the agent learn from them before it acts."""
     sources = [
         source for source in (demonstrations, getattr(agent, "demonstrations", None) or None) if source is not None
     ]
@@ -119,9 +126,5 @@ def add_demonstrations(agent: Any, replay: Any, plan: Plan, demonstrations: obje
         )
     for source in sources:
         replay.add_demonstrations(source, keep=plan.replay is None or plan.replay.keep_demonstrations)
-    if isinstance(agent, DQfD):
-        if not replay.ready(1):
-            raise UsageError(
-                "dqfd needs demonstrations: pass a list of paths or a Minari dataset. Without any, use dqn."
-            )
-        agent._pretrain(replay, plan.agent.pretrain_updates)
+    if isinstance(agent, Algorithm):
+        agent.before_training(replay)

@@ -1,38 +1,45 @@
-"""A stored policy, on either back end."""
+"""A stored policy or agent, on either back end."""
 
-import os
-from pathlib import Path
 from typing import Any
 
-from goalrl.agents import Exp3
-from goalrl.api.evaluation import BEST
-from goalrl.errors import UsageError, unknown
-from goalrl.networks.description import rebuild
-from goalrl.run.checkpoints import read_agent
+from goalrl.agents.base import Learner
+from goalrl.api import building, records
+from goalrl.api.plan import make_plan
+from goalrl.api.presets import ALGORITHMS, Algo
+from goalrl.api.stored import StoredRun, read_state
+from goalrl.run.storage import PathLike
 from goalrl.spec import EnvSpec
 
 
-def load_policy(
-    logdir: str | os.PathLike[str], *, backend: str | None = None, which: str = "latest", policy: Any = None
-) -> Any:
+def load_policy(logdir: PathLike, *, backend: str | None = None, which: str = "latest", policy: object = None) -> Any:
     """The `"latest"` or `"best"` policy of a run, or that of one `ckpt-*` folder. It acts in float32 on the CPU.
 
     It needs no env and no buffer, and loading runs no stored code. So if the run trained a network of your
     own, build one like it and pass it as `policy`; the weights go into it.
     """
-    if which not in ("latest", BEST):
-        raise unknown("value of which", which, ("latest", BEST))
-    source = Path(logdir).expanduser()
-    if which == BEST and not (source := source / BEST).exists():
-        raise UsageError(f"{logdir} holds no best policy: a run's logdir gets one at its first evaluation. Use latest.")
-    state = read_agent(source)
-    if "env_spec" not in state:
-        raise UsageError(f"{logdir} was trained by an agent that is not goalrl's. Only that agent can load it.")
-    env_spec = EnvSpec.from_json(state["env_spec"])
-    if state["algorithm"] == "Exp3":
-        bandit = Exp3(env_spec, **state["settings"])
-        bandit.load(state)
-        return bandit
-    network = rebuild(state["policy"], env_spec, backend, policy)
-    network.load(state["networks"]["policy"])
-    return network
+    state = read_state(logdir, which)
+    kind = next((kind for kind, _ in ALGORITHMS.values() if kind.__name__ == state["algorithm"]), Learner)
+    return kind.policy_from(state, backend, policy)
+
+
+def load_agent(
+    logdir: PathLike,
+    *,
+    backend: str | None = None,
+    which: str = "latest",
+    algo: Algo | None = None,
+    **parts: object,
+) -> Any:
+    """A run's whole agent, with its critics, optimisers and explorers. It is on the CPU, unless you pass `device`.
+
+    Checkpoints hold no code, so hand back whatever was your own: `algo`, `policy`, `qf`, `value_function`, `explorers`,
+    or a setting that was a function.
+    """
+    run = StoredRun(logdir, which)
+    spec = EnvSpec.from_json(run.state["env_spec"])
+    given = {name: parts.pop(name) for name in building.PARTS if name in parts}
+    plan = make_plan(spec, algo or run.algo(), None, parts, has_replay=True, stored=run.settings(parts))
+    agent = building.new_agent(spec, plan, backend, run.networks(spec, backend, given))
+    run.check_networks(records.architectures(agent))
+    agent.load(run.state)
+    return agent

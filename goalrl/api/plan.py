@@ -1,21 +1,30 @@
 """Sorts the keywords of `goalrl.train` into the settings of the run, the buffer and the agent."""
 
 import dataclasses
+import importlib
+import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from goalrl.agents.settings import AgentSettings
-from goalrl.api.presets import ALGORITHMS, PRESETS
+from goalrl.api.episodes import MOST_EPISODES
+from goalrl.api.presets import ALGORITHMS, PRESETS, Algo, Trainable
 from goalrl.errors import UsageError, unknown
 from goalrl.goals.fields import is_goal_space
 from goalrl.goals.strategies import StrategyMix
 from goalrl.networks.actions import describe_actions
+from goalrl.rows import State
+from goalrl.run.args import MOST_ENVS, MOST_WORKERS
 from goalrl.settings import Settings, setting
 from goalrl.spec import EnvSpec
 
-FREE_TO_CHANGE = ("device", "devices", "threads", "precision")
+Chosen = TypeVar("Chosen", bound=Settings)
+FREE_TO_CHANGE = ("device", "devices", "threads", "precision", "fused")
 """Settings of an agent that may differ when a run resumes."""
+ADJUSTABLE = ("learning_rate", "critic_learning_rate")
+"""Those that a resume keeps, unless its call names them."""
 _FEEDING = ("batch_size", "updates_per_step", "warmup_steps")
 """Settings of an agent that `train` may override on one that is already built."""
 
@@ -24,15 +33,18 @@ _FEEDING = ("batch_size", "updates_per_step", "warmup_steps")
 class RunSettings(Settings):
     steps: int = setting(100_000, "Env steps in the whole run, over all its resumes")
     seed: int = setting(0, "Seeds the networks, the buffer, exploration and the envs", high=2**32 - 1)
-    env_kwargs: Mapping[str, Any] | None = setting(None, "Arguments of the env's constructor")
+    env_kwargs: Mapping[str, object] | None = setting(None, "Arguments of the env's constructor")
     max_episode_length: int | None = setting(None, "Time limit in steps; None for the env's own", low=1)
-    envs: int = setting(1, "Envs that are stepped together, in each worker if there are any", low=1)
-    workers: int = setting(0, "Ray actors that collect while the learner trains")
+    envs: int = setting(1, "Envs that are stepped together, in each worker if there are any", low=1, high=MOST_ENVS)
+    workers: int = setting(0, "Ray actors that collect while the learner trains", high=MOST_WORKERS)
     ray_address: str | None = setting(None, "The Ray cluster to join; None starts a local one")
-    overlap: bool = setting(False, "Update in a second thread while the envs step; changes no result")
+    overlap: bool = setting(False, "Update in a second thread off the fast path too; changes no result")
     eval_every: int | None = setting(2500, "Steps between evaluations; a logdir adds a last one. None for never", low=1)
-    eval_episodes: int | None = setting(None, "Episodes in each; None for 20, or 100 with target_success", low=1)
+    eval_episodes: int | None = setting(
+        None, "Episodes in each; None for 20, or up to 100 with target_success", low=1, high=MOST_EPISODES
+    )
     target_success: float | None = setting(None, "Stop when an evaluation reaches this success rate", high=1)
+    log_every_steps: int | None = setting(None, "Steps between logs, so that seeds line up; None for every 2 s", low=1)
     save_every: float | None = setting(300.0, "Seconds between checkpoints; None for only the first and last")
     progress: bool = setting(True, "Show progress on stderr")
     check: bool = setting(True, "Play a few steps first, to find what would break hindsight")
@@ -60,7 +72,7 @@ class HindsightSettings(ReplaySettings):
         StrategyMix(self.strategy)  # Refuses a wrong one.
 
 
-SETTINGS_TYPES: tuple[Any, ...] = (
+SETTINGS_TYPES: tuple[type[Settings], ...] = (
     RunSettings,
     HindsightSettings,
     *(agent.settings_type for agent, _ in ALGORITHMS.values()),
@@ -72,58 +84,90 @@ class Plan:
     """Every setting of a run, checked. `replay` is None for an on-policy agent, or a buffer of the user's."""
 
     algo: str
-    agent_type: Any
+    agent_type: type[Trainable]
     run: RunSettings
     agent: Any
     replay: ReplaySettings | None
 
-    def learning_settings(self) -> dict[str, Any]:
+    def learning_settings(self) -> dict[str, object]:
         return self.agent.as_dict() | (self.replay.as_dict() if self.replay else {})
 
 
-def check_names(settings: Mapping[str, Any], others: tuple[str, ...] = ()) -> None:
+def check_names(settings: Mapping[str, object], others: tuple[str, ...] = (), algo: Algo | None = None) -> None:
     """Refuse a keyword that no algorithm knows, before any env is made."""
-    known = {name for kind in SETTINGS_TYPES for name in kind.names()}.union(others)
+    kinds = SETTINGS_TYPES if algo is None else (*SETTINGS_TYPES, find_algorithm(algo)[1].settings_type)
+    known = {name for kind in kinds for name in kind.names()}.union(others)
     for name in settings:
         if name not in known:
             raise unknown("setting", name, known)
 
 
-def _pick(settings: Mapping[str, Any], kind: type[Settings]) -> dict[str, Any]:
+def find_algorithm(algo: Algo) -> tuple[str, type[Trainable], Mapping[str, object]]:
+    """Its name, its class, and the settings that go with the name."""
+    kind: object = algo
+    if isinstance(algo, str) and ":" in algo:
+        module, _, attribute = algo.rpartition(":")
+        try:
+            kind = getattr(importlib.import_module(module), attribute)
+        except (ImportError, AttributeError, TypeError, ValueError) as error:
+            raise UsageError(f"The algorithm {algo!r} cannot be imported: {error}.") from error
+    elif isinstance(algo, str):
+        if (name := algo.lower().replace("-", "_")) not in ALGORITHMS:
+            raise unknown("algorithm", name, ALGORITHMS)
+        return name, *ALGORITHMS[name]
+    if not (isinstance(kind, type) and issubclass(kind, Trainable)):
+        raise UsageError(f"algo must be a name, or a subclass of goalrl.agents.Algorithm, not {kind!r:.80}.")
+    name = next(
+        (name for name, (known, _) in ALGORITHMS.items() if known is kind), f"{kind.__module__}:{kind.__name__}"
+    )
+    return (
+        name,
+        kind,
+        next((implied for base in kind.__mro__ for known, implied in ALGORITHMS.values() if known is base), {}),
+    )
+
+
+def made_in_python(value: object) -> str | None:
+    """The name that a record holds in place of a function or an object, if `value` has one."""
+    found = re.search(r'"(<[^"]+>)"', json.dumps(value))
+    return found and found[1]
+
+
+def _pick(settings: Mapping[str, object], kind: type[Settings]) -> dict[str, Any]:
     return {name: settings[name] for name in kind.names() if name in settings}
 
 
-def run_settings(algo: str | None, preset: str | None, settings: Mapping[str, Any]) -> RunSettings:
+def run_settings(
+    algo: Algo | None, preset: str | None, settings: Mapping[str, object], stored: State | None = None
+) -> RunSettings:
     """Those that are needed before there is an env. An algorithm may bring some, as Ape-X brings workers."""
-    return RunSettings(**_pick(_with_implied(algo, preset, settings), RunSettings))
+    return _choose(RunSettings, {} if algo is None else find_algorithm(algo)[2], stored, _with_preset(preset, settings))
 
 
 def make_plan(
     spec: EnvSpec,
-    algo: str | None,
+    algo: Algo | None,
     preset: str | None,
-    settings: Mapping[str, Any],
-    agent: Any = None,
+    settings: Mapping[str, object],
+    agent: Trainable | None = None,
     has_replay: bool = False,
-    resumed: Mapping[str, Any] | None = None,
+    stored: State | None = None,
 ) -> Plan:
-    """`resumed` is the record of the run that is to go on, if there is one."""
+    """`stored` holds the settings of a run that is resumed or started from. They fill in for those not named."""
+    named = _with_preset(preset, settings)
     if agent is None:
-        algo = _usual_algorithm(spec) if algo is None else _known_algorithm(algo)
-        agent_type, chosen = ALGORITHMS[algo][0], _with_implied(algo, preset, settings)
-        agent_settings = agent_type.settings_type(**_pick(chosen, agent_type.settings_type))
+        name, kind, implied = find_algorithm(_usual_algorithm(spec) if algo is None else algo)
+        agent_settings = _choose(kind.settings_type, implied, stored, named)
         if isinstance(agent_settings, AgentSettings):
             agent_settings = agent_settings.fitted_to(spec)
     else:
-        agent_type, chosen = type(agent), dict(settings)
-        algo = next((name for name, (kind, _) in ALGORITHMS.items() if kind is agent_type), agent_type.__name__)
-        agent_settings = _settings_of(agent, chosen)
-        for name, value in _implied_by(agent_type).items():  # A stored run keeps what it began with.
-            chosen.setdefault(name, (resumed or {}).get(name, value))
+        feeding = {key: value for key, value in (stored or {}).items() if key in _FEEDING}
+        agent_settings = _settings_of(agent, feeding | named)
+        name, kind, implied = find_algorithm(type(agent))
 
     replay_type = HindsightSettings if is_goal_space(spec.observation_space) else ReplaySettings
-    replay = None if has_replay or agent_type.on_policy else replay_type(**_pick(chosen, replay_type))
-    plan = Plan(algo, agent_type, RunSettings(**_pick(chosen, RunSettings)), agent_settings, replay)
+    replay = None if has_replay or kind.on_policy else _choose(replay_type, implied, stored, named)
+    plan = Plan(name, kind, _choose(RunSettings, implied, stored, named), agent_settings, replay)
     for name in settings.keys() - plan.learning_settings().keys() - set(RunSettings.names()):
         raise UsageError(
             f"The setting {name!r} has no effect here: {_why_unused(name, plan, has_replay)}. Leave it out."
@@ -131,23 +175,25 @@ def make_plan(
     return plan
 
 
-def _with_implied(algo: str | None, preset: str | None, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The algorithm's settings, overridden by the preset's and then by the user's."""
+def _choose(
+    kind: type[Chosen], implied: Mapping[str, object], stored: State | None, named: Mapping[str, object]
+) -> Chosen:
+    """The algorithm's settings, overridden by a stored run's, and then by the call's."""
+    inherited = {
+        name: value
+        for name, value in _pick(kind.as_before() | stored if stored else {}, kind).items()
+        if name not in named
+    }
+    for name, value in inherited.items():
+        if thing := made_in_python(value):
+            raise UsageError(f"In the stored run, {name} held {thing}, which was made in Python. Pass {name}= again.")
+    return kind(**_pick({**implied, **inherited, **named}, kind))
+
+
+def _with_preset(preset: str | None, settings: Mapping[str, object]) -> dict[str, object]:
     if preset is not None and preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
-    implied = {} if algo is None else ALGORITHMS[_known_algorithm(algo)][1]
-    return {**implied, **PRESETS.get(preset or "", {}), **settings}
-
-
-def _implied_by(agent_type: type) -> Mapping[str, Any]:
-    """The settings that go with the first name of this class, or of its nearest ancestor that has one."""
-    return next((implied for base in agent_type.__mro__ for kind, implied in ALGORITHMS.values() if kind is base), {})
-
-
-def _known_algorithm(algo: str) -> str:
-    if (name := str(algo).lower().replace("-", "_")) not in ALGORITHMS:
-        raise unknown("algorithm", name, ALGORITHMS)
-    return name
+    return {**PRESETS.get(preset or "", {}), **settings}
 
 
 def _usual_algorithm(spec: EnvSpec) -> str:
@@ -156,10 +202,11 @@ def _usual_algorithm(spec: EnvSpec) -> str:
     return "ddpg" if is_goal_space(spec.observation_space) else "sac"
 
 
-def _settings_of(agent: Any, settings: Mapping[str, Any]) -> Any:
-    if not isinstance(getattr(agent, "settings", None), Settings):
+def _settings_of(agent: Trainable, settings: Mapping[str, object]) -> Settings:
+    if not isinstance(agent, Trainable):
         raise UsageError(
-            f"agent must be one of goalrl.agents, not {agent!r}. Train an agent of your own with goalrl.run.train_loop."
+            f"agent must be one of goalrl.agents, not {agent!r}. Subclass goalrl.agents.Algorithm, "
+            "or train an agent of another kind with goalrl.run.train_loop."
         )
     wanted = dataclasses.replace(agent.settings, **_pick(settings, type(agent.settings)))
     for name, value in wanted.as_dict().items():

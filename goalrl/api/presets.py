@@ -1,11 +1,15 @@
 """Algorithms by name, and named sets of plain settings."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from goalrl import agents
+from goalrl.agents.on_policy import OnPolicyAgent
 
-ALGORITHMS: Mapping[str, tuple[Any, Mapping[str, Any]]] = {
+Trainable = agents.Algorithm | OnPolicyAgent | agents.Exp3
+Algo = str | type[Trainable]
+"""A name in `ALGORITHMS`, a class, or `module:Class`."""
+
+ALGORITHMS: Mapping[str, tuple[type[Trainable], Mapping[str, object]]] = {
     "ddpg": (agents.DDPG, {}),
     "td3": (agents.TD3, {}),
     "recurrent_td3": (agents.RecurrentTD3, {}),
@@ -20,7 +24,7 @@ ALGORITHMS: Mapping[str, tuple[Any, Mapping[str, Any]]] = {
 }
 """The agent behind each `algo`, and the settings that go with the name."""
 
-PRESETS: Mapping[str, Mapping[str, Any]] = {
+PRESETS: Mapping[str, Mapping[str, object]] = {
     # Textbook HER (Plappert et al., 2018): their settings for one worker, and none of our additions.
     "paper": {
         "hidden_sizes": (256, 256, 256),

@@ -4,14 +4,21 @@ import hashlib
 import json
 import warnings
 from collections.abc import Mapping, Sized
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from goalrl.api.plan import FREE_TO_CHANGE, Plan
+from goalrl.agents.base import Learner
+from goalrl.agents.settings import SHAPING
+from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, Plan
 from goalrl.api.sources import EnvSource
-from goalrl.run.checkpoints import RECORD, latest_checkpoint, read_record
+from goalrl.api.stored import StoredRun
+from goalrl.networks.custom import Custom
+from goalrl.networks.network import Network
+from goalrl.run.checkpoints import latest_checkpoint
+from goalrl.settings import is_sequence
+
+CHANGES = "rate_changes"
 
 
 def settings_record(env: object, plan: Plan, backend: str | None) -> dict[str, Any]:
@@ -25,11 +32,26 @@ def name_parts(**parts: object) -> dict[str, str]:
     return {key: part if isinstance(part, str) else _name(part) for key, part in parts.items() if part is not None}
 
 
-def of_resumed_run(folder: Path | None) -> dict[str, object] | None:
-    """The record of the run that `folder` would resume, or None if it would start a new one."""
-    if folder is None or latest_checkpoint(folder) is None:
-        return None
-    return (read_record(folder) or {}) if (folder / RECORD).is_file() else {}
+def true_shapes(agent: object) -> dict[str, object]:
+    """Where networks were passed in, what each setting that shapes networks really is: one value, or one for each."""
+    if not (isinstance(agent, Learner) and agent.has_given_networks):
+        return {}
+    options = {name: None if isinstance(each, Custom) else each.options for name, each in _trained(agent).items()}
+    shapes = {key: {name: _plain(getattr(each, key, None)) for name, each in options.items()} for key in SHAPING}
+    return {
+        key: each if any(one != each["policy"] for one in each.values()) else each["policy"]
+        for key, each in shapes.items()
+    }
+
+
+def rate_changes(plan: Plan, resumed: StoredRun | None) -> dict[str, object]:
+    """Each time that a resume named another learning rate."""
+    if resumed is None or (checkpoint := latest_checkpoint(resumed.path)) is None:
+        return {}
+    now, step = _plain(plan.learning_settings()), int(checkpoint.name.removeprefix("ckpt-"))
+    changed = [name for name in ADJUSTABLE if name in now and resumed.record and now[name] != resumed.record.get(name)]
+    news = [{"step": step, "setting": name, "from": resumed.record.get(name), "to": now[name]} for name in changed]
+    return {CHANGES: changes} if (changes := [*resumed.record.get(CHANGES, ()), *news]) else {}
 
 
 def name_demonstrations(given: object, resumed: Mapping[str, object] | None) -> dict[str, str]:
@@ -51,7 +73,9 @@ def name_demonstrations(given: object, resumed: Mapping[str, object] | None) -> 
 
 def identity(source: EnvSource, plan: Plan, parts: Mapping[str, object]) -> dict[str, object]:
     """`parts` are the functions and the like that shape learning; they are known by name."""
-    learning = {name: value for name, value in plan.learning_settings().items() if name not in FREE_TO_CHANGE}
+    learning = {
+        name: value for name, value in plan.learning_settings().items() if name not in FREE_TO_CHANGE + ADJUSTABLE
+    }
     spaces = json.dumps([source.spec.to_json()[name] for name in ("observation_space", "action_space")])
     env = {
         "env": source.name,
@@ -59,29 +83,34 @@ def identity(source: EnvSource, plan: Plan, parts: Mapping[str, object]) -> dict
         "max_episode_length": source.spec.max_episode_length,
         "the env's spaces (a digest)": hashlib.sha256(spaces.encode()).hexdigest()[:12],
     }
-    return _plain({**env, "algo": plan.algo, **learning, **parts})
+    return _plain({**env, "algo": plan.algo.rpartition(":")[2], **learning, **parts})
 
 
-def architectures(agent: Any) -> dict[str, str]:
+def architectures(agent: object) -> dict[str, str]:
     """The networks, with the options that the agent's settings do not tell. Weights alone would fit many."""
+    if not isinstance(agent, Learner):
+        return {}
     described = {}
-    for name, network in getattr(agent, "networks", {}).items():
-        if name == "policy" or name in agent.critic_names:
-            network = getattr(network, "qf", network)
-            usual = type(network.options)().as_dict() | agent.network_options()
-            options = [
-                f"{key}={_plain(value)}"
-                for key, value in network.options.as_dict().items()
-                if value != usual[key] and not key.endswith("_init")
-            ]
-            described[f"the network {name}"] = f"{type(network).__name__}({', '.join(options)})"
+    for name, network in _trained(agent).items():
+        usual = type(network.options)().as_dict() | agent.settings.network_options(critic=name != "policy")
+        options = [
+            f"{key}={_plain(value)}"
+            for key, value in network.options.as_dict().items()
+            if value != usual[key] and not key.endswith("_init")
+        ]
+        described[f"the network {name}"] = f"{type(network).__name__}({', '.join(options)})"
     return described
+
+
+def _trained(agent: Learner) -> dict[str, Network]:
+    networks = {name: agent.networks[name] for name in ("policy", *agent.critic_names)}
+    return {name: getattr(network, "qf", network) for name, network in networks.items()}
 
 
 def _plain(value: object) -> Any:
     if isinstance(value, Mapping):
         return {str(_plain(key)): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if is_sequence(value) and not isinstance(value, np.ndarray):
         return [_plain(item) for item in value]
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()

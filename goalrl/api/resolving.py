@@ -17,7 +17,7 @@ _NAMED = tuple(inspect.signature(train).parameters)
 
 def resolve(env: object, keywords: Mapping[str, Any]) -> State:
     """The record of `train(env, **keywords)`. A wrong name or value is refused."""
-    check_names(keywords, others=_NAMED)
+    check_names(keywords, _NAMED, keywords.get("algo"))
     rest = {name: value for name, value in keywords.items() if name not in _NAMED}
     algo, preset = keywords.get("algo"), keywords.get("preset")
     with ExitStack() as stack:

@@ -123,10 +123,10 @@ class EnvSource:
         make = self._instances.maker_for_workers()
         return lambda index: make()
 
-    def callbacks(self, users: Callback | None) -> list[Callback]:
+    def callbacks(self, users: list[Callback]) -> list[Callback]:
         """The loop's callbacks, the user's among them."""
         keeper = Keeper(self.scorer, self._evaluated)
-        return [each for each in (self._schedule, keeper.before, users, keeper) if each is not None]
+        return [each for each in (self._schedule, keeper.before, *users, keeper) if each is not None]
 
     def _take_turns(self, schedule: Callback, patience: float) -> None:
         """Evaluate only between episodes, after the run, or in an episode that has outlasted `patience` steps."""

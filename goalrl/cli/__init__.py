@@ -1,19 +1,36 @@
 """The command `goalrl`."""
 
+import argparse
 import sys
 import warnings
 from collections.abc import Sequence
 
 from goalrl.cli.commands import make_parser
+from goalrl.cli.modules import allow_named_modules
+from goalrl.cli.parser import Parser
 from goalrl.errors import UsageError
+from goalrl.run.guard import forgiving_streams
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Gives the exit status: 0, 1 for `check`'s problems or a sweep's failed run, 2 for bad input, 130 after Ctrl-C."""
     words = sys.argv[1:] if argv is None else argv
     search_path = list(sys.path)
+    with forgiving_streams():
+        try:
+            return _run(words)
+        finally:
+            sys.path[:] = search_path
+
+
+def _run(words: Sequence[str]) -> int:
     try:
-        arguments = make_parser().parse_args(words or ["--help"])
+        first = Parser(add_help=False, allow_abbrev=False)
+        first.add_argument("--algo", nargs="?")
+        algo = argparse.ArgumentParser.parse_known_args(first, words)[0].algo
+        if algo and ":" in algo:
+            allow_named_modules([algo], opens_runs=True)
+        arguments = make_parser(algo).parse_args(words or ["--help"])
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return arguments.command(arguments) or 0
@@ -23,8 +40,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("goalrl: interrupted. A run with a logdir resumes with the same command.", file=sys.stderr)
         return 130
-    finally:
-        sys.path[:] = search_path
 
 
 def _show_warning(message: Warning | str, *details: object, **more: object) -> None:

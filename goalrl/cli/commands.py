@@ -29,7 +29,8 @@ _ABOUT_SETTINGS = (
 )
 
 
-def make_parser() -> argparse.ArgumentParser:
+def make_parser(algo: str | None = None) -> argparse.ArgumentParser:
+    """`algo` may bring flags of its own."""
     parser = Parser("goalrl", description="Goal-conditioned reinforcement learning with hindsight.", epilog=_EXAMPLE)
     parser.add_argument("--version", action="version", version=importlib.metadata.version("goalrl"))
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -40,11 +41,11 @@ def make_parser() -> argparse.ArgumentParser:
         return added
 
     training = add("train", _train)
-    _add_training(training)
+    _add_training(training, algo)
     training.add_argument("--print-config", action="store_true", help="Print every setting as TOML, and do not train")
 
     sweeping = add("sweep", _sweep)
-    _add_training(sweeping)
+    _add_training(sweeping, algo)
     sweeping.add_argument("--seeds", type=int, default=3, metavar="N", help="Runs of each setting (default: 3)")
     sweeping.add_argument("--vary", action="append", default=[], metavar="NAME=X,Y", help="A setting and its values")
     sweeping.add_argument("--processes", type=int, metavar="N", help="Runs at once; by default one for each core")
@@ -87,13 +88,13 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_training(parser: argparse.ArgumentParser) -> None:
+def _add_training(parser: argparse.ArgumentParser, algo: str | None) -> None:
     parser.usage = "%(prog)s ENV [--SETTING VALUE ...]"
     parser.description = f"{parser.description} {_ABOUT_SETTINGS}"
     parser.add_argument("env", nargs="?", metavar="ENV", help="An id such as FetchPush-v4, or my_module:MyEnv")
     parser.add_argument("--env", dest="flagged_env", metavar="ENV", help="The same, as a flag")
     parser.add_argument("--config", metavar="FILE", help="Settings in TOML, or a run's run.json; flags override them")
-    settings.add_flags(parser)
+    settings.add_flags(parser, algo)
 
 
 def _add_study(parser: argparse.ArgumentParser) -> None:
@@ -128,12 +129,12 @@ def _training_keywords(arguments: Arguments, varied: dict[str, list[object]]) ->
     """Those of `train`, with `env`: the config file's, overridden by the flags."""
     env = arguments.env or arguments.flagged_env
     named = settings.from_flags(arguments) | ({"env": env} if env else {})
-    filed = config.read(arguments.config) if arguments.config else {}
+    filed = config.read(arguments.config, named.get("algo")) if arguments.config else {}
     filed = {key: value for key, value in filed.items() if key not in named and key not in varied}
     is_from_a_run = bool(arguments.config) and config.is_from_a_run(arguments.config)
     chosen = named if is_from_a_run else filed | named
     names = [name for key in ("env", "eval_env", "algo") for name in (chosen.get(key), *varied.get(key, ()))]
-    allow_named_modules(names, opens_runs=is_from_a_run)
+    allow_named_modules(names, opens_runs=is_from_a_run or "from_checkpoint" in chosen or not chosen.get("env"))
     if is_from_a_run:
         refuse_stored_code(filed, arguments.config)
     return filed | named
@@ -142,14 +143,14 @@ def _training_keywords(arguments: Arguments, varied: dict[str, list[object]]) ->
 def _train(arguments: Arguments) -> None:
     """Train an agent, or resume a run."""
     chosen = _training_keywords(arguments, {})
-    if not (env := chosen.pop("env", None)):
+    if not (env := chosen.pop("env", None)) and (arguments.print_config or not chosen.get("logdir")):
         raise UsageError("Name an env before the flags, as in: goalrl train FetchReach-v4 --steps 4000")
     if arguments.print_config:
-        places = {name: chosen.get(name) for name in ("logdir", "demonstrations", "eval_env")}
+        places = {name: chosen.get(name) for name in ("logdir", "from_checkpoint", "demonstrations", "eval_env")}
         print(config.as_toml(resolve(env, chosen) | places), end="")
         return
     run = train(env, **chosen)
-    logdir = chosen.get("logdir")
+    logdir, env = chosen.get("logdir"), run.settings["env"]
     following = f"Next: goalrl eval {logdir}" + f" --env {env}" * (":" in env)
     outcome = following if logdir else "Nothing was saved: pass --logdir to keep a run."
     print(f"Trained {run.settings['algo']} on {env} for {run.steps:,} steps in {run.seconds:.0f} s. {outcome}")

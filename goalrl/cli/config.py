@@ -7,7 +7,10 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
+from goalrl.api.plan import made_in_python
+from goalrl.api.records import CHANGES
 from goalrl.cli import settings
+from goalrl.cli.modules import allow_named_modules, is_in_a_run
 from goalrl.errors import UsageError, unknown
 from goalrl.rows import State
 from goalrl.run import storage
@@ -28,12 +31,8 @@ def is_from_a_run(name: str) -> bool:
     return path.suffix.lower() == ".json" or is_in_a_run(path.parent) or is_in_a_run(path.resolve().parent)
 
 
-def is_in_a_run(folder: Path) -> bool:
-    return any((place / RECORD).is_file() for place in (folder, *folder.parents))
-
-
-def read(name: str) -> State:
-    """Keywords of `goalrl.train`, and `env`."""
+def read(name: str, algo: object = None) -> State:
+    """Keywords of `goalrl.train`, and `env`. `algo` is what the command names."""
     path = locate(name)
     if not path.is_file():
         raise UsageError(f"There is no file {path}. --config takes a TOML file, a run.json or a run's logdir.")
@@ -44,7 +43,11 @@ def read(name: str) -> State:
     except RecursionError:
         raise _too_deep(path) from None
     texts = {"env", *settings.TEXTS}
-    known = texts | settings.FIELDS.keys()
+    if algo is None and not is_from_a_run(name):
+        allow_named_modules([algo := values.get("algo")], opens_runs=False)
+    # Which algorithm a run's record names is refused later, with the way out.
+    is_foreign = algo is None and ":" in str(values.get("algo"))
+    known = texts | (values.keys() if is_foreign else settings.fields_of(algo).keys())
     chosen: State = {}
     for written, value in values.items():
         key = written.strip().lower().replace("-", "_")
@@ -67,9 +70,9 @@ def _read_run(path: Path) -> State:
     if not isinstance(record, dict):
         raise UsageError(f"{path} is not a sound {RECORD} of a run. Restore it, or write the settings in TOML.")
     for key, value in _shallow(record, path).items():
-        if found := re.search(r'"(<[^"]+>)"', json.dumps(value)):
-            raise UsageError(f"{path}: {key} held {found[1]}, which was made in Python. Repeat the run from there.")
-    return record
+        if key != CHANGES and (thing := made_in_python(value)):
+            raise UsageError(f"{path}: {key} held {thing}, which was made in Python. Repeat the run from there.")
+    return {key: value for key, value in record.items() if key != CHANGES}
 
 
 def _read_toml(path: Path) -> State:

@@ -7,7 +7,11 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from goalrl.cli.config import is_in_a_run
+from goalrl.run.checkpoints import RECORD
+
+
+def is_in_a_run(folder: Path) -> bool:
+    return any((place / RECORD).is_file() for place in (folder, *folder.parents))
 
 
 def allow_named_modules(names: Iterable[object], *, opens_runs: bool) -> None:

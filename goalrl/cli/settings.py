@@ -10,15 +10,19 @@ import re
 import typing
 from collections.abc import Iterator, Sequence
 
-from goalrl.api.plan import SETTINGS_TYPES, HindsightSettings, RunSettings
+from goalrl.api.plan import SETTINGS_TYPES, HindsightSettings, RunSettings, find_algorithm
 from goalrl.api.presets import ALGORITHMS, PRESETS
 from goalrl.errors import UsageError
 from goalrl.rows import State
 
 TEXTS = {
-    "algo": ("NAME", f"{', '.join(ALGORITHMS)}; by default the spaces decide"),
+    "algo": ("NAME", f"{', '.join(ALGORITHMS)}, or module:Class; by default the spaces decide"),
     "backend": ("NAME", "torch or tf; by default torch if it is installed"),
-    "logdir": ("FOLDER", "Where to keep the run; the same command on the same folder resumes"),
+    "logdir": (
+        "FOLDER",
+        "Where to keep the run; the same command on the same folder resumes, as does this flag with no ENV",
+    ),
+    "from_checkpoint": ("RUN", "Start a new run from the agent of this one, or of one of its ckpt-* folders"),
     "preset": ("NAME", f"{' or '.join(PRESETS)}: a named set of settings"),
     "demonstrations": ("ID", "A local Minari dataset to fill the buffer with"),
     "eval_env": ("ID", "Another env to evaluate on; it gets the same env-kwargs and time limit"),
@@ -37,14 +41,20 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def add_flags(parser: argparse.ArgumentParser) -> None:
+def fields_of(algo: object) -> dict[str, dataclasses.Field[object]]:
+    """Every setting, with those of an algorithm that is named as `module:Class`."""
+    own = dataclasses.fields(find_algorithm(algo)[1].settings_type) if isinstance(algo, str) and ":" in algo else ()
+    return FIELDS | {field.name: field for field in own if field.name not in FIELDS}
+
+
+def add_flags(parser: argparse.ArgumentParser, algo: str | None) -> None:
     """A flag that is not given stays out of the result, so that it overrides nothing."""
     for name, (metavar, meaning) in TEXTS.items():
         parser.add_argument(flag(name), default=argparse.SUPPRESS, metavar=metavar, help=meaning)
     group = functools.cache(parser.add_argument_group)
-    for name, field in FIELDS.items():
+    for name, field in fields_of(algo).items():
         add = functools.partial(group(_title(name)).add_argument, dest=name, default=argparse.SUPPRESS)
-        meaning = field.metadata["meaning"].replace("%", "%%")
+        meaning = field.metadata.get("meaning", "").replace("%", "%%")
         if name in RunSettings.names() + HindsightSettings.names() and isinstance(field.default, int | float):
             meaning += f" (default: {field.default})"
         add(flag(name), help=meaning, **_shape(field))
@@ -53,6 +63,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _title(name: str) -> str:
+    if name not in FIELDS:
+        return "for this algorithm"
     if name in RunSettings.names():
         return "the run"
     if name in HindsightSettings.names():
@@ -81,7 +93,7 @@ def from_flags(arguments: argparse.Namespace) -> State:
     """The settings that were given."""
     given = vars(arguments)
     texts = {name: given[name] for name in TEXTS if name in given}
-    return texts | {name: _parse(name, given[name]) for name in FIELDS if name in given}
+    return texts | {name: _parse(name, given[name]) for name in fields_of(given.get("algo")) if name in given}
 
 
 def _parse(name: str, words: str | list[str]) -> object:

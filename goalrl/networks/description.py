@@ -27,7 +27,7 @@ def describe(network: object) -> State:
     for key in ("hidden_w_init", "output_w_init"):  # Stored weights replace whatever these draw.
         arguments.pop(key, None)
     if arguments.pop("policy", None) is not None:  # A value function on a policy's trunk.
-        return {**description, "arguments": {"policy": True}}
+        arguments["policy"] = True
     if "qf" in arguments:
         arguments["qf"] = inner = describe(arguments["qf"])
         portable = inner["arguments"] is not None
@@ -36,8 +36,10 @@ def describe(network: object) -> State:
     return {**description, "arguments": arguments if portable else None}
 
 
-def rebuild(description: State, env_spec: EnvSpec, backend: str | None, own: object = None) -> Any:
-    """The described network with fresh weights, or the user's `own` in its place."""
+def rebuild(
+    description: State, env_spec: EnvSpec, backend: str | None, own: object = None, policy: object = None
+) -> Any:
+    """The described network with fresh weights, or the user's `own` in its place. A shared trunk needs `policy`."""
     if own is not None:
         chosen = load_backend(common_backend(backend, policy=own))
         if description["family"] == "Argmax" and not hasattr(own, "get_action"):
@@ -49,6 +51,8 @@ def rebuild(description: State, env_spec: EnvSpec, backend: str | None, own: obj
             "Build the network again and hand it back: load_policy(..., policy=network)."
         )
     arguments = dict(description["arguments"])
+    if arguments.get("policy"):
+        arguments["policy"] = policy
     if "qf" in arguments:
         arguments["qf"] = rebuild(arguments["qf"], env_spec, backend)
     kind = getattr(load_backend(backend), description["class"], None)

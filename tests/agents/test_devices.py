@@ -1,4 +1,4 @@
-"""What a GPU needs, checked on stand-ins: PyTorch's meta device, which holds no numbers, and TensorFlow's second CPU."""
+"""What a GPU needs, on stand-ins: PyTorch's meta device, which holds no numbers, and TensorFlow's second CPU."""
 
 import functools
 import json
@@ -35,7 +35,11 @@ class Traffic(TorchDispatchMode):
 
 class OneBatch:
     def __init__(self, batch):
-        self.sample, self.ready, self.update = lambda size: batch | {"stepid": None}, lambda size: True, lambda *_: None
+        self.sample, self.ready, self.update = (
+            lambda size: batch | {"stepid": batch["reward"]},
+            lambda size: True,
+            lambda *_: None,
+        )
 
 
 @pytest.mark.parametrize("name", ["ddpg", "sac", "tqc", "dqfd", "recurrent_td3"])
@@ -92,7 +96,7 @@ class FirstFormat:
         self.agent = agent
 
     def __reduce__(self):
-        newer = ("critic_learning_rate", "critic_hidden_sizes", "fused", "explorers")
+        newer = (*self.agent.settings.as_before(), "explorers")
         keywords = {name: value for name, value in self.agent.keywords().items() if name not in newer}
         return functools.partial(agents.DDPG, **keywords), (CONTINUOUS,), self.agent.__getstate__()
 

@@ -72,7 +72,7 @@ def test_a_run_goes_on_in_the_other_back_end(backend_name, tmp_path):
     [
         ({"seed": 1}, "seed"),
         ({"algo": "td3"}, "algo"),
-        ({"learning_rate": 0.1}, "learning_rate"),
+        ({"target_rate": 0.5}, "target_rate"),
         ({"replay_k": 1}, "replay_k"),
         ({"env": "goalrl/MirrorReach-v0"}, "env was"),
         ({"max_episode_length": 5}, "max_episode_length"),

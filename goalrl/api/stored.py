@@ -1,0 +1,159 @@
+"""What a stored run tells the call that resumes it, starts from it or opens it."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+
+from goalrl import rows
+from goalrl.api.evaluation import BEST, check_fit
+from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, RunSettings, made_in_python
+from goalrl.api.presets import ALGORITHMS
+from goalrl.api.trust import refuse_stored_code
+from goalrl.errors import UsageError, unknown
+from goalrl.networks.description import rebuild
+from goalrl.rows import State
+from goalrl.run.checkpoints import RECORD, latest_checkpoint, read_agent, read_run
+from goalrl.run.storage import PathLike
+from goalrl.spec import EnvSpec
+
+NETWORKS = ("policy", "qf", "value_function")
+_OF_THE_TASK = ("seed", "env_kwargs", "max_episode_length")
+
+
+def read_state(logdir: PathLike, which: str = "latest") -> State:
+    if which not in ("latest", BEST):
+        raise unknown("value of which", which, ("latest", BEST))
+    source = Path(logdir).expanduser()
+    if which == BEST and not (source := source / BEST).exists():
+        raise UsageError(f"{logdir} holds no best policy: a run's logdir gets one at its first evaluation. Use latest.")
+    state = read_agent(source)
+    if "env_spec" not in state:
+        raise UsageError(f"{logdir} was trained by an agent that is not goalrl's. Only that agent can load it.")
+    return state
+
+
+class StoredRun:
+    """A logdir, or one of its checkpoints. Nothing in it chooses code to run: what was code must be passed again."""
+
+    def __init__(self, path: PathLike, which: str = "latest") -> None:
+        self.path, self._which = Path(path).expanduser(), which
+        is_lost = latest_checkpoint(self.path) and not (self.path / RECORD).is_file()
+        run = {"record": {}, "identity": {}} if is_lost else read_run(path)
+        self.record: State = run["record"]
+        self.identity: State = run["identity"]
+
+    @classmethod
+    def resumed_in(cls, folder: Path | None) -> "StoredRun | None":
+        return cls(folder) if folder and latest_checkpoint(folder) else None
+
+    @cached_property
+    def state(self) -> State:
+        """The agent's."""
+        return read_state(self.path, self._which)
+
+    def algo(self) -> str:
+        if not self.record.get("algo"):
+            raise UsageError(f"{self.path} has no record of a call of goalrl.train. Pass algo= and the run's settings.")
+        if self.record["algo"] not in ALGORITHMS:
+            raise UsageError(
+                f"{self.path} was trained by {self.record['algo']!r:.80}, and a run's folder may import no code. "
+                "If you trust it, pass that class as algo=, or as --algo module:Class."
+            )
+        return self.record["algo"]
+
+    def take(self, name: str) -> str | None:
+        """An id or a name from the call that made the run."""
+        self._refuse_code({name: (value := self.record.get(name))})
+        return value
+
+    def settings(self, named: Mapping[str, object], *, task: bool = False, everything: bool = False) -> State:
+        """The settings that shape learning, less those that are `named`; with those of the `task`, or `everything`."""
+        others = [*RunSettings.names(), *FREE_TO_CHANGE]
+        # The record says what networks that were passed in were like; the identity, what the settings were.
+        stored = {
+            name: value if name in ADJUSTABLE else self.identity.get(name, value)
+            for name, value in self.record.items()
+            if name not in others
+        }
+        wanted = others if everything else _OF_THE_TASK if task else ()
+        stored |= {name: self.record[name] for name in wanted if name in self.record}
+        parts = (
+            "env",
+            "algo",
+            "backend",
+            "agent",
+            "replay",
+            "reward_fn",
+            "terminal_fn",
+            "demonstrations",
+            "eval_env",
+            "explorers",
+        )
+        taken = {name: value for name, value in stored.items() if name not in (*named, *parts, *NETWORKS)}
+        refuse_stored_code(taken, self.path)
+        return taken
+
+    def require(self, given: Mapping[str, object]) -> None:
+        """Refuse to go on without those of these parts that the run had."""
+        self._refuse_code({name: self.record.get(name) for name, part in given.items() if part is None})
+
+    def networks(self, spec: EnvSpec, backend: str | None, given: Mapping[str, object]) -> dict[str, object]:
+        """`given`, and the built-in networks that the run was given, built again."""
+        described = self.state.get("given")
+        if described is None:  # The first checkpoints describe the policy alone.
+            described = {"policy": self.state.get("policy")} if {"policy", "agent"} & self.record.keys() else {}
+        networks = dict(given)
+        if self.state.get("policy", {}).get("family") == "Argmax" and given.keys() & {"policy", "qf"}:
+            return networks
+        for role in NETWORKS:
+            if role in networks or not (description := described.get(role)):
+                continue
+            parts = description if isinstance(description, list) else [description]
+            if any(part["arguments"] is None for part in parts):
+                raise UsageError(
+                    f"{self.path} was trained with a {role} of your own, and checkpoints hold no code. "
+                    f"Build one like it and pass it as {role}=; the weights go into it."
+                )
+            built = [rebuild(part, spec, backend, policy=networks.get("policy")) for part in parts]
+            networks[role] = built if isinstance(description, list) else built[0]
+            if hasattr(built[0], "qf"):  # A policy that holds its Q-function stands for both.
+                break
+        return networks
+
+    def check_spaces(self, spec: EnvSpec) -> None:
+        """Bounds of observations may change. The order of keys may not, since the weights follow it."""
+        own = EnvSpec.from_json(self.state["env_spec"])
+        try:
+            check_fit(_Shaped(own), spec)
+            for name in ("observation_space", "action_space"):
+                ours, theirs = (rows.leaf_spaces(getattr(each, name), "") for each in (own, spec))
+                if [(key, type(leaf)) for key, leaf in ours.items()] != [
+                    (key, type(leaf)) for key, leaf in theirs.items()
+                ]:
+                    raise UsageError(f"Its {name} is {getattr(own, name)}, and the env has {getattr(spec, name)}.")
+        except UsageError as error:
+            raise UsageError(f"The checkpoint {self.path} is for other spaces. {error}") from None
+
+    def check_networks(self, architectures: Mapping[str, str]) -> None:
+        """Weights alone would fit networks that compute something else."""
+        for name, built in architectures.items():
+            if (stored := self.identity.get(name, built)) != built:
+                raise UsageError(
+                    f"In {self.path}, {name} is {stored}, and here it is {built}. "
+                    "Pass networks like the stored ones, as policy=, qf= or value_function=."
+                )
+
+    def _refuse_code(self, settings: State) -> None:
+        refuse_stored_code(settings, self.path)
+        for name, value in settings.items():
+            if thing := made_in_python(value):
+                raise UsageError(f"In {self.path}, {name} held {thing}, which was made in Python. Pass {name}= again.")
+
+
+class _Shaped:
+    """Stands for a policy, where only its spaces count."""
+
+    get_action = None
+
+    def __init__(self, env_spec: EnvSpec) -> None:
+        self.env_spec = env_spec
