@@ -20,12 +20,15 @@ MODULES = [
     "goalrl",
     *(f"goalrl.{name}" for name in ("spaces", "envs", "replay", "agents", "run", "maths", "torch", "tf")),
 ]
+HANDED_OVER = ("Observation", "Transitions", "Turn")
+"""Users are given these, and never build one."""
 METHODS = """
     flatten unflatten flatten_n unflatten_n flat_dim_with_keys flatten_with_keys unflatten_with_keys
     compute_reward render tf_reset tf_step
     add add_path add_transition add_transitions add_demonstrations clear ready sample sample_path sample_transitions
     set_window metrics add_records get_records get_episodes save load
-    get_action get_actions reset best_action log_likelihood entropy get_qval get_value encode decode fit read_weights write_weights
+    get_action get_actions reset best_action log_likelihood entropy get_qval get_value encode decode fit
+    read_weights write_weights
     init_policy init_train init_report policy train report get_weights set_weights observe_demos update_from_demos
     probabilities log write close extend paths set_goals set_env_attr
 """
@@ -69,6 +72,7 @@ def surface():
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
             is_ours = inspect.isfunction(function := value.__init__ if inspect.isclass(value) else value)
+            is_ours = is_ours and name not in HANDED_OVER
             found[path] = parameters(function) if is_ours and function.__module__.startswith("goalrl") else "|"
             if inspect.isclass(value):
                 found |= {path + suffix: words for suffix, words in members(value, module)}

@@ -12,6 +12,7 @@ from goalrl.envs.making import episode_limit
 from goalrl.errors import UsageError
 from goalrl.goals.fields import DESIRED, read_success
 from goalrl.settings import checked
+from goalrl.spaces.reading import step_env
 from goalrl.trees import map_leaves
 
 EPISODE_CAP = 1000
@@ -132,8 +133,8 @@ def _steps(policy: Acting, env: gymnasium.Env, observation: object) -> Iterator[
     limit = episode_limit(env)
     for _ in range(limit or EPISODE_CAP):
         action, _ = policy.get_action(observation, deterministic=True)
-        observation, reward, terminated, truncated, info = env.step(action)
-        yield np.asarray(reward, float).item(), info
+        observation, reward, terminated, truncated, info, _ = step_env(env, action)
+        yield reward, info
         if terminated or truncated:
             return
     if limit is None:

@@ -19,6 +19,7 @@ from goalrl.envs.task import Step
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, SUCCESS_KEYS, is_goal_space, linked_keys, read_success
 from goalrl.goals.functions import GoalFunction
+from goalrl.spaces.reading import step_env
 from goalrl.trees import map_leaves
 
 Info = dict[str, object]
@@ -56,7 +57,7 @@ class FixedGoals(gymnasium.Wrapper):
         return self._show(observation), info
 
     def step(self, action: object) -> Step:
-        observation, _, terminated, truncated, info = self.env.step(action)
+        observation, _, terminated, truncated, info, _ = step_env(self.env, action)
         achieved, flag, read = observation[ACHIEVED], read_success(info), set[str]()
         reward = self._reward.one(achieved, self._goal, info, read)
         if stale := read & {*SUCCESS_KEYS, *linked_keys(info).values()}:

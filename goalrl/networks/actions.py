@@ -70,6 +70,8 @@ class DiscreteActions:
         self.size = sum(self.sizes)
 
     def encode(self, columns: Batch) -> np.ndarray:
+        if "is_last" in columns:
+            columns = {part.name: part.unblanked(columns[part.name], columns["is_last"]) for part in self.parts}
         return np.concatenate([part.one_hot(columns[part.name]) for part in self.parts], axis=-1)
 
     def decode(self, encoded: np.ndarray) -> Batch:

@@ -31,6 +31,12 @@ class Categories:
     def one_hot(self, column: np.ndarray) -> np.ndarray:
         return choices.one_hot(self.ids(column), self.sizes)
 
+    def unblanked(self, column: np.ndarray, is_last: np.ndarray) -> np.ndarray:
+        """An episode's last row has no action, and holds a zero that may lie outside the space."""
+        return np.where(
+            is_last.reshape(is_last.shape + (1,) * len(self.shape)), self.starts.reshape(self.shape), column
+        )
+
     def values(self, one_hot: np.ndarray) -> np.ndarray:
         """The column that `one_hot` stands for."""
         ids = choices.best(one_hot, self.sizes)

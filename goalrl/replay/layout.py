@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, linked_keys
-from goalrl.replay.checks import check_finite
-from goalrl.spaces.base import as_numbers, cast
+from goalrl.spaces.base import as_numbers
+from goalrl.spaces.reading import read_array
 from goalrl.spec import EnvSpec, require_spec
 
 RESERVED = ("reward", "stepid", "weight", "is_demo", "leads_to_goal", *rows.FLAGS)
@@ -51,18 +51,16 @@ class RecordLayout:
                 continue
             if name not in row:
                 raise UsageError(f"{name!r} is missing from a row with the keys {list(row)}.")
+            # A driver has read its rows already, and only their floats need another look.
             value = np.asarray(row[name])
-            if value.shape != view.shape:
-                if not value.size == view.size == 1:
-                    raise UsageError(f"{name!r} must have shape {view.shape}, not {value.shape}.")
-                value = value.reshape(view.shape)
-            if value.dtype != view.dtype and not value.dtype.kind == view.dtype.kind == "f":
-                value = cast(as_numbers(value, name), view.dtype, name)
-            view[...] = value
+            is_alike = value.dtype == view.dtype or value.dtype.kind == view.dtype.kind == "f"
+            view[...] = (
+                value if is_alike and value.shape == view.shape else read_array(name, value, view.shape, view.dtype)
+            )
         for floats in self._floats:
             if not math.isfinite(np.vdot(floats, floats)):  # Quicker than isfinite, but huge numbers fail it too.
                 for name, view in self._views.items():
-                    check_finite(name, view)
+                    read_array(name, view, view.shape, view.dtype)
         return self._record
 
 

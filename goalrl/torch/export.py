@@ -88,11 +88,12 @@ class _Acting(nn.Module):
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
         outputs = self._act(dict(zip(self.names, tensors, strict=True)), np.float32 if self.float32 else np.float64)
-        spaces = rows.leaf_spaces(self.policy.env_spec.action_space, rows.ACTION).values()
-        kinds = [torch.float32 if self.float32 else getattr(torch, np.dtype(space.dtype).name) for space in spaces]
-        return *(output.to(kind) for output, kind in zip(outputs, kinds, strict=False)), *outputs[len(kinds) :]
+        spaces = rows.leaf_spaces(self.policy.env_spec.action_space, rows.ACTION)
+        kinds = {name: "float32" if self.float32 else np.dtype(space.dtype).name for name, space in spaces.items()}
+        actions = [outputs.pop(name).to(getattr(torch, kind)) for name, kind in kinds.items()]
+        return *actions, *outputs.values()
 
-    def _act(self, columns: dict[str, Tensor], widest: Widest) -> tuple[Tensor, ...]:
+    def _act(self, columns: dict[str, Tensor], widest: Widest) -> dict[str, Tensor]:
         policy = self.policy
         inputs = _encode(policy.inputs, columns, widest)
         if not policy.state_size:
@@ -103,7 +104,7 @@ class _Acting(nn.Module):
         raw, state = policy(inputs[:, None], memory[:, : policy.state_size], torch.zeros_like(memory[:, :1]))
         action = policy.distribution(raw[:, 0]).mode()
         next_memory = torch.cat([state, action.clamp(-1, 1)], -1) if policy.reads_previous_action else state
-        return *_decode(policy.actions, action, widest), next_memory
+        return _decode(policy.actions, action, widest) | {NEXT_MEMORY: next_memory}
 
 
 def _encode(inputs: Inputs, columns: dict[str, Tensor], widest: Widest) -> Tensor:
@@ -145,19 +146,20 @@ def _categories(segment: Segment, column: Tensor) -> Tensor:
     return (ids.index_select(1, owners) == choices).float()
 
 
-def _decode(actions: ContinuousActions | DiscreteActions, encoded: Tensor, widest: Widest) -> tuple[Tensor, ...]:
+def _decode(actions: ContinuousActions | DiscreteActions, encoded: Tensor, widest: Widest) -> dict[str, Tensor]:
     if isinstance(actions, DiscreteActions):
         ids = torch.stack([group.argmax(-1) for group in encoded.split(actions.sizes, -1)], -1)
         pieces = zip(actions.parts, ids.split([len(part.sizes) for part in actions.parts], -1), strict=True)
-        return tuple(_shaped(piece + torch.tensor(part.starts), part.space) for part, piece in pieces)
+        return {part.name: _shaped(piece + torch.tensor(part.starts), part.space) for part, piece in pieces}
     center, radius = (torch.tensor(vector.astype(widest)) for vector in (actions.center, actions.radius))
     values = center + radius * _widen(encoded, widest)
-    boxes, columns = list(actions.leaves.values()), []
-    for box, piece in zip(boxes, values.split([box.low.size for box in boxes], -1), strict=True):
+    columns, start = {}, 0
+    for name, box in actions.leaves.items():
+        piece, start = values[:, start : start + box.low.size], start + box.low.size
         low, high = (torch.tensor(bound.ravel().astype(widest)) for bound in (box.low, box.high))
         rounded = piece if box.low.dtype.kind == "f" else piece.round()
-        columns.append(_shaped(rounded.maximum(low).minimum(high), box))
-    return tuple(columns)
+        columns[name] = _shaped(rounded.maximum(low).minimum(high), box)
+    return columns | _decode(actions.scored, encoded[:, start:], widest) if actions.scored else columns
 
 
 def _shaped(flat: Tensor, space: gymnasium.Space) -> Tensor:

@@ -41,7 +41,7 @@ class Gripper(gymnasium.Env):
 @pytest.mark.parametrize("algo", [None, "sac"])
 def test_it_is_learned(backend_name, algo):
     task = {"env": Gripper, "max_episode_length": 15}
-    run = goalrl.train(**task, algo=algo, backend=backend_name, preset="small", steps=2000, **QUIET)
+    run = goalrl.train(**task, algo=algo, backend=backend_name, preset="small", steps=3000, **QUIET)
     assert goalrl.evaluate(run.policy, **task, seed=1).success_rate >= 0.9
 
 
@@ -72,5 +72,5 @@ def test_the_others_take_them_too(algo, tmp_path):
 
 
 def test_dqn_refuses_them():
-    with pytest.raises(UsageError, match="DQN needs discrete.*SAC"):
+    with pytest.raises(UsageError, match=r"DQN needs discrete.*SAC"):
         agents.DQN(EnvSpec(Gripper.observation_space, Gripper.action_space))

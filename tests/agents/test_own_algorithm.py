@@ -140,7 +140,7 @@ def test_a_list_replaces_the_explorers_but_for_the_warm_up():
     for step, distinct in ((4, 50), (5, 1)):
         agent.set_step(step)
         assert len(np.unique(agent.policy(agent.init_policy(50), obs)[1]["action"], axis=0)) == distinct
-    with pytest.raises(UsageError, match="list of goalrl.agents.Explorer"):
+    with pytest.raises(UsageError, match="explorers must be a list of"):
         DDPG(SPEC, explorers=[print])
     with pytest.raises(UsageError, match=r"Flat.adjust must give an array \(1, 2\)"):
         train(explorers=[type("Flat", (Explorer,), {"adjust": lambda self, turn, action: action[0]})()])

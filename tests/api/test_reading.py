@@ -237,7 +237,7 @@ def draw_space(generator, depth=0):
     spaces = [
         lambda: Box(-1, 1, shape, generator.choice([np.float32, np.float64])),
         lambda: Box(0, 9, shape, generator.choice([np.uint8, np.int64])),
-        lambda: Discrete(3, start=int(generator.integers(-2, 1))),
+        lambda: Discrete(3, start=int(generator.integers(-1, 2))),
         lambda: MultiDiscrete([2, 3]),
         lambda: MultiBinary(2),
         lambda: Dict(first=draw_space(generator, depth + 1), second=draw_space(generator, depth + 1)),

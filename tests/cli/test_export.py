@@ -99,3 +99,10 @@ def test_what_cannot_be_exported_is_refused(succeed, refuse, point_run, monkeypa
     assert "no network to export" in refuse("export bandit --output a.onnx")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
     assert '".[export]"' in refuse(f"export {point_run} --output a.onnx")
+
+
+def test_mixed_actions_are_exported():
+    spec = goalrl.EnvSpec(Box(-3, 3, (4,)), Dict(gripper=Discrete(3, start=1), move=LOPSIDED))
+    policy = networks.ContinuousMLPPolicy(spec, hidden_sizes=(8,), output_w_init="he_uniform")
+    write_onnx(policy, "a.onnx")
+    compare(policy, "a.onnx")

@@ -31,11 +31,6 @@ def check_spaces(spec: EnvSpec, report: Report, *, relabels: bool) -> None:
         _compare_goal_spaces(space[ACHIEVED], space[DESIRED], report)
     actions = leaf_spaces(spec.action_space, ACTION)
     boxes = {name: leaf for name, leaf in actions.items() if isinstance(leaf, Box)}
-    if 0 < len(boxes) < len(actions):
-        report.problems.append(
-            f"No algorithm can mix continuous and discrete actions, as {spec.action_space} does. "
-            "Make them all of one kind with a gymnasium.ActionWrapper."
-        )
     for name, box in boxes.items():
         if not box.is_bounded():
             report.problems.append(
