@@ -122,17 +122,13 @@ class GoalWrapper(gymnasium.Wrapper):
             return self._own_reward(achieved_goal, desired_goal, {} if info is None else info)
         return self._is_met(achieved_goal, desired_goal).astype(np.float32) - 1
 
-    @property
-    def compute_terminated(self) -> Callable[..., np.ndarray]:
-        """Absent where only the env decides whether reaching its own goal ends an episode."""
-        if self._desired_goal is None or self._terminate_on_success:
-            return self._compute_terminated
-        if (own := find_attribute(self.env, "compute_terminated")) is None:
-            raise AttributeError(f"{self.env} has no compute_terminated.")
-        return own
-
-    def _compute_terminated(self, achieved_goal: ArrayLike, desired_goal: ArrayLike, info: object = None) -> np.ndarray:
-        return self._is_met(achieved_goal, desired_goal) & self._terminate_on_success
+    def compute_terminated(self, achieved_goal: ArrayLike, desired_goal: ArrayLike, info: object = None) -> np.ndarray:
+        """Within the tolerance, if success ends episodes. An env with its own goal may have a test of its own."""
+        if self._terminate_on_success:
+            return self._is_met(achieved_goal, desired_goal)
+        if self._desired_goal is not None and (own := find_attribute(self.env, "compute_terminated")) is not None:
+            return own(achieved_goal, desired_goal, {} if info is None else info)
+        return np.zeros(np.shape(achieved_goal)[: np.ndim(achieved_goal) - self._goal.ndim], bool)
 
     @property
     def _is_success(self) -> Callable[..., object] | None:

@@ -12,8 +12,8 @@ import goalrl
 from goalrl.api.sweeping import _folder_name, _make_setting
 from goalrl.cli import settings
 from goalrl.envs.bit_flip import BitFlip
+from tests.cli.quick import quick_processes  # noqa: F401
 
-# Exp3 needs no framework, so its processes start quickly.
 BANDIT = {"algo": "exp3", "lowest_reward": -1, "steps": 6, "eval_episodes": 1, "progress": False}
 POINT = "sweep goalrl/PointReach-v0 --logdir study"
 
@@ -62,6 +62,7 @@ def test_any_value_gives_one_folder_of_its_own():
     assert sorted(path.name for path in Path().iterdir()) == sorted(names)
 
 
+@pytest.mark.usefixtures("quick_processes")
 def test_a_failed_run_stops_no_other_and_only_it_is_tried_again():
     def fail(state):
         if Path("broken").exists():
@@ -98,6 +99,7 @@ gymnasium.register("Halting-v0", Halting, kwargs={"n_bits": 2})
 """
 
 
+@pytest.mark.usefixtures("quick_processes")
 def test_a_killed_sweep_ends_with_the_table_of_one_left_alone(succeed):
     Path("halting.py").write_text(HALTING)
     Path("halt").touch()

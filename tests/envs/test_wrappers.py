@@ -1,9 +1,11 @@
+import inspect
 import pickle
 
 import gymnasium
 import numpy as np
 import pytest
 
+import goalrl
 from goalrl.envs import GoalWrapper, GymEnv, LatentGoalWrapper
 from goalrl.envs.checker import check_env
 from goalrl.envs.making import episode_limit, make_env
@@ -158,7 +160,7 @@ class Hidden(gymnasium.Wrapper):
 )
 def test_an_envs_own_goal_is_found_and_its_reward_and_success_are_kept(place, achieved, desired):
     env, plain = GoalWrapper(Hidden(place), achieved_goal=achieved, desired_goal=desired), Hidden("keys")
-    assert check_env(env, episodes=2).ok and not hasattr(env, "compute_terminated")
+    assert check_env(env, episodes=2).ok
     (seen, _), rewards = env.reset(seed=0), set()
     plain.reset(seed=0)
     for _ in range(12):
@@ -170,6 +172,18 @@ def test_an_envs_own_goal_is_found_and_its_reward_and_success_are_kept(place, ac
         np.testing.assert_equal(seen["observation"], {"hand": truth["hand"]} if place == "keys" else truth["hand"])
         rewards.add(outcome[0])
     assert rewards == {-1, 0}
+
+
+@pytest.mark.parametrize("has_test", [True, False])
+def test_an_env_that_ends_at_its_own_goal_ends_at_relabelled_ones(has_test):
+    inner = make_env("goalrl/BitFlip-v0", env_kwargs={"n_bits": 3})
+    wrapped = inner if has_test else type("Bare", (gymnasium.Env,), {"reset": inner.reset, "step": inner.step})()
+    wrapped.observation_space, wrapped.action_space = inner.observation_space, inner.action_space
+    env = GoalWrapper(wrapped, achieved_goal="achieved_goal", desired_goal="desired_goal", tolerance=0)
+    batch = goalrl.train(env, steps=60, hidden_sizes=(4,), eval_every=None, progress=False).replay.sample(64)
+    assert set(batch["reward"][:, 1]) == {-1, 0}
+    np.testing.assert_array_equal(batch["is_terminal"][:, 1], batch["reward"][:, 1] == 0)
+    assert inspect.isfunction(GoalWrapper.compute_terminated)  # Pickled buffers name it.
 
 
 def test_a_tolerance_supplies_what_an_env_lacks_and_reward_fn_keeps_its_reward():

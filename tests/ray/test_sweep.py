@@ -1,11 +1,14 @@
 import os
 
 import psutil
+import pytest
 
 import goalrl
 from goalrl.envs.bit_flip import BitFlip
+from tests.cli.quick import quick_processes  # noqa: F401
 
 
+@pytest.mark.usefixtures("quick_processes")
 def test_a_sweep_completes_on_two_nodes(ray_cluster, tmp_path):
     def note_the_node(state):
         raylet = next(parent for parent in psutil.Process().parents() if parent.name() == "raylet")
