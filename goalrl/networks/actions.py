@@ -48,12 +48,13 @@ class ContinuousActions:
         return columns | self.scored.decode(flat[..., start:]) if self.scored else columns
 
     def as_taken(self, ops: Ops, action: Tensor) -> Tensor:
-        """With scores made choices, which are all that a critic has seen. Gradients pass as if they were not."""
+        """With scores made choices, which are all that a critic has seen. Gradients pass as through a softmax."""
         if not self.scored:
             return action
-        scores = action[..., -self.scored.size :]
-        jump = ops.stop_gradient(2 * choices.greedy(ops, scores, self.scored.sizes) - 1 - scores)
-        return ops.concat([action[..., : -self.scored.size], scores + jump])
+        scores, sizes = action[..., -self.scored.size :], self.scored.sizes
+        soft = ops.exp(choices.per_group(ops, ops.log_softmax, scores, sizes))
+        chosen = soft + ops.stop_gradient(choices.greedy(ops, scores, sizes) - soft)
+        return ops.concat([action[..., : -self.scored.size], 2 * chosen - 1])
 
     def random(self, count: int, generator: np.random.Generator) -> np.ndarray:
         return generator.uniform(-1, 1, (count, self.size)).astype(np.float32)

@@ -25,8 +25,12 @@ class ContinuousMLPQFunction(QFunction):
         self.actions = describe_actions(env_spec.action_space, type(self).__name__, False, self.alternatives)
         self.output_dim = checked("quantiles", quantiles, int, low=1)
         self.trunk = self.make_trunk()
-        joint = blocks.hidden_layers(self, self.trunk.size + self.actions.size, *self.joint_layers())
-        self.top = blocks.Chain(self.output_dim, joint, blocks.head(self, "head", joint.size, self.output_dim))
+        self.choice_count = self.actions.scored.size if getattr(self.actions, "scored", None) else 0  # type: ignore[union-attr]
+        joint = blocks.hidden_layers(
+            self, self.trunk.size + self.actions.size - self.choice_count, *self.joint_layers()
+        )
+        outputs = self.output_dim * max(self.choice_count, 1)
+        self.top = blocks.Chain(outputs, joint, blocks.head(self, "head", joint.size, outputs))
 
     def make_trunk(self) -> Any:
         """The layers that read the observation alone."""
@@ -38,7 +42,16 @@ class ContinuousMLPQFunction(QFunction):
 
     def compute(self, *tensors: Tensor) -> Any:
         inputs, action = tensors
-        return self.top(self.ops.concat([self.trunk(inputs), self.actions.as_taken(self.ops, action)]))
+        return self.value_of(self.trunk(inputs), action)
+
+    def value_of(self, features: Tensor, action: Tensor) -> Tensor:
+        """Of a mixed action, each choice has outputs of its own, so that its gradient is its true advantage."""
+        ops, count = self.ops, self.choice_count
+        if not count:
+            return self.top(ops.concat([features, action]))
+        values = self.top(ops.concat([features, action[..., :-count]]))
+        chosen = (self.actions.as_taken(ops, action)[..., None, -count:] + 1) / 2
+        return ops.sum(ops.reshape(values, (-1, *values.shape[1:-1], self.output_dim, count)) * chosen, axis=-1)
 
     def arguments(self) -> dict[str, object]:
         return {**super().arguments(), "quantiles": self.output_dim}
@@ -67,7 +80,7 @@ class ContinuousGRUQFunction(ContinuousMLPQFunction):
 
     def compute(self, *tensors: Tensor) -> Any:
         features, state = self.trunk(*tensors[:-1])
-        return self.top(self.ops.concat([features, self.actions.as_taken(self.ops, tensors[-1])])), state
+        return self.value_of(features, tensors[-1]), state
 
 
 class DiscreteMLPQFunction(QFunction):

@@ -118,7 +118,7 @@ def test_a_path_longer_than_the_buffer_leaves_its_end():
         (lambda: filled(OnlineHERBuffer).set_window(1e10), "length .* to 1000000,"),
         (lambda: filled(OnlineHERBuffer).sample(1), "nothing to sample"),
         (lambda: filled(OnlineHERBuffer).add(row(0), worker=-1), "worker"),
-        (lambda: filled(OnlineHERBuffer).add(row(0) | {"action": np.zeros(2)}), "'action' must have shape"),
+        (lambda: filled(OnlineHERBuffer).add(row(0) | {"action": np.zeros(2)}), "by its space 'action' has shape"),
         (lambda: filled(HERReplayBuffer).set_window(4), "OnlineHERBuffer"),
         (lambda: filled(HERReplayBuffer).set_window(2, recurrent=True), "OnlineHERBuffer"),
         (lambda: ReplayBuffer(SPEC, 9).add_path(walk([0, 1]) | {"rewards": None}), "rewards must be given"),
