@@ -82,7 +82,7 @@ def checked(name: str, value: object, annotation: object, *, low: float = 0, hig
     """`value` as the annotated type, or an error that says what `name` must be."""
     try:
         return _convert(value, annotation, low, high)
-    except TypeError:
+    except (TypeError, OverflowError):
         raise UsageError(f"{name} must be {_describe(annotation, low, high)}, not {value!r}.") from None
 
 
@@ -125,9 +125,7 @@ def _convert(value: Any, annotation: Any, low: float, high: float) -> Any:
         if annotation is bool:
             return bool(value)
     elif annotation in (int, float):
-        in_range = (
-            isinstance(value, numbers.Real) and value < 1e300 and not value <= -1e300 and low <= float(value) <= high
-        )
+        in_range = isinstance(value, numbers.Real) and math.isfinite(value) and low <= float(value) <= high
         if in_range and (annotation is float or value % 1 == 0):
             return annotation(value)
     elif isinstance(value, origin or annotation):

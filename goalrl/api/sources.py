@@ -10,8 +10,9 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from goalrl.api.evaluation import ScheduledEvaluation, check_fit
+from goalrl.api.evaluation import check_fit
 from goalrl.api.plan import RunSettings
+from goalrl.api.scheduled_evaluation import ScheduledEvaluation
 from goalrl.envs.checker import inspect_env
 from goalrl.envs.instances import SHARED, Instances, OneSlot
 from goalrl.envs.making import make_env

@@ -5,9 +5,10 @@ from functools import cached_property
 from pathlib import Path
 
 from goalrl import rows
-from goalrl.api.evaluation import BEST, check_fit
+from goalrl.api.evaluation import check_fit
 from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, RunSettings, made_in_python
 from goalrl.api.presets import ALGORITHMS
+from goalrl.api.scheduled_evaluation import BEST
 from goalrl.api.trust import refuse_stored_code
 from goalrl.errors import UsageError, unknown
 from goalrl.networks.description import rebuild

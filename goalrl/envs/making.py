@@ -13,6 +13,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.wrappers import ClipAction, TimeLimit, vector
 
+from goalrl.envs.naming import find_maker
 from goalrl.envs.task import Task
 from goalrl.errors import MissingExtraError, UsageError, require
 from goalrl.spaces import from_gym
@@ -37,6 +38,7 @@ def make_env(
     `max_episode_length` replaces an id's time limit. That of an env made elsewhere can only be shortened.
     """
     length = checked_episode_length(max_episode_length)
+    source = find_maker(source) or source
     arguments = _checked_arguments(env_kwargs)
     rendering = {} if render_mode is None else {"render_mode": render_mode}
     if isinstance(source, str):
