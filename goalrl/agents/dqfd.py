@@ -17,7 +17,8 @@ from goalrl.maths import Tensor, choices, losses
 from goalrl.networks.adam import Scored
 from goalrl.networks.observation import Observation
 from goalrl.replay import ReplayBuffer
-from goalrl.replay.paths import demonstration_paths
+from goalrl.replay.datasets.opening import open_recording
+from goalrl.replay.layout import TransitionLayout
 from goalrl.rows import Batch, State
 from goalrl.settings import checked, setting
 
@@ -82,7 +83,8 @@ class DQfD(Algorithm):
 
     def observe_demos(self, demonstrations: object) -> None:
         """Keep a list of paths or a Minari dataset. `goalrl.train` puts them into its buffer too."""
-        paths = [*self.demonstrations, *map(copy.deepcopy, demonstration_paths(demonstrations))]
+        given = open_recording(demonstrations).paths(TransitionLayout(self.env_spec))
+        paths = [*self.demonstrations, *map(copy.deepcopy, given)]
         steps = sum(operator.length_hint(path.get("terminals")) for path in paths if isinstance(path, Mapping))
         replay = ReplayBuffer(self.env_spec, steps + 1, prioritized=True)
         replay.set_window(self.window)

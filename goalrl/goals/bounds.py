@@ -16,3 +16,11 @@ def whole_number_bounds(space: gymnasium.Space) -> tuple[np.ndarray, np.ndarray]
     else:
         return None
     return np.array(bounds[0], np.int64), np.array(bounds[1], np.int64)
+
+
+def outside_box(space: gymnasium.Space, values: np.ndarray) -> np.ndarray:
+    """Which values lie outside a Box of floats by more than rounding explains."""
+    if not isinstance(space, Box):
+        return np.zeros(values.shape, bool)
+    slack = 1e-5 * (space.high.astype(float) - space.low)
+    return (values < space.low - slack) | (values > space.high + slack)

@@ -14,6 +14,7 @@ from goalrl.goals.functions import GoalCallable, GoalFunction
 from goalrl.rows import State
 
 STEPS_BEFORE_DOUBT = 100
+_ROUNDING = 1e-5
 Goals = tuple[Goal, Goal]
 """The achieved and the desired goal in one observation."""
 
@@ -77,6 +78,18 @@ class Judge:
         return Verdict(
             reward, flag, success, terminal, shortfall, best, cost, shown_late, ends, could_end or ends, read
         )
+
+    def explain(
+        self, achieved: Goal, desired: Goal, later: Goal, recorded: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `cost` and `shown_late` of many steps at once, for a function that reads no info."""
+        assert self.reward
+        margins = _ROUNDING * np.maximum(1.0, np.abs(recorded))
+        costs = recorded - self.reward(achieved, desired)
+        shown_late = differs = np.abs(costs) > margins
+        if differs.any():
+            shown_late = differs & (np.abs(recorded - self.reward(achieved, later)) <= margins)
+        return costs * (differs > shown_late), shown_late
 
     def learn(self, verdict: Verdict) -> bool:
         """Count a played step. Gives whether it is a crash: an ending that no other goal would undo."""
@@ -171,7 +184,7 @@ def required_reward(reward: float | None) -> float:
 
 def _cost(recorded: float, computed: float) -> float:
     """What the function leaves out, beyond the rounding of a reward that has passed through float32."""
-    return recorded - computed if abs(recorded - computed) > 1e-5 * max(1.0, abs(recorded)) else 0.0
+    return recorded - computed if abs(recorded - computed) > _ROUNDING * max(1.0, abs(recorded)) else 0.0
 
 
 def _find_compute_terminated(reward_fn: GoalCallable | None) -> GoalCallable | None:

@@ -6,7 +6,7 @@ from goalrl.goals.fields import take_rows
 from goalrl.replay.checks import MOST_ROWS, check_memory, whole_number, window_count
 from goalrl.replay.collecting import Collector
 from goalrl.replay.episodes import Episodes, Windows, clear_stray_rewards
-from goalrl.replay.layout import TransitionLayout, bytes_per_transition
+from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.priorities import Priorities, window_stepids
 from goalrl.replay.saving import Saveable, restore_generator
 from goalrl.replay.store import Store
@@ -36,9 +36,9 @@ class ReplayBuffer(Collector, Saveable):
         importance_exponent: float = 0.4,
         seed: int | None = None,
     ) -> None:
-        self._layout = TransitionLayout(env_spec)
+        self._layout = self._new_layout(env_spec)
         self._capacity = whole_number("capacity_in_transitions", capacity_in_transitions)
-        check_memory(self._capacity, bytes_per_transition(env_spec))
+        check_memory(self._capacity, self._layout.bytes_per_transition)
         self._prioritized, self._exponents = bool(prioritized), (priority_exponent, importance_exponent)
         self._arguments = {
             "env_spec": env_spec,
@@ -121,9 +121,13 @@ class ReplayBuffer(Collector, Saveable):
         super().__setstate__(pickled)
         self._length, self._recurrent = pickled["window"]
 
-    def _new_store(self) -> Store:
+    def _new_layout(self, env_spec: EnvSpec) -> TransitionLayout:
+        return TransitionLayout(env_spec)
+
+    def _new_store(self, slots: int | None = None) -> Store:
         priorities = Priorities(*self._exponents)
-        return Store(self._layout.dtype, self._capacity, priorities=priorities if self._prioritized else None)
+        priorities_used = priorities if self._prioritized else None
+        return Store(self._layout.dtype, self._capacity, priorities=priorities_used, slots=slots)
 
     def _new_episodes(self) -> Episodes:
         return Episodes(self._layout, self._new_store())

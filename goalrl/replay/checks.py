@@ -51,6 +51,14 @@ def total_memory() -> int:
     return min(limits)
 
 
+def check_dataset_fits(rows: int, bytes_each: int) -> None:
+    if rows * bytes_each > (memory := total_memory()) or rows >= 2**31:
+        raise UsageError(
+            f"The dataset's {rows:,} rows need {rows * bytes_each / 1e9:,.1f} GB, and there is {memory / 1e9:,.1f} GB "
+            f"of memory, for at most {2**31 - 1:,} rows. Use a part of it, or a larger machine."
+        )
+
+
 def check_memory(count: int, bytes_each: float, name: str = "capacity") -> None:
     if count * bytes_each > (memory := total_memory()):
         raise UsageError(

@@ -7,10 +7,13 @@ from numpy.typing import ArrayLike
 from goalrl.errors import UsageError
 from goalrl.goals.fields import Info
 from goalrl.replay.checks import whole_number
+from goalrl.replay.datasets.loading import load
+from goalrl.replay.datasets.opening import open_recording
+from goalrl.replay.datasets.recording import EpisodeError, NeedsSingleSteps, Recording
 from goalrl.replay.episodes import NO_ENV, Episodes
 from goalrl.replay.infos import Shapes
 from goalrl.replay.layout import TransitionLayout
-from goalrl.replay.paths import Path, check_choices, demonstration_paths, read_path, write_path
+from goalrl.replay.paths import Path, check_bounds, check_choices, read_path, write_path
 from goalrl.rows import Row, State
 
 
@@ -70,26 +73,48 @@ class Collector:
         self._write_path(self._checked(path, {}), whole_number("worker", worker, least=0))
 
     def add_demonstrations(self, source: object, *, keep: bool = True) -> None:
-        """Store all the episodes, or none, of a list of paths, a Minari dataset or the id of a local one.
+        """Store all the episodes, or none, of a list of paths, a buffer, an `.npz` file, or a Minari dataset or id.
 
         They count towards the capacity. With `keep`, they are never evicted.
         """
-        paths = self._all_checked(demonstration_paths(source), "Demonstration", choices=True)
-        if not paths:
-            raise UsageError("There are no episodes in these demonstrations.")
+        try:
+            self._add_recording(open_recording(source), demo=True, keep=keep, strict=False)
+        except EpisodeError as error:
+            message = f"Demonstration {error.number} is malformed, so none was added. {error.fault}"
+            raise UsageError(message) from error.__cause__
+
+    def _add_dataset(self, recording: Recording, *, keep: bool = False) -> None:
+        """The same for episodes that need not be good ones, which are held strictly to the spaces."""
+        self._add_recording(recording, demo=False, keep=keep, strict=True)
+
+    def _add_recording(self, recording: Recording, *, demo: bool, keep: bool, strict: bool) -> None:
+        if not recording.episodes:
+            raise UsageError(f"There are no episodes in {'these demonstrations' if demo else 'this dataset'}.")
         store = self._episodes.store
-        kept = store.starts.kept + sum(map(self._transitions_made, paths))
-        if keep and kept >= store.capacity:
+        if keep:
+            self._check_room(recording.steps)
+        marks = [(queue, queue.pushed) for queue in (store.starts, store.focus)]
+        try:
+            if self._played is not self._episodes or store.starts.size + recording.steps > store.capacity:
+                raise NeedsSingleSteps
+            load(self._episodes, recording, demo=demo, strict=strict)
+        except NeedsSingleSteps:
+            paths = self._all_checked(recording.paths(self._layout), choices=True, bounds=strict)
+            if keep:
+                self._check_room(sum(map(self._transitions_made, paths)))
+            for path in paths:
+                self._write_path(path, demo=demo)
+        for queue, pushed in marks if keep else ():
+            queue.keep_newest(queue.pushed - pushed)
+
+    def _check_room(self, steps: int) -> None:
+        store = self._episodes.store
+        if (kept := store.starts.kept + steps) >= store.capacity:
             raise UsageError(
                 f"Keeping {kept:,} transitions of demonstrations leaves no room in a capacity of {store.capacity:,}. "
                 "Raise the capacity, or let them be evicted: pass keep_demonstrations=False to train or, with "
                 "a buffer of your own, keep=False to its add_demonstrations."
             )
-        marks = [(queue, queue.pushed) for queue in (store.starts, store.focus)]
-        for path in paths:
-            self._write_path(path, demo=True)
-        for queue, pushed in marks if keep else ():
-            queue.keep_newest(queue.pushed - pushed)
 
     def extend(self, other: "Collector") -> None:
         """Store all the episodes, or none, of another buffer with the same spaces, which is left as it is."""
@@ -105,7 +130,12 @@ class Collector:
                 )
         store = other._played.store
         demos = store.episodes["demo"][store.live_episodes()].tolist()
-        for path, demo in zip(self._all_checked(other.paths(), "The other buffer's episode"), demos, strict=True):
+        try:
+            paths = self._all_checked(other.paths())
+        except EpisodeError as error:
+            message = f"The other buffer's episode {error.number} is malformed, so none was added. {error.fault}"
+            raise UsageError(message) from error.__cause__
+        for path, demo in zip(paths, demos, strict=True):
             self._write_path(path, demo=demo)
 
     def paths(self) -> list[State]:
@@ -124,14 +154,16 @@ class Collector:
         self._played.assess_path(steps, shapes)
         return steps
 
-    def _all_checked(self, paths: Iterable[object], subject: str, *, choices: bool = False) -> list[Path]:
+    def _all_checked(self, paths: Iterable[object], *, choices: bool = False, bounds: bool = False) -> list[Path]:
         checked: list[Path] = []
         shapes: Shapes = {}
         for number, path in enumerate(paths):
             try:
-                checked.append(self._checked(path, shapes, choices=choices))
+                checked.append(steps := self._checked(path, shapes, choices=choices))
+                if bounds:
+                    check_bounds(self._layout, steps)
             except UsageError as error:
-                raise UsageError(f"{subject} {number} is malformed, so none was added. {error}") from error
+                raise EpisodeError(number, error) from error
         return checked
 
     def _write_path(self, path: Path, env: int = NO_ENV, demo: bool = False) -> None:

@@ -18,6 +18,12 @@ class SparseColumn:
             self.values = with_room(self.values, len(self._store.table))
             self.values[slot] = value
 
+    def write_all(self, slots: slice, values: np.ndarray | None) -> None:
+        """For slots that were never used. None stands for zeros."""
+        if values is not None or len(self.values):
+            self.values = with_room(self.values, len(self._store.table))
+            self.values[slots] = 0 if values is None else values
+
     def save(self) -> np.ndarray:
         return self.values[: self._store.slots_used]
 

@@ -37,6 +37,7 @@ class Episodes:
         self.layout, self.store = layout, store
         self.has_demonstrations = False
         self.extras, self._shown_late = NamedColumns(store), SparseColumn(store, bool)
+        self.sparse_columns = {"shown_late": self._shown_late}
         self._last_row_blanks, self._not_extras = set(layout.actions), {*layout.names, *RESERVED}
 
     @property
@@ -141,6 +142,9 @@ class Episodes:
         records, earlier = self.store.table[slots], [False] * (len(slots) - 2)
         infos, extras = [self._info(slot) for slot in slots[1:]], [self.extras.read(slot) for slot in slots[:-1]]
         return Path(records[:-1], records[1:], [*earlier, terminal], [*earlier, not terminal], infos, extras)
+
+    def success_flags(self, slots: np.ndarray) -> np.ndarray | None:
+        return None
 
     def save(self) -> State:
         sides = {"extras": self.extras.save(), "shown_late": self._shown_late.save()}

@@ -28,10 +28,11 @@ class GoalEpisodes(Episodes):
         links = _goal_links(layout)
         self.goal_columns = [*links, *links.values()]
         self.goals_in = _goal_reader(layout)
-        self.judge, self._movement, self._rarity_limit = judge, Movement(links), rarity_limit
+        self.judge, self.movement, self.rarity_limit = judge, Movement(links), rarity_limit
         self.infos, self.costs = InfoColumns(store), SparseColumn(store, np.float32)
         self._flags = SparseColumn(store, np.int8)
         """1 for a success, -1 for a failure and 0 for no flag. Another buffer needs them to infer the same endings."""
+        self.sparse_columns |= {"costs": self.costs, "flags": self._flags}
 
     @property
     def nbytes(self) -> int:
@@ -44,13 +45,16 @@ class GoalEpisodes(Episodes):
         infos = [nest(self.infos.read(slot)) for slot in slots] or [{}]
         return [(*take_rows(goals, row), info) for row, info in enumerate(infos)]
 
+    def success_flags(self, slots: np.ndarray) -> np.ndarray | None:
+        return self._flags.values[slots] if len(self._flags.values) else None
+
     def save(self) -> rows.State:
-        parts = {"judge": self.judge.save(), "infos": self.infos.save(), "movement": self._movement.save()}
+        parts = {"judge": self.judge.save(), "infos": self.infos.save(), "movement": self.movement.save()}
         return super().save() | {"hindsight": parts | {"costs": self.costs.save(), "flags": self._flags.save()}}
 
     def load(self, state: rows.State) -> None:
         super().load(state)
-        for name, part in (("judge", self.judge), ("infos", self.infos), ("movement", self._movement)):
+        for name, part in (("judge", self.judge), ("infos", self.infos), ("movement", self.movement)):
             part.load(state["hindsight"][name])
         self.costs.load(state["hindsight"]["costs"])
         self._flags.load(state["hindsight"].get("flags"))
@@ -64,7 +68,7 @@ class GoalEpisodes(Episodes):
     def _append(self, env: int, record: np.void, judged: JudgedStep | None) -> int:
         assert judged
         store, (verdict, fields) = self.store, judged
-        moved = self._rarity_limit and self._movement.moved(store.newest(env), record)
+        moved = self.rarity_limit and self.movement.moved(store.newest(env), record)
         slot = super()._append(env, record, judged)
         if self.judge.learn(verdict):
             store.episodes["crashed"][store.open[env]] = True
@@ -73,8 +77,8 @@ class GoalEpisodes(Episodes):
             self.infos.write(slot, fields)
         self.costs.write(slot, verdict.cost)
         self._flags.write(slot, 0 if verdict.flag is None else 2 * verdict.flag - 1)
-        if moved and (limit := self._rarity_limit):
-            store.focus_so_far(env, min(self._movement.rarity(store.oldest(env), record), limit) if limit > 1 else 1.0)
+        if moved and (limit := self.rarity_limit):
+            store.focus_so_far(env, min(self.movement.rarity(store.oldest(env), record), limit) if limit > 1 else 1.0)
         return slot
 
     def _warn(self, judged: JudgedStep | None) -> None:

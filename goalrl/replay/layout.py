@@ -67,6 +67,10 @@ class RecordLayout:
 class TransitionLayout(RecordLayout):
     """The reward earned on arriving, the observation, and the action taken from there."""
 
+    keeps_extras = True
+    shared: Mapping[str, str] = {}
+    """Columns that take no room, and those whose bytes they show."""
+
     def __init__(self, env_spec: EnvSpec) -> None:
         self.env_spec = require_spec(env_spec, "A buffer")
         space = env_spec.observation_space
@@ -84,6 +88,23 @@ class TransitionLayout(RecordLayout):
         columns = [(name, np.dtype(leaf.dtype), leaf.shape or ()) for name, leaf in leaves.items()]
         super().__init__([("reward", np.float64, ()), *columns])
 
+    @property
+    def bytes_per_transition(self) -> int:
+        """About a transition's size in `ReplayBuffer` or `OnlineHERBuffer`, if episodes run to the limit."""
+        return math.ceil(self.dtype.itemsize * (1 + 1 / (self.env_spec.max_episode_length or 50))) + BOOKKEEPING_BYTES
+
+    def share(self, twins: Mapping[str, str]) -> None:
+        """For records that are only read, and whose rewards are never used. Rows cannot be packed afterwards."""
+        kept = [
+            (name, np.float32 if name == "reward" else self.dtype[name]) for name in self.names if name not in twins
+        ]
+        packed = np.dtype(kept, align=True)
+        formats, offsets = zip(*(packed.fields[twins.get(name, name)] for name in self.names), strict=True)  # type: ignore[index]
+        self.dtype = np.dtype(
+            {"names": self.names, "formats": formats, "offsets": offsets, "itemsize": packed.itemsize}
+        )
+        self.shared = twins
+
     def flat_observations(self, columns: rows.Batch) -> np.ndarray:
         space = self.env_spec.observation_space
         return space.flatten_n(rows.from_columns(space, columns, rows.observation_name(space)))
@@ -93,6 +114,4 @@ class TransitionLayout(RecordLayout):
 
 
 def bytes_per_transition(env_spec: EnvSpec) -> int:
-    """About a transition's size in `ReplayBuffer` or `OnlineHERBuffer`, if episodes run to the limit."""
-    record = TransitionLayout(env_spec).dtype.itemsize
-    return math.ceil(record * (1 + 1 / (env_spec.max_episode_length or 50))) + BOOKKEEPING_BYTES
+    return TransitionLayout(env_spec).bytes_per_transition

@@ -1,14 +1,14 @@
 """Paths, the form in which users hand over whole episodes, checked and packed into records."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence, Sized
+from typing import NamedTuple
 
 import numpy as np
 
 from goalrl import rows
-from goalrl.errors import UsageError, require
-from goalrl.goals.bounds import whole_number_bounds
+from goalrl.errors import UsageError
+from goalrl.goals.bounds import outside_box, whole_number_bounds
 from goalrl.goals.evidence import Verdict
 from goalrl.goals.fields import Goal, Info, count_rows, take_rows
 from goalrl.replay.checks import check_finite
@@ -16,11 +16,9 @@ from goalrl.replay.layout import TransitionLayout
 from goalrl.spaces.base import as_numbers, cast
 from goalrl.spaces.batching import batch_columns
 
-if TYPE_CHECKING:
-    import minari
-
 REQUIRED_KEYS = ("observations", "actions", "terminals", "next_observations")
 OPTIONAL_KEYS = ("rewards", "truncations", "infos", "policy_extras")
+CLIP_THEM = "Clip the actions as the robot did, or scale them to the env's units."
 
 
 class JudgedStep(NamedTuple):
@@ -48,12 +46,16 @@ class Path:
         return len(self.before)
 
 
-def read_path(layout: TransitionLayout, path: object) -> Path:
+def check_keys(path: object) -> Mapping[str, object]:
     if not isinstance(path, Mapping):
         raise UsageError(f"A path must be a dict with the keys {[*REQUIRED_KEYS, 'rewards']}, not {path!r:.80}.")
     if missing := [key for key in REQUIRED_KEYS if key not in path]:
         raise UsageError(f"The path has no {missing[0]!r}. Its keys are {list(path)}.")
-    path = {key: _plain(path[key]) for key in (*REQUIRED_KEYS, *OPTIONAL_KEYS) if key in path}
+    return path
+
+
+def read_path(layout: TransitionLayout, given: object) -> Path:
+    path = {key: plain(part) for key, part in check_keys(given).items() if key in (*REQUIRED_KEYS, *OPTIONAL_KEYS)}
     observations = _observations(layout, path, "observations")
     length = count_rows(observations)
     if not length:
@@ -99,53 +101,20 @@ def check_choices(layout: TransitionLayout, path: Path) -> None:
                 raise UsageError(f"{name!r} holds {strays[0]}, outside {leaf}.")
 
 
-def demonstration_paths(source: object) -> Iterable[object]:
-    """The paths of a list of them, a Minari dataset, or the id of one on this machine."""
-    if isinstance(source, str):
-        try:
-            source = require("minari", "minari").load_dataset(source, download=False)
-        except FileNotFoundError:
-            raise UsageError(
-                f"There is no Minari dataset {source!r} on this machine. `minari list local` shows those "
-                f"that are, and `minari download {source}` fetches a public one."
-            ) from None
-    if hasattr(source, "iterate_episodes"):
-        return map(_minari_path, source.iterate_episodes())
-    if isinstance(source, Mapping) or not isinstance(source, Iterable):
-        raise UsageError(
-            f"Demonstrations must be a list of paths or a Minari dataset or id, not {type(source).__name__}."
-        )
-    return source
+def check_bounds(layout: TransitionLayout, path: Path) -> None:
+    for name, leaf in layout.actions.items():
+        if len(strays := np.argwhere(outside_box(leaf, path.before[name]))):
+            raise UsageError(f"{name!r} lies outside the bounds of {leaf} at step {strays[0, 0]}. {CLIP_THEM}")
 
 
-def _minari_path(episode: "minari.EpisodeData") -> dict[str, object]:
-    return {
-        "observations": take_rows(episode.observations, slice(-1)),
-        "next_observations": take_rows(episode.observations, slice(1, None)),
-        "actions": episode.actions,
-        "rewards": episode.rewards,
-        "terminals": episode.terminations,
-        "infos": dict(_minari_infos(episode.infos or {}, len(episode.rewards))),
-    }
-
-
-def _minari_infos(infos: Info, length: int) -> Iterator[tuple[str, object]]:
-    """The fields with a value for each step, after the reset's if that is there. Others belong to no step."""
-    for key, column in infos.items():
-        if isinstance(column, Mapping):
-            yield key, dict(_minari_infos(column, length))
-        elif isinstance(column, list | np.ndarray) and getattr(column, "ndim", True) and len(column) - length in (0, 1):
-            yield key, column[-length:]
-
-
-def _plain(value: object) -> object:
+def plain(value: object) -> object:
     """With dicts for mappings, lists for other sequences than tuples, and arrays for tensors."""
     if isinstance(value, np.ndarray | float | int | str | bytes):
         return value
     if isinstance(value, Mapping):
-        return {key: _plain(part) for key, part in value.items()}
+        return {key: plain(part) for key, part in value.items()}
     if isinstance(value, Sequence):
-        return (getattr(value, "_make", tuple) if isinstance(value, tuple) else list)(map(_plain, value))
+        return (getattr(value, "_make", tuple) if isinstance(value, tuple) else list)(map(plain, value))
     if hasattr(value, "detach") and hasattr(value, "numpy"):  # PyTorch's may need gradients, or lie on a GPU.
         return value.numpy(force=True)
     return value.numpy() if hasattr(value, "numpy") else value
@@ -202,7 +171,9 @@ def _dicts(given: object, name: str, length: int) -> list[Info]:
             if not isinstance(column, Sized) or not getattr(column, "ndim", 1) or len(column) != length:
                 raise UsageError(f"The path has {length} observations, so {name}[{key!r}] must have that length.")
         return [{key: column[step] for key, column in columns.items()} for step in range(length)]
-    steps = [None] * length if given is None else list(given) if isinstance(given, Iterable) else []
+    if given is None:
+        return [{}] * length
+    steps = list(given) if isinstance(given, Iterable) else []
     if len(steps) != length or not all(step is None or isinstance(step, Mapping) for step in steps):
         raise UsageError(f"The path's {name} must be {length} dicts, or a dict of arrays of that length.")
     return [step or {} for step in steps]

@@ -83,12 +83,15 @@ class Priorities:
 
     def reserve(self, slot: int) -> None:
         if slot >= len(self._reuses):
-            more = (0, len(self._reuses) // 4)
+            more = (0, max(slot, len(self._reuses)) * 5 // 4 - len(self._reuses))
             self._tree = SumTree(np.pad(self._tree.leaves[: len(self._reuses)], more))
             self._reuses = np.pad(self._reuses, more)
 
     def add(self, slot: int) -> None:
         self._tree.set_one(slot, self._highest)
+
+    def add_all(self, slots: np.ndarray) -> None:
+        self._tree.set(slots, np.array(self._highest))
 
     def remove(self, slot: int) -> None:
         self._tree.set_one(slot, 0.0)

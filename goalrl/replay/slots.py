@@ -28,6 +28,12 @@ class SlotQueue:
         self.size += 1
         self.pushed += 1
 
+    def push_all(self, slots: np.ndarray) -> None:
+        if len(slots):
+            self._slots[self._position(self.size - self.kept + np.arange(len(slots)))] = slots
+            self.size += len(slots)
+            self.pushed += len(slots)
+
     def pop(self) -> int:
         slot = self._slots.item(self.kept + self._head)
         self._head = (self._head + 1) % (len(self._slots) - self.kept)

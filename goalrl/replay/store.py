@@ -35,10 +35,18 @@ _CANDIDATES = 4
 class Store:
     """Holds up to `capacity` starts: rows that have `span` more rows of their episode after them."""
 
-    def __init__(self, dtype: np.dtype, capacity: int, *, span: int = 1, priorities: Priorities | None = None) -> None:
+    def __init__(
+        self,
+        dtype: np.dtype,
+        capacity: int,
+        *,
+        span: int = 1,
+        priorities: Priorities | None = None,
+        slots: int | None = None,
+    ) -> None:
         self.capacity, self.span, self.priorities = capacity, span, priorities
         # Room for one-step episodes costs nothing: freed slots are reused, so the rest is never touched.
-        slots = min(2 * capacity + 64, max(capacity, total_memory() * 3 // 4 // dtype.itemsize))
+        slots = slots or min(2 * capacity + 64, max(capacity, total_memory() * 3 // 4 // dtype.itemsize))
         self.table = np.zeros(slots, dtype)
         self.places = np.zeros((slots, 2), np.int32)
         """The episode and the step of each slot."""
@@ -105,6 +113,35 @@ class Store:
             if self.priorities:
                 self.priorities.add(start)
         return slot
+
+    def spare_rows(self, count: int) -> np.ndarray:
+        """Rows of the table that were never used, in which to stage whole episodes."""
+        self.table, self.places = (with_room(part, self.slots_used + count) for part in (self.table, self.places))
+        return self.table[self.slots_used : self.slots_used + count]
+
+    def reserve_index(self, count: int) -> None:
+        self.index = np.pad(self.index, (0, max(self._index_used + count - len(self.index), 0)))
+
+    def add_staged(self, entries: np.ndarray) -> slice:
+        """Take the first spare rows as closed episodes with these entries, and give their slots."""
+        lengths, count = entries["last"] + 1, len(entries)
+        firsts, rows = lengths.cumsum() - lengths, int(lengths.sum())
+        taken, slots = slice(self.slots_used, self.slots_used + rows), self.slots_used + np.arange(rows)
+        steps = np.arange(rows) - firsts.repeat(lengths)
+        self.places[taken, 0], self.places[taken, 1] = (self._episodes_used + np.arange(count)).repeat(lengths), steps
+        self.index[self._index_used : self._index_used + rows] = slots
+        entries["base"], entries["serial"] = self._index_used + firsts, self._serial + np.arange(count)
+        self.episodes = with_room(self.episodes, self._episodes_used + count)
+        self.episodes[self._episodes_used : self._episodes_used + count] = entries
+        self.starts.push_all(starts := slots[steps < entries["last"].repeat(lengths)])
+        self.focus.push_all(slots[steps < entries["focus_end"].repeat(lengths)])
+        if self.priorities:
+            self.priorities.reserve(taken.stop - 1)
+            self.priorities.add_all(starts)
+        self._has_rarities |= bool((entries["rarity"] > 1).any())
+        self.slots_used, self._index_used = taken.stop, self._index_used + rows
+        self._episodes_used, self._serial = self._episodes_used + count, self._serial + count
+        return taken
 
     def close(self, env: int, *, terminal: bool = False) -> None:
         if (episode := self.open.pop(env, None)) is not None:

@@ -1,0 +1,117 @@
+"""The buffer of a run without an env."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+
+from goalrl import rows
+from goalrl.errors import UsageError
+from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space
+from goalrl.goals.functions import GoalCallable
+from goalrl.replay.checks import check_dataset_fits
+from goalrl.replay.datasets.recording import OBSERVATION, Recording
+from goalrl.replay.episodes import Windows
+from goalrl.replay.layout import BOOKKEEPING_BYTES, TransitionLayout
+from goalrl.replay.online_her import OnlineHERBuffer
+from goalrl.replay.saving import restore_generator
+from goalrl.replay.store import Store
+from goalrl.rows import State
+from goalrl.spec import EnvSpec
+
+
+class DatasetBuffer(OnlineHERBuffer):
+    """Holds one dataset and no more, so `save` gives only what sampling changes. A pickle holds the data too.
+
+    With `whole_states`, an observation is stored once and also stands for both goals. Without a `reward_fn` every
+    sample gets a new goal, since the recorded rewards may be on another scale than those of hindsight.
+    """
+
+    _kind = "DatasetBuffer"
+
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        capacity_in_transitions: int,
+        replay_k: float,
+        reward_fn: GoalCallable | None,
+        *,
+        episodes: int,
+        whole_states: bool,
+        **settings: Any,
+    ) -> None:
+        self._slots, self._whole_states = capacity_in_transitions + episodes, whole_states
+        super().__init__(env_spec, capacity_in_transitions, replay_k, reward_fn, **settings)
+        self._arguments |= {"episodes": episodes, "whole_states": whole_states}
+        self._relabel_share = 1.0 if reward_fn is None else self._relabel_share
+
+    @classmethod
+    def of(
+        cls, recording: Recording, own: EnvSpec, spec: EnvSpec, reward_fn: GoalCallable | None, **settings: Any
+    ) -> "DatasetBuffer":
+        """`own` is the recording's spec, and `spec` the run's."""
+        space = own.observation_space
+        whole_states = reward_fn is None and not is_goal_space(space) and ACHIEVED not in getattr(space, "spaces", ())
+        if whole_states:  # They change at every step, so there is nothing to focus on.
+            settings["focus"] = 0.0
+        size = _layout(spec, whole_states).dtype.itemsize + BOOKKEEPING_BYTES
+        check_dataset_fits(recording.steps + recording.episodes, size)
+        sizes = {"episodes": recording.episodes, "whole_states": whole_states}
+        buffer = cls(spec, max(recording.steps, 1), reward_fn=reward_fn, **sizes, **settings)
+        buffer._add_dataset(recording)
+        return buffer
+
+    def digest(self) -> str:
+        """Differs for other data."""
+        store = self._episodes.store
+        checksum = zlib.crc32(store.used_episodes["last"].tobytes())
+        for start in range(0, store.slots_used, step := max(2**20 // store.table.itemsize, 1)):
+            records = store.table[start : min(start + step, store.slots_used)]
+            for name in sorted({*self._layout.names} - {*self._layout.shared, "reward"}):
+                checksum = zlib.crc32(np.ascontiguousarray(records[name]), checksum)
+        return f"{self.n_transitions_stored} steps with the checksum {checksum:08x}"
+
+    def save(self) -> State:
+        priorities = self._episodes.store.priorities
+        sampling = {"judge": self._played.judge.save(), "priorities": priorities.save() if priorities else None}
+        return {"fits": self._fits(), "generator": self._generator.bit_generator.state, **sampling}
+
+    def load(self, state: State) -> None:
+        if state.get("fits", {}).get("kind") != self._kind:
+            raise UsageError("This run was trained on an env. To train on a dataset, use another logdir.")
+        self._generator = restore_generator(state["generator"])
+        self._played.judge.load(state["judge"])
+        if priorities := self._episodes.store.priorities:
+            priorities.load(state["priorities"])
+
+    def __getstate__(self) -> State:
+        return {**super().__getstate__(), "state": super().save()}
+
+    def _new_layout(self, env_spec: EnvSpec) -> TransitionLayout:
+        return _layout(env_spec, self._whole_states)
+
+    def _new_store(self, slots: int | None = None) -> Store:
+        return super()._new_store(self._slots)
+
+    def _relabel(self, windows: Windows) -> None:
+        for name in self._layout.goal_links.values() if self._whole_states else ():
+            windows.batch[name] = windows.batch[name].copy()
+        super()._relabel(windows)
+
+
+def _layout(spec: EnvSpec, whole_states: bool) -> TransitionLayout:
+    layout = TransitionLayout(spec)
+    layout.keeps_extras = False
+    if whole_states:
+        space = spec.observation_space
+        twins = {
+            name: ACHIEVED + name[len(key) :]
+            for key in (DESIRED, OBSERVATION)
+            if key in space.spaces
+            for name in rows.leaf_spaces(space[key], key)
+        }
+        names = layout.observations
+        layout.share(
+            {name: twin for name, twin in twins.items() if twin in names and names[twin].shape == names[name].shape}
+        )
+    return layout

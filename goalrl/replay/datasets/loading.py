@@ -1,0 +1,124 @@
+"""A recording's way into a store, a block at a time.
+
+Rows are first *staged*: written to the table's unused end, and assessed. Only when all have passed do they count, so
+a fault changes nothing and no second copy is needed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from goalrl.errors import UsageError
+from goalrl.goals.evidence import Verdict
+from goalrl.goals.fields import SUCCESS_KEYS, take_rows
+from goalrl.goals.judge import Judge
+from goalrl.replay.datasets.recording import Block, NeedsSingleSteps, Recording, fill
+from goalrl.replay.episodes import Episodes
+from goalrl.replay.goal_episodes import GoalEpisodes
+from goalrl.replay.store import EPISODE
+
+STEPS_JUDGED_SINGLY = 2000
+"""About this many, with every ending, show how the rewards, successes and endings go together."""
+
+
+class _Staged(NamedTuple):
+    entries: np.ndarray
+    """Of the store's episode table."""
+    sparse: dict[str, np.ndarray]
+    """For the columns beside the table, by name."""
+    verdicts: list[Verdict]
+
+
+def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) -> None:
+    """Store all the episodes, or none. There must be room for them without evicting any."""
+    store, is_judged = played.store, isinstance(played, GoalEpisodes)
+    if played.extras.values or (isinstance(played, GoalEpisodes) and played.infos.needed):
+        raise NeedsSingleSteps
+    learners = [played.judge, played.movement] if isinstance(played, GoalEpisodes) else []
+    before = [learner.save() for learner in learners]
+    staged: list[_Staged] = []
+    rows = steps = 0
+    try:
+        for block in recording.blocks(played.layout):
+            count = int(block.lengths.sum())
+            records = store.spare_rows(rows + count)[rows:]
+            has_rewards = fill(records, played.layout, block, strict=strict)
+            staged.append(part := _Staged(_entries(block, demo), {}, []))
+            if isinstance(played, GoalEpisodes):
+                _assess(played, records, block, has_rewards, max(recording.steps // STEPS_JUDGED_SINGLY, 1), part)
+            rows, steps = rows + count, steps + count - len(block.lengths)
+            if not (has_rewards or is_judged) or store.starts.size + steps > store.capacity:
+                raise NeedsSingleSteps
+    except BaseException:
+        for learner, state in zip(learners, before, strict=True):
+            learner.load(state)
+        raise
+    store.reserve_index(rows)
+    for part in staged:
+        slots = store.add_staged(part.entries)
+        for name, column in played.sparse_columns.items():
+            column.write_all(slots, part.sparse.get(name))
+    played.has_demonstrations |= demo
+    if isinstance(played, GoalEpisodes):
+        for verdict in (verdict for part in staged for verdict in part.verdicts):
+            played.judge.warn(verdict)
+
+
+def _entries(block: Block, demo: bool) -> np.ndarray:
+    entries = np.zeros(len(block.lengths), EPISODE)
+    entries["last"], entries["terminal"], entries["demo"], entries["rarity"] = (
+        block.lengths - 1,
+        block.terminal,
+        demo,
+        1,
+    )
+    entries["joined"][1:] = block.numbers[1:] == block.numbers[:-1]
+    return entries
+
+
+def _assess(
+    played: GoalEpisodes, records: np.ndarray, block: Block, has_rewards: bool, stride: int, part: _Staged
+) -> None:
+    judge, arrivals, lasts = played.judge, block.arrivals, block.lasts
+    flags = np.zeros(len(records), np.int8) if block.flags is None else block.flags
+    if block.flags is not None:
+        part.sparse["flags"] = flags
+    endings = dict(zip(lasts[block.terminal].tolist(), np.flatnonzero(block.terminal).tolist(), strict=True))
+    chosen = {*endings, *arrivals[::stride].tolist()}
+    for flag, extreme in ((1, np.argmin), (-1, np.argmax)):  # These mark the border of success.
+        if has_rewards and len(flagged := arrivals[flags[arrivals] == flag]):
+            chosen.add(int(flagged[extreme(records["reward"][flagged])]))
+    try:
+        for row in sorted(chosen):
+            info = {SUCCESS_KEYS[0]: bool(flags[row] > 0)} if flags[row] else {}
+            reward = records["reward"][row] if has_rewards or judge.reward is None else None
+            goals = played.goals_in(records[row - 1]), played.goals_in(records[row])
+            verdict = judge.assess(*goals, info, reward, row in endings)
+            if verdict.read:
+                raise NeedsSingleSteps
+            if judge.learn(verdict):
+                part.entries["crashed"][endings[row]] = True
+            if verdict.cost or (verdict.terminal and len(part.verdicts) < 10):
+                part.verdicts.append(verdict)
+        _score(played, judge, records, arrivals, has_rewards, part)
+    except UsageError:  # The function may need an info. If it is at fault, single steps will say where.
+        raise NeedsSingleSteps from None
+    if played.rarity_limit:
+        focus_ends, rarities = played.movement.follow(records, block.lengths, played.rarity_limit)
+        part.entries["focus_end"], part.entries["rarity"] = focus_ends, rarities
+
+
+def _score(
+    played: GoalEpisodes, judge: Judge, records: np.ndarray, arrivals: np.ndarray, has_rewards: bool, part: _Staged
+) -> None:
+    if judge.reward is None:
+        return
+    achieved, desired = played.goals_in(records)
+    goals = take_rows(achieved, arrivals), take_rows(desired, arrivals - 1), take_rows(desired, arrivals)
+    if not has_rewards:
+        records["reward"][arrivals] = judge.reward(*goals[:2])
+        return
+    for name, values in zip(("costs", "shown_late"), judge.explain(*goals, records["reward"][arrivals]), strict=True):
+        if values.any():
+            column = part.sparse[name] = np.zeros(len(records), played.sparse_columns[name].values.dtype)
+            column[arrivals] = values

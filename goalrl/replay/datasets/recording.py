@@ -1,0 +1,232 @@
+"""What every kind of dataset has in common: it gives its episodes in blocks, which are checked and fitted to a buffer."""
+
+import abc
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import gymnasium
+import numpy as np
+
+from goalrl import rows, spaces
+from goalrl.errors import UsageError
+from goalrl.goals.bounds import outside_box, whole_number_bounds
+from goalrl.goals.fields import ACHIEVED, DESIRED
+from goalrl.replay.layout import TransitionLayout
+from goalrl.replay.paths import CLIP_THEM, Path, write_path
+from goalrl.spec import EnvSpec
+
+BLOCK_BYTES = 2**19
+"""Small enough that what is computed on a block stays in the cache, and adds nothing to the memory needed."""
+OBSERVATION = "observation"
+_NOT_FINITE = "NaN and infinity cannot be learned from. Check their source."
+
+
+class Block(NamedTuple):
+    """Whole episodes of at least two rows, one after another."""
+
+    columns: rows.Batch
+    """As in `goalrl.rows`. `reward` may be missing, and an episode's last action means nothing."""
+    lengths: np.ndarray
+    """The rows of each episode."""
+    terminal: np.ndarray
+    numbers: np.ndarray
+    """Each episode's number in the dataset. A path that jumps makes several with one number."""
+    flags: np.ndarray | None = None
+    """For each row: 1 for a success, -1 for a failure and 0 for no flag."""
+
+    @property
+    def lasts(self) -> np.ndarray:
+        return self.lengths.cumsum() - 1
+
+    @property
+    def firsts(self) -> np.ndarray:
+        return self.lengths.cumsum() - self.lengths
+
+    @property
+    def arrivals(self) -> np.ndarray:
+        """The rows that a step leads to."""
+        return np.delete(np.arange(self.lengths.sum()), self.firsts)
+
+
+class EpisodeError(UsageError):
+    """A fault in one episode. Whoever knows what the episodes are for words the whole message."""
+
+    def __init__(self, number: int, fault: object) -> None:
+        super().__init__(f"Episode {number} of the dataset is malformed. {fault}")
+        self.number, self.fault = number, fault
+
+
+class NeedsSingleSteps(Exception):
+    """Blocks do not carry all that these episodes need, such as their infos."""
+
+
+class Recording(abc.ABC):
+    """A dataset that has been opened, but not read."""
+
+    name: str
+    """For a run's record."""
+    steps: int
+    episodes: int
+
+    @abc.abstractmethod
+    def spec(self) -> EnvSpec:
+        """The spaces that it declares, or else those that its arrays suggest."""
+
+    @abc.abstractmethod
+    def blocks(self, layout: TransitionLayout) -> Iterator[Block]:
+        """Its episodes, for a buffer with this layout."""
+
+    def paths(self, layout: TransitionLayout) -> Iterable[object]:
+        """The same as paths, with any infos."""
+        for block in self.blocks(layout):
+            records = np.zeros(block.lengths.sum(), layout.dtype)
+            has_rewards = fill(records, layout, block, strict=False)
+            for own, terminal in zip(np.split(records, block.firsts[1:]), block.terminal.tolist(), strict=True):
+                earlier = [False] * (len(own) - 2)
+                steps = Path(own[:-1], own[1:], [*earlier, terminal], [*earlier, not terminal], [{}] * len(own[1:]), ())
+                yield write_path(layout, steps) | ({} if has_rewards else {"rewards": None})
+
+
+def joined(episodes: Iterable[Block]) -> Iterator[Block]:
+    """Small blocks as fewer and larger ones."""
+    held: list[Block] = []
+    size = 0
+    for block in episodes:
+        if held and (size >= BLOCK_BYTES or _outline(block) != _outline(held[0])):
+            yield _concatenate(held)
+            held, size = [], 0
+        held.append(block)
+        size += sum(column.nbytes for column in block.columns.values())
+    if held:
+        yield _concatenate(held)
+
+
+def _outline(block: Block) -> object:
+    return block.flags is None, {name: column.shape[1:] for name, column in block.columns.items()}
+
+
+def _concatenate(blocks: list[Block]) -> Block:
+    columns, *others = zip(*blocks, strict=True)
+    return Block(
+        {name: np.concatenate([each[name] for each in columns]) for name in columns[0]},
+        *(None if parts[0] is None else np.concatenate(parts) for parts in others),  # type: ignore[arg-type]
+    )
+
+
+def with_goals(space: gymnasium.Space) -> gymnasium.Space:
+    """The space of a recording's observations, with the goals that it lacks: a goal is a later observation."""
+    parts = dict(space.spaces) if isinstance(space, gymnasium.spaces.Dict) else {}
+    if ACHIEVED not in parts:
+        parts = {ACHIEVED: space, OBSERVATION: space}
+    return space if DESIRED in parts else spaces.Dict(dict(sorted({**parts, DESIRED: parts[ACHIEVED]}.items())))
+
+
+def origins(layout: TransitionLayout, recorded: Iterable[str]) -> dict[str, str]:
+    """The recorded column that each column of the layout's observations is filled from, if there is one."""
+    found, recorded = {}, set(recorded)
+    lacks_goals = not any(name.partition("/")[0] == ACHIEVED for name in recorded)
+    for name in layout.observations:
+        key, _, rest = name.partition("/")
+        whole = [rest, f"{OBSERVATION}/{rest}".rstrip("/")] if lacks_goals and key in (ACHIEVED, OBSERVATION) else []
+        if origin := next((each for each in (name, *whole) if each in recorded), None):
+            found[name] = origin
+    return found
+
+
+def fill(records: np.ndarray, layout: TransitionLayout, block: Block, *, strict: bool) -> bool:
+    """Check a block and copy it into records. Gives whether they have their rewards.
+
+    An episode without a desired goal gets the one that it ends on. Unless it is `strict`, spare columns pass, and
+    actions outside their bounds bring only a warning.
+    """
+    given, lasts = block.columns, block.lasts
+    taken = origins(layout, given) | {name: name for name in layout.actions if name in given}
+    made_up = {desired: achieved for achieved, desired in layout.goal_links.items() if desired not in taken}
+    leaves = layout.observations | layout.actions
+    if leaves.keys() - taken.keys() - made_up.keys() or (strict and given.keys() - {*taken.values(), "reward"}):
+        raise EpisodeError(
+            block.numbers[0], f"It holds {sorted(given.keys() - {'reward'})}, and the spaces have {sorted(leaves)}."
+        )
+    for name, origin in taken.items():
+        column, shape = given[origin], records[name].shape
+        if column.shape != shape and not column.size == records[name].size == len(records):
+            raise EpisodeError(
+                block.numbers[0],
+                f"Its {origin!r} has the shape {column.shape[1:]} at each step, and the space of {name!r} is "
+                f"{leaves[name]}. Use an env with the spaces of the data.",
+            )
+        column = column.reshape(shape)
+        if name in layout.actions:
+            column = column.copy()
+            column[lasts] = column[lasts - 1]
+        _check(block, origin, column, leaves[name], is_action=name in layout.actions, strict=strict)
+        records[name] = column
+    for name in layout.actions:
+        records[name][lasts] = 0
+    for desired, achieved in made_up.items():
+        if desired not in layout.shared:
+            records[desired] = records[achieved][lasts].repeat(block.lengths, axis=0)
+    has_rewards = "reward" in given and not made_up
+    records["reward"] = given["reward"] if has_rewards else -1
+    records["reward"][block.firsts] = 0
+    _refuse(block, ~np.isfinite(records["reward"]), records["reward"], "reward", _NOT_FINITE, back=1)
+    return has_rewards
+
+
+def _check(
+    block: Block, name: str, column: np.ndarray, leaf: gymnasium.Space, *, is_action: bool, strict: bool
+) -> None:
+    if column.dtype.kind == "f":
+        _refuse(block, ~np.isfinite(column), column, name, _NOT_FINITE)
+    if bounds := whole_number_bounds(leaf):
+        strays = (column < bounds[0]) | (column > bounds[1]) | (column.dtype.kind == "f" and column != column.round())
+        _refuse(block, strays, column, name, f"It lies outside {leaf}.")
+    elif is_action and (strays := outside_box(leaf, column)).any():
+        if strict:
+            _refuse(block, strays, column, name, f"It lies outside the bounds of {leaf}. {CLIP_THEM}")
+        warnings.warn(f"Some demonstrated actions lie outside the bounds of {leaf}. {CLIP_THEM}", stacklevel=1)
+
+
+def _refuse(block: Block, wrong: np.ndarray, values: np.ndarray, name: str, fault: str, back: int = 0) -> None:
+    if wrong.any():
+        place = tuple(np.argwhere(wrong)[0])
+        episode = block.lasts.searchsorted(place[0])
+        step = place[0] - block.firsts[episode] - back
+        raise EpisodeError(block.numbers[episode], f"{name!r} holds {values[place]} at step {step}. {fault}")
+
+
+def guess_spec(observations: Mapping[str, np.ndarray], actions: Iterable[np.ndarray]) -> EnvSpec:
+    """From examples of the observations' columns, and from all the actions.
+
+    Whole-number actions are choices. Others are bounded by -1 and 1 if they all lie within, and else by their extremes.
+    """
+    leaves: dict[str, gymnasium.Space] = {}
+    for name, column in observations.items():
+        if column.dtype == np.uint8 and column.ndim > 2:
+            leaves[name] = spaces.Box(0, 255, column.shape[1:], np.uint8)
+        else:
+            leaves[name] = spaces.Box(-np.inf, np.inf, column.shape[1:], np.result_type(column.dtype, np.float32).type)
+    extremes = np.concatenate([[np.fmin.reduce(part), np.fmax.reduce(part)] for part in actions])
+    extremes = np.where(np.isfinite(extremes), extremes, 0)  # Loading will name the episode.
+    low, high = extremes.min(axis=0), extremes.max(axis=0)
+    acted: gymnasium.Space
+    if extremes.dtype.kind != "f":
+        start = np.minimum(low, 0).astype(int)
+        counts = high.astype(int) + 1 - start
+        acted = (
+            spaces.MultiDiscrete(counts, start=start) if low.ndim else spaces.Discrete(int(counts), start=int(start))
+        )
+    elif np.abs(extremes).max() <= 1:
+        acted = spaces.Box(-1, 1, low.shape or (1,), np.float32)
+    else:
+        acted = spaces.Box(*(np.atleast_1d(bound).astype(np.float32) for bound in (low, high)))
+    return EnvSpec(leaves[OBSERVATION] if list(leaves) == [OBSERVATION] else _nest(leaves), acted)
+
+
+def _nest(leaves: Mapping[str, gymnasium.Space]) -> gymnasium.Space:
+    groups: dict[str, dict[str, gymnasium.Space]] = {}
+    for name, leaf in sorted(leaves.items()):
+        key, _, rest = name.partition("/")
+        groups.setdefault(key, {})[rest] = leaf
+    return spaces.Dict({key: group[""] if "" in group else _nest(group) for key, group in groups.items()})
