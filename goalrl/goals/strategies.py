@@ -48,6 +48,21 @@ class ahead:
         return np.minimum(steps + self.k, lengths)
 
 
+@dataclasses.dataclass(frozen=True)
+class geometric:
+    """The strategy that takes a later goal of the episode, each step's being `discount` times as likely as the last."""
+
+    discount: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "__name__", repr(self))
+
+    def __call__(self, steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        rate, left = -math.log(min(max(self.discount, 1e-9), 1 - 1e-9)), lengths - steps
+        waits = -np.log1p(generator.random(len(steps)) * np.expm1(-rate * left)) / rate
+        return steps + np.minimum(1 + waits.astype(np.intp), left)
+
+
 WITHIN_EPISODE: dict[str, StrategyFunction] = {"future": future, "final": final, "episode": episode}
 ACROSS_EPISODES = ("random", "desired")
 
@@ -80,7 +95,7 @@ class StrategyMix:
 
 def _resolve(part: object) -> str | StrategyFunction:
     if callable(part):
-        return part if isinstance(part, ahead) else _checked(part)
+        return part if isinstance(part, ahead | geometric) else _checked(part)
     if not isinstance(part, str):
         raise UsageError(f"strategy must be a name, a dict of names to weights or a function, not {part!r}.")
     if part in ACROSS_EPISODES:

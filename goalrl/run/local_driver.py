@@ -114,3 +114,27 @@ class LocalDriver:
             for key, column in self._outputs.items():  # Zero may be no action of a Discrete space.
                 arrival.row[key] = np.full_like(column[0], getattr(self._columns.act_space.get(key), "start", 0))
         return arrivals
+
+
+class NoDriver:
+    """Stands in where there is no env. It only keeps the agent's clock."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent if isinstance(agent, Scheduled) else None
+
+    def start(self, step: int, episodes: Mapping[int, int]) -> None:
+        pass
+
+    def act(self, step: int, updates: int = 0) -> list[Arrival]:
+        if self._agent:
+            self._agent.set_step(step)
+        return []
+
+    def advance(self) -> None:
+        pass
+
+    def set_env_attr(self, name: str, value: object) -> None:
+        pass
+
+    def close(self) -> None:
+        pass

@@ -8,7 +8,7 @@ from pathlib import Path
 from goalrl.run.args import LoopArgs, as_loop_args
 from goalrl.run.checkpoints import RunFolder
 from goalrl.run.guard import Faults, JoinedLogger, forgiving_streams
-from goalrl.run.local_driver import LocalDriver
+from goalrl.run.local_driver import LocalDriver, NoDriver
 from goalrl.run.protocols import Agent, Driver, EnvMaker, Logger, Replay
 from goalrl.run.ray_driver import RayDriver
 from goalrl.run.state import LoopState
@@ -19,14 +19,16 @@ from goalrl.run.upkeep import Upkeep
 def train_loop(
     make_agent: Callable[[], Agent],
     make_replay: Callable[[], Replay],
-    make_env: EnvMaker,
+    make_env: EnvMaker | None,
     make_logger: Callable[[], Logger],
     args: object,
 ) -> LoopState:
     """Train until the run has taken `args.steps` env steps, resuming from `args.logdir` if it holds the run.
 
-    `make_env(index)` gives a gymnasium env or vector env. `args` is a `LoopArgs`, or any object with some of
-    its attributes. Ctrl-C saves and then raises KeyboardInterrupt, and a signal such as SIGTERM saves and then
+    `make_env(index)` gives a gymnasium env or vector env. With None in its place, a step is one update on what the
+    buffer holds. `args` is a `LoopArgs`, or any object with some of its attributes.
+
+    Ctrl-C saves and then raises KeyboardInterrupt, and a signal such as SIGTERM saves and then
     raises SystemExit. An exception from an env, the agent or a callback does not save.
     """
     args = as_loop_args(args)
@@ -36,7 +38,9 @@ def train_loop(
     upkeep = Upkeep(state, trainer, folder, args)
     with forgiving_streams(), state._interrupts as interrupts, ExitStack() as stack:
         driver: Driver
-        if args.workers:
+        if make_env is None:
+            driver = NoDriver(state.agent)
+        elif args.workers:
             driver = RayDriver(state.agent, make_agent, make_env, args, upkeep.exploration)
         else:
             driver = LocalDriver(state.agent, make_env, envs=args.envs, seed=args.seed, close_envs=args.close_envs)
@@ -81,6 +85,10 @@ def _run_rounds(state: LoopState, trainer: Trainer, driver: Driver, upkeep: Upke
 def _round(state: LoopState, trainer: Trainer, driver: Driver, args: LoopArgs, helper: Executor | None) -> None:
     """Stepping needs no agent and training no env, so doing both at once changes no result."""
     arrivals = driver.act(state.steps, state.updates)
+    if isinstance(driver, NoDriver):
+        trainer.train(1)
+        state.steps += 1
+        return
     beside = trainer.start_held(helper)
     updates = trainer.add(arrivals)
     goes_on = state.steps < args.steps

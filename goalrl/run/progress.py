@@ -13,8 +13,8 @@ _LINE_SECONDS = 10.0
 class _Status:
     """The latest figures of a run, in words."""
 
-    def __init__(self, total_steps: int) -> None:
-        self._total_steps = total_steps
+    def __init__(self, total_steps: int, unit: str = "steps") -> None:
+        self._total_steps, self._unit = total_steps, unit
         self._step = 0
         self._figures: dict[str, float] = {}
         self._began = (0, time.monotonic())
@@ -30,7 +30,7 @@ class _Status:
                 self._figures[key] = number(metrics[key])
 
     def __str__(self) -> str:
-        parts = [f"{self._step:,}/{self._total_steps:,} steps"]
+        parts = [f"{self._step:,}/{self._total_steps:,} {self._unit}"]
         if rate := self._figures.get("time/steps_per_second"):
             parts.append(f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.2g}/s")
         # By the wall clock, since the rate leaves out evaluation, which the user waits for too.
@@ -49,11 +49,11 @@ class _Status:
 class ProgressBar:
     """A bar with the rate, the time left and the success."""
 
-    def __init__(self, total_steps: int) -> None:
+    def __init__(self, total_steps: int, unit: str = "steps") -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress
 
-        self._status = _Status(total_steps)
+        self._status = _Status(total_steps, unit)
         # Drawn only on a write: a thread that redraws would compete with the loop for the interpreter.
         self._bar = Progress(
             BarColumn(bar_width=24),
@@ -80,8 +80,8 @@ class ProgressBar:
 class ProgressLines:
     """The bar's text as a line, every ten seconds and at the end."""
 
-    def __init__(self, total_steps: int) -> None:
-        self._status = _Status(total_steps)
+    def __init__(self, total_steps: int, unit: str = "steps") -> None:
+        self._status = _Status(total_steps, unit)
         self._printed_at = time.monotonic()
         self._has_news = False
 
