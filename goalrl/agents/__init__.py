@@ -2,10 +2,13 @@
 
 from goalrl.agents.actor import Explorer, Turn
 from goalrl.agents.approach import Approach
+from goalrl.agents.crl import CRL
 from goalrl.agents.dqfd import DQfD
 from goalrl.agents.dqn import DQN
 from goalrl.agents.exp3 import Exp3
 from goalrl.agents.explorers import ActionNoise, RandomActions
+from goalrl.agents.gcbc import GCBC
+from goalrl.agents.gciql import GCIQL
 from goalrl.agents.impala import IMPALA
 from goalrl.agents.off_policy import Algorithm
 from goalrl.agents.ppo import PPO
@@ -19,8 +22,11 @@ from goalrl.networks.observation import Observation
 from goalrl.settings import setting
 
 __all__ = [
+    "CRL",
     "DDPG",
     "DQN",
+    "GCBC",
+    "GCIQL",
     "IMPALA",
     "PPO",
     "SAC",

@@ -26,11 +26,11 @@ _LARGEST_EXPONENT = 3.0
 class GCIQLSettings(AlgorithmSettings):
     critics: int = setting(2, "Q-functions; the lowest value counts", low=1, high=100)
     actor_every: int = setting(1, "Updates of the critics for each one of the actor", low=1)
-    expectile: float = setting(0.9, "Which of the recorded actions set a state's value: 0.5 for all, 1 the best", high=1)
-    cloning: float = setting(1.0, "Weight on repeating the recorded actions, beside climbing the critics")
+    expectile: float = setting(
+        0.9, "Which of the recorded actions set a state's value: 0.5 for all, 1 the best", high=1
+    )
+    cloning: float = setting(0.3, "Weight on repeating the recorded actions, beside climbing the critics")
     advantage_weight: float = setting(1.0, "A cloned action counts e to this times its advantage; 0 for all alike")
-    near: float = 0.0
-    rand: float = 0.0
 
 
 class GCIQL(Algorithm):
@@ -49,8 +49,7 @@ class GCIQL(Algorithm):
         self.add_loss("actor", self.actor_loss, trains="actor", every=settings.actor_every)
 
     def goals(self) -> Mapping[str, Strategy]:
-        s = self.settings
-        return {"actor": {geometric(self.discount): 1 - s.near - s.rand, geometric(0.8): s.near, "random": s.rand}}
+        return {"actor": geometric(self.discount)}
 
     def q(self, critics: Sequence[Critic], observation: Observation, action: Tensor) -> Tensor:
         """The lowest of the critics' values of an action, or of the probabilities of discrete ones."""
@@ -75,7 +74,9 @@ class GCIQL(Algorithm):
         advantage = batch.bootstrap(self.value(batch.next_observation)[:, 0]) - self.value(batch.observation)[:, 0]
         weight = ops.stop_gradient(ops.exp(ops.clip(settings.advantage_weight * advantage, -20.0, _LARGEST_EXPONENT)))
         scale = ops.stop_gradient(ops.mean(ops.abs(q))) + 1e-6
-        return settings.cloning * weight * error / (ops.stop_gradient(ops.mean(weight * error)) + 1e-6) - q / scale, {"cloning_error": error}
+        return settings.cloning * weight * error / (ops.stop_gradient(ops.mean(weight * error)) + 1e-6) - q / scale, {
+            "cloning_error": error
+        }
 
     def value(self, observation: Observation) -> Tensor:
         return self.state_value(observation)

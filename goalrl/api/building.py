@@ -1,9 +1,11 @@
 """The agent and the buffer of a run, built from its plan or fitted to it."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, cast
 
 from goalrl.agents import Algorithm
+from goalrl.api.datasets import DatasetSource, check_declared_spaces
 from goalrl.api.evaluation import check_fit
 from goalrl.api.plan import HindsightSettings, Plan, ReplaySettings
 from goalrl.api.presets import Trainable
@@ -12,11 +14,14 @@ from goalrl.errors import UsageError
 from goalrl.goals.functions import GoalCallable
 from goalrl.networks.backends import load_backend
 from goalrl.replay import OnlineHERBuffer, ReplayBuffer, RolloutQueue
+from goalrl.replay.checks import check_dataset_fits
+from goalrl.replay.datasets.recording import Recording
 from goalrl.replay.layout import bytes_per_transition
 from goalrl.run import Agent
 from goalrl.seeding import make_generator, set_seed
 from goalrl.spec import EnvSpec
 
+Source = EnvSource | DatasetSource
 PARTS = ("policy", "qf", "value_function", "explorers")
 """What the constructors of agents take besides settings."""
 _USUAL_CAPACITY, _USUAL_BYTES = 10**6, 2 * 10**9
@@ -24,14 +29,16 @@ _PRIORITY_EXPONENT = 0.6
 """As in Schaul et al. (2016)."""
 
 
-def check_hindsight(
-    source: EnvSource, plan: Plan, replay: object, functions: Mapping[str, GoalCallable | None]
-) -> None:
+def check_hindsight(source: Source, plan: Plan, replay: object, functions: Mapping[str, GoalCallable | None]) -> None:
     """Find what would break relabelling before anything is built."""
     relabels = isinstance(plan.replay, HindsightSettings) and plan.replay.replay_k > 0
     given = [name for name, function in functions.items() if function is not None]
     if given and not isinstance(plan.replay, HindsightSettings):
         raise UsageError(f"{given[0]} serves hindsight, which needs an off-policy algorithm and an env with goals.")
+    if isinstance(source, DatasetSource):
+        source.check(**functions)
+        return
+    relabels &= not source.has_whole_state_goals or bool(given)
     if replay is not None:
         functions = {name: settings_of(replay).get(name) for name in functions}
     source.check(
@@ -88,7 +95,7 @@ def _unchanged(value: object) -> object:
     return value
 
 
-def make_replay(source: EnvSource, plan: Plan, agent: Trainable, replay: Any) -> Any:
+def make_replay(source: Source, plan: Plan, agent: Trainable, replay: Any) -> Any:
     """The user's `replay`, or a new one, set to give the windows that the agent learns from."""
     if not isinstance(agent, Algorithm):
         if replay is not None and not isinstance(replay, RolloutQueue):
@@ -105,26 +112,47 @@ def make_replay(source: EnvSource, plan: Plan, agent: Trainable, replay: Any) ->
     return replay
 
 
-def _new_buffer(source: EnvSource, settings: ReplaySettings) -> ReplayBuffer:
-    capacity = settings.capacity or min(_USUAL_CAPACITY, _USUAL_BYTES // bytes_per_transition(source.spec))
+def _new_buffer(source: Source, settings: ReplaySettings) -> ReplayBuffer:
+    capacity = settings.capacity or _usual_capacity(source.spec)
     options: dict[str, Any] = {"prioritized": settings.prioritized, "priority_exponent": _PRIORITY_EXPONENT}
-    if not isinstance(settings, HindsightSettings) or source.scorer is None:
+    if not isinstance(settings, HindsightSettings):
         return ReplayBuffer(source.spec, capacity, **options)
-    options |= {"terminal_fn": source.scorer.terminal_fn, "strategy": settings.strategy}
-    options |= {"focus": settings.focus, "rarity_limit": settings.rarity_limit}
-    return OnlineHERBuffer(source.spec, capacity, settings.replay_k, source.scorer.reward_fn, **options)
+    hindsight = {name: getattr(settings, name) for name in ("replay_k", "strategy", "focus", "rarity_limit")}
+    if isinstance(source, DatasetSource):
+        return source.make_buffer(settings, **hindsight, **options)
+    if scorer := source.scorer:
+        hindsight |= {"reward_fn": scorer.reward_fn, "terminal_fn": scorer.terminal_fn}
+    elif not (source.has_whole_state_goals and settings.replay_k):
+        return ReplayBuffer(source.spec, capacity, **options)
+    return OnlineHERBuffer(source.spec, capacity, **{"reward_fn": None} | hindsight | options)
 
 
-def add_demonstrations(agent: Trainable, replay: Any, plan: Plan, demonstrations: object) -> None:
-    """Put demonstrations into the buffer of a new run, and let the agent learn from them before it acts."""
-    sources = [
-        source for source in (demonstrations, getattr(agent, "demonstrations", None) or None) if source is not None
-    ]
-    if sources and not hasattr(replay, "add_demonstrations"):
-        raise UsageError(
-            f"{plan.algo} with a {type(replay).__name__} cannot learn from demonstrations. Use an off-policy algorithm."
-        )
-    for source in sources:
-        replay.add_demonstrations(source, keep=plan.replay is None or plan.replay.keep_demonstrations)
+def _usual_capacity(spec: EnvSpec) -> int:
+    return min(_USUAL_CAPACITY, _USUAL_BYTES // bytes_per_transition(spec))
+
+
+def with_room_for(recordings: Mapping[str, Recording], spec: EnvSpec, plan: Plan) -> Plan:
+    """Episodes that would fill most of the usual capacity come on top of it."""
+    steps, usual = sum(recording.steps for recording in recordings.values()), _usual_capacity(spec)
+    if plan.replay is None or plan.replay.capacity or 2 * steps <= usual:
+        return plan
+    check_dataset_fits(steps, bytes_per_transition(spec))
+    return dataclasses.replace(plan, replay=dataclasses.replace(plan.replay, capacity=usual + steps))
+
+
+def add_episodes(agent: Trainable, replay: Any, plan: Plan, recordings: Mapping[str, Recording]) -> None:
+    """Put a dataset and demonstrations into the buffer of a new run, and let the agent learn before it acts."""
+    given = [*recordings.items(), *(("demonstrations", own) for own in [getattr(agent, "demonstrations", None)] if own)]
+    keep = plan.replay is None or plan.replay.keep_demonstrations
+    for role, source in given:
+        if not hasattr(replay, "add_demonstrations"):
+            raise UsageError(
+                f"{plan.algo} with a {type(replay).__name__} cannot learn from {role}. Use an off-policy algorithm."
+            )
+        if role == "dataset":
+            check_declared_spaces(source, replay.env_spec)
+            replay._add_dataset(source, keep=keep)
+        else:
+            replay.add_demonstrations(source, keep=keep)
     if isinstance(agent, Algorithm):
         agent.before_training(replay)

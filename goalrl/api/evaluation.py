@@ -15,10 +15,20 @@ from goalrl.api.episodes import Acting, Evaluation, FunctionPolicy, episode_seed
 from goalrl.api.fixed_goals import FixedGoals
 from goalrl.api.scheduled_evaluation import BEST, ScheduledEvaluation
 from goalrl.envs.making import make_env
+from goalrl.envs.whole_states import with_goals_for
 from goalrl.errors import UsageError
 from goalrl.spec import EnvSpec
 
-__all__ = ["BEST", "Evaluation", "ScheduledEvaluation", "check_fit", "episode_seeds", "evaluate", "play"]
+__all__ = [
+    "BEST",
+    "Evaluation",
+    "ScheduledEvaluation",
+    "check_fit",
+    "check_spaces",
+    "episode_seeds",
+    "evaluate",
+    "play",
+]
 
 
 def evaluate(
@@ -44,6 +54,7 @@ def evaluate(
         raise UsageError("success_fn judges the goals that you give. Pass goals too, or leave it out.")
     made = make_env(env, env_kwargs=env_kwargs, max_episode_length=max_episode_length)
     with closing(made) if isinstance(env, str) or callable(env) else nullcontext():
+        made = with_goals_for(policy, made)
         acting = as_policy(policy, made)
         shown = made if goals is None else FixedGoals(made, goals, success_fn)
         if (tasks := max(len(options), len(shown.goals) if isinstance(shown, FixedGoals) else 0)) > len(seeds):
@@ -75,10 +86,14 @@ def check_fit(policy: object, env: gymnasium.Env | EnvSpec) -> None:
     if not hasattr(policy, "get_action"):
         raise UsageError(f"Expected a policy, such as run.policy or load_policy(logdir), not {policy!r:.80}.")
     spec = EnvSpec(env.observation_space, env.action_space)
+    check_spaces(getattr(policy, "env_spec", spec), spec, "The policy was built for")
+
+
+def check_spaces(own: EnvSpec, spec: EnvSpec, subject: str) -> None:
     for name in ("observation_space", "action_space"):
-        ours, theirs = getattr(getattr(policy, "env_spec", spec), name), getattr(spec, name)
+        ours, theirs = getattr(own, name), getattr(spec, name)
         if _outline(ours) != _outline(theirs) or (name == "action_space" and not _same_bounds(ours, theirs)):
-            raise UsageError(f"The policy was built for the {name} {ours}, and the env has {theirs}.")
+            raise UsageError(f"{subject} the {name} {ours}, and the env has {theirs}.")
 
 
 def _outline(space: gymnasium.Space) -> dict[str, object]:

@@ -27,11 +27,14 @@ ADJUSTABLE = ("learning_rate", "critic_learning_rate")
 """Those that a resume keeps, unless its call names them."""
 _FEEDING = ("batch_size", "updates_per_step", "warmup_steps")
 """Settings of an agent that `train` may override on one that is already built."""
+ONLY_WITH_AN_ENV = ("steps", "envs", "workers", "ray_address", "overlap", "check")
+_USUAL_UPDATES, _FOR_DATASETS = 20_000, "gciql"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
     steps: int = setting(100_000, "Env steps in the whole run, over all its resumes")
+    updates: int | None = setting(None, "Updates in a whole run on a dataset, which has no steps; None for 20,000")
     seed: int = setting(0, "Seeds the networks, the buffer, exploration and the envs", high=2**32 - 1)
     env_kwargs: Mapping[str, object] | None = setting(None, "Arguments of the env's constructor")
     max_episode_length: int | None = setting(None, "Time limit in steps; None for the env's own", low=1)
@@ -138,10 +141,24 @@ def _pick(settings: Mapping[str, object], kind: type[Settings]) -> dict[str, Any
 
 
 def run_settings(
-    algo: Algo | None, preset: str | None, settings: Mapping[str, object], stored: State | None = None
+    algo: Algo | None,
+    preset: str | None,
+    settings: Mapping[str, object],
+    stored: State | None = None,
+    *,
+    offline: bool = False,
 ) -> RunSettings:
     """Those that are needed before there is an env. An algorithm may bring some, as Ape-X brings workers."""
-    return _choose(RunSettings, {} if algo is None else find_algorithm(algo)[2], stored, _with_preset(preset, settings))
+    run = _choose(RunSettings, {} if algo is None else find_algorithm(algo)[2], stored, _with_preset(preset, settings))
+    if not offline and run.updates is not None:
+        raise UsageError("updates is the length of a run without an env. With one, give steps and updates_per_step.")
+    if not offline:
+        return run
+    for name in settings.keys() & ONLY_WITH_AN_ENV:
+        way = "Give updates in its place" if name == "steps" else "Leave it out"
+        raise UsageError(f"The setting {name!r} has no effect on a run without an env. {way}.")
+    updates = _USUAL_UPDATES if run.updates is None else run.updates
+    return dataclasses.replace(run, updates=updates, steps=updates, workers=0, ray_address=None)  # The loop's clock.
 
 
 def make_plan(
@@ -152,11 +169,13 @@ def make_plan(
     agent: Trainable | None = None,
     has_replay: bool = False,
     stored: State | None = None,
+    offline: bool = False,
 ) -> Plan:
     """`stored` holds the settings of a run that is resumed or started from. They fill in for those not named."""
     named = _with_preset(preset, settings)
     if agent is None:
-        name, kind, implied = find_algorithm(_usual_algorithm(spec) if algo is None else algo)
+        usual = _FOR_DATASETS if offline else None
+        name, kind, implied = find_algorithm((usual or _usual_algorithm(spec)) if algo is None else algo)
         agent_settings = _choose(kind.settings_type, implied, stored, named)
         if isinstance(agent_settings, AgentSettings):
             agent_settings = agent_settings.fitted_to(spec)
@@ -167,7 +186,10 @@ def make_plan(
 
     replay_type = HindsightSettings if is_goal_space(spec.observation_space) else ReplaySettings
     replay = None if has_replay or kind.on_policy else _choose(replay_type, implied, stored, named)
-    plan = Plan(name, kind, _choose(RunSettings, implied, stored, named), agent_settings, replay)
+    if offline and kind.on_policy:
+        raise UsageError(f"{name} learns only from its own fresh episodes. For a dataset, use gciql, gcbc or crl.")
+    run = run_settings(None, preset, settings, stored, offline=True) if offline else None
+    plan = Plan(name, kind, run or _choose(RunSettings, implied, stored, named), agent_settings, replay)
     for name in settings.keys() - plan.learning_settings().keys() - set(RunSettings.names()):
         raise UsageError(
             f"The setting {name!r} has no effect here: {_why_unused(name, plan, has_replay)}. Leave it out."

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import warnings
 from collections.abc import Mapping, Sized
 from typing import Any
@@ -10,7 +11,8 @@ import numpy as np
 
 from goalrl.agents.base import Learner
 from goalrl.agents.settings import SHAPING
-from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, Plan
+from goalrl.api.datasets import DatasetSource
+from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, ONLY_WITH_AN_ENV, Plan
 from goalrl.api.sources import EnvSource
 from goalrl.api.stored import StoredRun
 from goalrl.networks.custom import Custom
@@ -24,7 +26,9 @@ CHANGES = "rate_changes"
 def settings_record(env: object, plan: Plan, backend: str | None) -> dict[str, Any]:
     """Keywords of `train`. `env` is None unless it was an id, and a function is only named."""
     chosen = {"env": env if isinstance(env, str) else None, "algo": plan.algo, "backend": backend}
-    return _plain(chosen | plan.run.as_dict() | plan.learning_settings())
+    unused = ("updates",) if plan.run.updates is None else ONLY_WITH_AN_ENV
+    run = {name: value for name, value in plan.run.as_dict().items() if name not in unused}
+    return _plain(chosen | run | plan.learning_settings())
 
 
 def name_parts(**parts: object) -> dict[str, str]:
@@ -54,24 +58,24 @@ def rate_changes(plan: Plan, resumed: StoredRun | None) -> dict[str, object]:
     return {CHANGES: changes} if (changes := [*resumed.record.get(CHANGES, ()), *news]) else {}
 
 
-def name_demonstrations(given: object, resumed: Mapping[str, object] | None) -> dict[str, str]:
-    """Those that the run learns from. A resumed run has them in its buffer already, and reads no others."""
-    name = given
-    if not isinstance(given, str | None):
+def name_episodes(key: str, given: object, resumed: Mapping[str, object] | None) -> dict[str, str]:
+    """Demonstrations, or a dataset beside an env. A resumed run has them in its buffer, and reads no others."""
+    name = os.fspath(given) if isinstance(given, os.PathLike) else given
+    if not isinstance(name, str | None):
         name = f"<{len(given)} episodes>" if isinstance(given, Sized) else _name(given)
     if resumed is not None:
-        stored = resumed.get("demonstrations")
+        stored = resumed.get(key)
         if given is not None and stored not in (name, _name(given)):  # A record may hold only their type.
             warnings.warn(
-                f"The run resumes with the demonstrations that it began with ({stored or 'none'}), and ignores "
+                f"The run resumes with the {key} that it began with ({stored or 'none'}), and ignores "
                 f"those given now ({name}). To learn from these, use another logdir.",
                 stacklevel=3,
             )
         name = stored
-    return name_parts(demonstrations=name)
+    return name_parts(**{key: name})
 
 
-def identity(source: EnvSource, plan: Plan, parts: Mapping[str, object]) -> dict[str, object]:
+def identity(source: EnvSource | DatasetSource, plan: Plan, parts: Mapping[str, object]) -> dict[str, object]:
     """`parts` are the functions and the like that shape learning; they are known by name."""
     learning = {
         name: value for name, value in plan.learning_settings().items() if name not in FREE_TO_CHANGE + ADJUSTABLE

@@ -15,7 +15,7 @@ from goalrl.api.plan import RunSettings
 from goalrl.api.scheduled_evaluation import ScheduledEvaluation
 from goalrl.envs.checker import inspect_env
 from goalrl.envs.instances import SHARED, Instances, OneSlot
-from goalrl.envs.making import make_env
+from goalrl.envs.making import find_attribute, make_env
 from goalrl.envs.scoring import Scorer
 from goalrl.envs.task import Reset, Step
 from goalrl.envs.traces import agree, settled_trace
@@ -49,6 +49,7 @@ class EnvSource:
                 "envs, max_episode_length and workers, or give an id or a function that makes one env."
             )
         self.spec, self.name = instances.spec, instances.name
+        self.has_whole_state_goals = bool(find_attribute(instances.first, "has_whole_state_goals"))
         self.scorer: Scorer | None = None
         self._trained: list[gymnasium.Env | VectorEnv] = []
         self._evaluated: gymnasium.Env | None = None

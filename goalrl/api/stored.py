@@ -87,6 +87,7 @@ class StoredRun:
             "reward_fn",
             "terminal_fn",
             "demonstrations",
+            "dataset",
             "eval_env",
             "explorers",
         )

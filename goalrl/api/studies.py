@@ -122,7 +122,8 @@ def _read_run(folder: Path, x_key: str, y_keys: Sequence[str]) -> LoggedRun:
             if _is_number(line.get(key)) and _is_number(line.get(x_key)):
                 points[key].extend((line[x_key], line[key]))
     curves = {key: np.frombuffer(pairs).reshape(-1, 2).T for key, pairs in points.items() if pairs}
-    return LoggedRun(folder, record | {"env": record.get("env") or identity.get("env")}, varied, curves)
+    env = record.get("dataset") if "updates" in record else record.get("env")
+    return LoggedRun(folder, record | {"env": env or identity.get("env")}, varied, curves)
 
 
 def _lines(folder: Path) -> Iterator[State]:

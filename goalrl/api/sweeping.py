@@ -64,7 +64,7 @@ class _Setting:
 
 
 def sweep(
-    env: object,
+    env: object = None,
     *,
     logdir: storage.PathLike,
     seeds: int | Iterable[int] = 3,
@@ -131,7 +131,8 @@ def _rehearse(settings: Sequence[tuple[Mapping[str, object], dict[str, object]]]
     """Build each setting's agent, which alone can tell that it fits the env and the machine."""
     for varied, keywords in settings:
         with _naming(varied):
-            _train(keywords | {"steps": 0, "progress": False, "callback": None, "logger": None})
+            length = "steps" if keywords["env"] is not None else "updates"
+            _train(keywords | {length: 0, "progress": False, "callback": None, "logger": None})
 
 
 @contextlib.contextmanager

@@ -117,7 +117,7 @@ def _warn_of_doubtful(group: Group, metric: str) -> None:
 
 def _has_ended(run: LoggedRun, metric: str) -> bool:
     """Only evaluations are sure to be logged at the last step."""
-    steps, target = run.record.get("steps"), run.record.get("target_success")
+    steps, target = run.record.get("steps", run.record.get("updates")), run.record.get("target_success")
     step, value = run.curves[metric][:, -1]
     if not metric.startswith("eval/") or not isinstance(steps, int) or step >= steps:
         return True

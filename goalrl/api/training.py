@@ -14,6 +14,7 @@ from goalrl.agents import Algorithm
 from goalrl.agents.off_policy import Explorers
 from goalrl.agents.settings import SHAPING
 from goalrl.api import building, records
+from goalrl.api.datasets import DatasetSource, open_dataset, usual_eval_env
 from goalrl.api.plan import Plan, check_names, make_plan, run_settings
 from goalrl.api.presets import Algo, Trainable
 from goalrl.api.sources import Callback, EnvSource
@@ -27,7 +28,10 @@ from goalrl.settings import is_sequence
 
 @dataclass(frozen=True)
 class Run:
-    """What `train` gives. `steps` and `seconds` cover all resumes; `seconds` leaves out evaluation."""
+    """What `train` gives. `steps` and `seconds` cover all resumes; `seconds` leaves out evaluation.
+
+    Without an env, `steps` counts updates.
+    """
 
     agent: Any
     policy: Any
@@ -40,6 +44,7 @@ class Run:
 def train(
     env: object = None,
     *,
+    dataset: object = None,
     algo: Algo | None = None,
     backend: str | None = None,
     logdir: str | os.PathLike[str] | None = None,
@@ -59,7 +64,7 @@ def train(
     logger: Logger | Sequence[Logger] | None = None,
     **settings: object,
 ) -> Run:
-    """Train on an env id, an env, a vector env, or a function that makes one.
+    """Train on an env id, an env, a vector env, or a function that makes one; or, for `updates`, on a `dataset` alone.
 
     Without `algo` the spaces decide, and without `backend` it is PyTorch if that is installed. The same call on
     the same `logdir` resumes, and so does `logdir` without an env; with no `logdir`, nothing is written.
@@ -78,30 +83,41 @@ def train(
     folder = Path(logdir).expanduser().absolute() if logdir else None
     resumed = StoredRun.resumed_in(folder)
     origin = StoredRun(from_checkpoint) if from_checkpoint and not resumed else None
-    is_from_record = env is None
+    is_from_record = env is None and (dataset is None or bool(resumed and resumed.record))
+    offline = env is None and ("updates" in resumed.record if resumed and is_from_record else dataset is not None)
     if is_from_record:
-        env, backend = _recorded_env(resumed, logdir), backend or _recorded_backend(resumed)
+        env, backend = None if offline else _recorded_env(resumed, logdir), backend or _recorded_backend(resumed)
+    if offline:
+        _refuse_beside_dataset(replay=replay, demonstrations=demonstrations, explorers=explorers)
+        dataset = resumed.take("dataset") if resumed and dataset is None else dataset
+        eval_env = usual_eval_env(dataset) if eval_env is None else eval_env
     if resumed and is_from_record:
         resumed.require({"replay": replay, "explorers": explorers, **functions})
         eval_env = resumed.take("eval_env") if eval_env is None else eval_env
     earlier = resumed or origin
     stored = earlier.settings(settings, task=bool(resumed), everything=is_from_record) if earlier else None
-    if stored and not isinstance(env, str):
+    if stored and not isinstance(eval_env if offline else env, str):
         stored.pop("env_kwargs", None)
     if earlier and earlier.record and algo is None and agent is None:
         algo = earlier.algo()
 
     with ExitStack() as stack:
-        source = EnvSource(env, run_settings(algo, preset, settings, stored), stack)
+        run = run_settings(algo, preset, settings, stored, offline=offline)
+        source = DatasetSource(dataset, eval_env, run, stack) if offline else EnvSource(env, run, stack)
         if origin:
             origin.check_spaces(source.spec)
-        plan = make_plan(source.spec, algo, preset, settings, agent, has_replay=replay is not None, stored=stored)
+        plan = make_plan(source.spec, algo, preset, settings, agent, replay is not None, stored, offline)
+        beside = {"demonstrations": demonstrations, "dataset": None if offline else dataset}
+        recordings = {key: open_dataset(each) for key, each in beside.items() if each is not None and not resumed}
+        plan = building.with_room_for(recordings, source.spec, plan)
         run, own_replay = plan.run, building.settings_of(replay)
         building.check_hindsight(source, plan, replay, functions)
         building.seed_everything(run.seed, backend)
         if agent is None and earlier and (origin or is_from_record or "from_checkpoint" in earlier.record):
             parts = earlier.networks(source.spec, backend, parts)
-        names = records.name_demonstrations(demonstrations, resumed.record if resumed else None)
+        names = {"dataset": source.recording.name} if isinstance(source, DatasetSource) else {}
+        for key, each in () if offline else beside.items():
+            names |= records.name_episodes(key, each, resumed.record if resumed else None)
         names |= records.name_parts(eval_env=eval_env, agent=agent, replay=replay, **parts, **functions)
         if start := resumed.record.get("from_checkpoint") if resumed else from_checkpoint:
             names["from_checkpoint"] = str(start)
@@ -114,7 +130,7 @@ def train(
         buffer = building.make_replay(source, plan, agent, replay)
         if not resumed:
             _warn_of_idleness(agent, plan)
-            building.add_demonstrations(agent, buffer, plan, demonstrations)
+            building.add_episodes(agent, buffer, plan, recordings)
 
         plan = dataclasses.replace(plan, agent=agent.settings)
         schedule = source.assign(eval_env, folder, agent.policy_network)
@@ -133,12 +149,12 @@ def train(
         )
         if is_from_record and not args.steps:
             warnings.warn("The run has met its target_success. To train on, raise that or make it None.", stacklevel=2)
-        extra = [*_as_list(schedule), *_as_list(logger)]
+        extra, unit = [*_as_list(schedule), *_as_list(logger)], "updates" if offline else "steps"
         state = train_loop(
             building.AgentSupply(agent),
             lambda: buffer,
             source.for_training(),
-            lambda: default_logger(folder, run.steps, progress=run.progress, extra=extra),
+            lambda: default_logger(folder, run.steps, progress=run.progress, extra=extra, unit=unit),
             args,
         )
     return Run(agent, agent.policy_network, buffer, state.steps, state.seconds, record)
@@ -155,6 +171,11 @@ def _refuse_with(name: str, part: object, others: Mapping[str, object]) -> None:
         )
 
 
+def _refuse_beside_dataset(**parts: object) -> None:
+    for name in (name for name, part in parts.items() if part is not None):
+        raise UsageError(f"{name} has no effect on a run without an env. Give all the episodes as dataset.")
+
+
 def _as_list(given: object) -> list[Any]:
     return list(given) if is_sequence(given) else [] if given is None else [given]
 
@@ -162,7 +183,9 @@ def _as_list(given: object) -> list[Any]:
 def _recorded_env(resumed: StoredRun | None, logdir: object) -> str:
     if resumed is None:
         lack = f"{logdir} holds no run to resume" if logdir else "There is no logdir to resume"
-        raise UsageError(f"{lack}. Name an env to train on, as in: goalrl train FetchReach-v4 --steps 4000")
+        raise UsageError(
+            f"{lack}. Name an env or a dataset to train on, as in: goalrl train FetchReach-v4 --steps 4000"
+        )
     if not (env := resumed.take("env")):
         raise UsageError(f"{logdir} was trained on an env that was made in Python. Pass that env again.")
     return env
@@ -187,7 +210,7 @@ def _start_from(origin: StoredRun, agent: Trainable, plan: Plan) -> None:
 
 def _warn_of_idleness(agent: Trainable, plan: Plan) -> None:
     """Of a run that would spend its steps without learning, as a loop of short calls on one agent does."""
-    if not isinstance(agent, Algorithm):
+    if not isinstance(agent, Algorithm) or plan.run.updates is not None:
         return
     settings = agent.settings
     if agent.step and settings.warmup_steps:

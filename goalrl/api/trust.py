@@ -42,6 +42,11 @@ def stored_env(
 ) -> tuple[object, Mapping[str, object], int | None]:
     """The env to play a run on, its arguments and its time limit. The run's own fill in what is not given."""
     record, given = read_record(run), dict(env_kwargs or {})
+    if "updates" in record:  # It was trained on a dataset.
+        named = record.get("eval_env")
+        record = record | {"env": named if isinstance(named, str) and not named.startswith("<") else None}
+        if env is None and not record["env"]:
+            raise UsageError(f"{run} was trained on a dataset, and names no env. Name one with --env.")
     is_maker = callable(env) or (isinstance(env, str) and ":" in env and env.rpartition(":")[2].isidentifier())
     # A run on an env that was made in Python has no name for it, so a class or a function is taken to be that one.
     if env is not None and (env != record["env"] if record.get("env") else not is_maker):

@@ -3,7 +3,9 @@
 import argparse
 import importlib.metadata
 from collections.abc import Callable
+from pathlib import Path
 
+from goalrl.api.collecting import collect
 from goalrl.api.exporting import export
 from goalrl.api.plotting import BANDS, plot
 from goalrl.api.resolving import resolve
@@ -18,10 +20,12 @@ from goalrl.cli.parser import Parser
 from goalrl.envs.checker import check_env
 from goalrl.errors import UsageError
 from goalrl.rows import State
+from goalrl.run.checkpoints import is_stored_run
 
 Arguments = argparse.Namespace
 
 _EXAMPLE = "Try: goalrl train goalrl/PointReach-v0 --steps 4000 --logdir runs/point"
+_PLACES = ("logdir", "from_checkpoint", "dataset", "demonstrations", "eval_env")
 _ABOUT_RUN = "a run's logdir, or one of its ckpt-* folders"
 _ABOUT_SETTINGS = (
     "An agent's defaults depend on its algorithm: goalrl train --print-config shows them. "
@@ -80,6 +84,14 @@ def make_parser(algo: str | None = None) -> argparse.ArgumentParser:
     _add_playing(recording, episodes=3)
     recording.add_argument("--output", required=True, metavar="FILE", help="a .gif or .mp4")
 
+    collecting = add("collect", _collect)
+    collecting.add_argument("run", metavar="RUN", help=_ABOUT_RUN)
+    _add_playing(collecting, episodes=100)
+    collecting.add_argument("--output", required=True, metavar="ID", help="the new dataset's id, such as lab/push-v0")
+    collecting.add_argument(
+        "--noise", type=float, default=0.0, help="deviation on actions scaled to [-1, 1], or share of random choices"
+    )
+
     exporting = add("export", _export)
     exporting.add_argument("run", metavar="RUN", help=_ABOUT_RUN)
     _add_which(exporting)
@@ -134,33 +146,46 @@ def _training_keywords(arguments: Arguments, varied: dict[str, list[object]]) ->
     is_from_a_run = bool(arguments.config) and config.is_from_a_run(arguments.config)
     chosen = named if is_from_a_run else filed | named
     names = [name for key in ("env", "eval_env", "algo") for name in (chosen.get(key), *varied.get(key, ()))]
-    allow_named_modules(names, opens_runs=is_from_a_run or "from_checkpoint" in chosen or not chosen.get("env"))
+    allow_named_modules(names, opens_runs=is_from_a_run or _opens_runs(chosen))
     if is_from_a_run:
         refuse_stored_code(filed, arguments.config)
     return filed | named
 
 
+def _opens_runs(chosen: State) -> bool:
+    sources = [Path(chosen[key]).expanduser() for key in ("dataset", "demonstrations") if chosen.get(key)]
+    return (
+        "from_checkpoint" in chosen
+        or not (chosen.get("env") or chosen.get("dataset"))
+        or any(map(is_stored_run, sources))
+    )
+
+
 def _train(arguments: Arguments) -> None:
     """Train an agent, or resume a run."""
     chosen = _training_keywords(arguments, {})
-    if not (env := chosen.pop("env", None)) and (arguments.print_config or not chosen.get("logdir")):
-        raise UsageError("Name an env before the flags, as in: goalrl train FetchReach-v4 --steps 4000")
+    env = chosen.pop("env", None)
+    if not (env or chosen.get("dataset")) and (arguments.print_config or not chosen.get("logdir")):
+        raise UsageError(
+            "Name an env before the flags, as in: goalrl train FetchReach-v4 --steps 4000. Or a --dataset."
+        )
     if arguments.print_config:
-        places = {name: chosen.get(name) for name in ("logdir", "from_checkpoint", "demonstrations", "eval_env")}
+        places = {name: chosen.get(name) for name in _PLACES}
         print(config.as_toml(resolve(env, chosen) | places), end="")
         return
     run = train(env, **chosen)
-    logdir, env = chosen.get("logdir"), run.settings["env"]
-    following = f"Next: goalrl eval {logdir}" + f" --env {env}" * (":" in env)
+    logdir, env = chosen.get("logdir"), run.settings["env"] or run.settings.get("eval_env")
+    following = f"Next: goalrl eval {logdir}" + f" --env {env or 'ENV'}" * (not env or ":" in env)
+    source, unit = (run.settings["dataset"], "updates") if "updates" in run.settings else (env, "steps")
     outcome = following if logdir else "Nothing was saved: pass --logdir to keep a run."
-    print(f"Trained {run.settings['algo']} on {env} for {run.steps:,} steps in {run.seconds:.0f} s. {outcome}")
+    print(f"Trained {run.settings['algo']} on {source} for {run.steps:,} {unit} in {run.seconds:.0f} s. {outcome}")
 
 
 def _sweep(arguments: Arguments) -> int:
     """Train several seeds of several settings, or finish what is missing."""
     vary = settings.parse_vary(arguments.vary)
     chosen = _training_keywords(arguments, vary)
-    if not chosen.get("logdir") or not (chosen.get("env") or "env" in vary):
+    if not chosen.get("logdir") or not any(chosen.get(key) or key in vary for key in ("env", "dataset")):
         raise UsageError("Name an env and a folder, as in: goalrl sweep FetchReach-v4 --seeds 5 --logdir study")
     trials = sweep(chosen.pop("env", None), seeds=arguments.seeds, vary=vary, processes=arguments.processes, **chosen)
     failed = sum(trial.error is not None for trial in trials)
@@ -205,6 +230,14 @@ def _record(arguments: Arguments) -> None:
     options = {name: getattr(arguments, name) for name in ("env", "which", "backend")}
     record(arguments.run, arguments.output, **options, **_episode_options(arguments))
     print(f"Wrote {arguments.output}")
+
+
+def _collect(arguments: Arguments) -> None:
+    """Record the episodes of a run's policy as a Minari dataset."""
+    allow_named_modules([arguments.env], opens_runs=True)
+    options = {name: getattr(arguments, name) for name in ("env", "which", "backend", "noise")}
+    steps = collect(arguments.run, arguments.output, **options, **_episode_options(arguments))
+    print(f"Wrote {arguments.episodes:,} episodes, {steps:,} steps. Next: goalrl train --dataset {arguments.output}")
 
 
 def _export(arguments: Arguments) -> None:

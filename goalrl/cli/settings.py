@@ -24,8 +24,9 @@ TEXTS = {
     ),
     "from_checkpoint": ("RUN", "Start a new run from the agent of this one, or of one of its ckpt-* folders"),
     "preset": ("NAME", f"{' or '.join(PRESETS)}: a named set of settings"),
-    "demonstrations": ("ID", "A local Minari dataset to fill the buffer with"),
-    "eval_env": ("ID", "Another env to evaluate on; it gets the same env-kwargs and time limit"),
+    "dataset": ("FILE_OR_ID", "An .npz file, a local dataset's name or a run, to learn from with or without an ENV"),
+    "demonstrations": ("FILE_OR_ID", "The same, for good episodes to fill the buffer with"),
+    "eval_env": ("ID", "An env to evaluate on, and never to train on; it gets the same env-kwargs and time limit"),
 }
 """The keywords of `train` that are text, and no setting of a dataclass."""
 FIELDS: dict[str, dataclasses.Field[object]] = {}

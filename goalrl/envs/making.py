@@ -15,12 +15,13 @@ from gymnasium.wrappers import ClipAction, TimeLimit, vector
 
 from goalrl.envs.naming import find_maker
 from goalrl.envs.task import Task
+from goalrl.envs.whole_states import OGBENCH_FAMILIES, with_ogbench_goals
 from goalrl.errors import MissingExtraError, UsageError, require
 from goalrl.spaces import from_gym
 from goalrl.spaces.reading import GYMNASIUM_STYLE
 from goalrl.spec import checked_episode_length
 
-SUITES = ("gymnasium_robotics", "highway_env", "panda_gym")
+SUITES = ("gymnasium_robotics", "highway_env", "panda_gym", "ogbench")
 """Packages that register their ids when they are imported."""
 ROBOTICS_FAMILIES = ("Fetch", "Hand", "PointMaze", "AntMaze", "AdroitHand", "FrankaKitchen")
 
@@ -42,12 +43,12 @@ def make_env(
     arguments = _checked_arguments(env_kwargs)
     rendering = {} if render_mode is None else {"render_mode": render_mode}
     if isinstance(source, str):
-        return _convert_spaces(_make_from_id(source, {**arguments, **rendering}, length))
+        return with_ogbench_goals(_convert_spaces(_make_from_id(source, {**arguments, **rendering}, length)))
     if callable(source):
         source = call_maker(source, arguments, render_mode)
     elif arguments:
         raise UsageError("env_kwargs cannot reach an env that is already made. Give its id or a function.")
-    return _shorten(_convert_spaces(_as_gymnasium(source)), length)
+    return _shorten(with_ogbench_goals(_convert_spaces(_as_gymnasium(source))), length)
 
 
 def layers(env: object) -> Iterator[Any]:
@@ -127,6 +128,8 @@ def _find_id(env_id: str) -> str:
         return env_id
     if env_id.startswith(ROBOTICS_FAMILIES):
         require("gymnasium_robotics", "robotics")
+    if env_id.removeprefix("visual-").startswith(OGBENCH_FAMILIES):
+        require("ogbench", "ogbench")
     raise UsageError(f"Unknown env id {env_id!r}. Did you mean {_nearest_id(env_id)!r}?")
 
 

@@ -1,11 +1,14 @@
 """Envs in OGBench's form: observations are flat, and a reset puts a whole goal observation in `info["goal"]`."""
 
+import contextlib
+from collections.abc import Iterator
+
 import gymnasium
 import numpy as np
 
 from goalrl.envs.task import Reset, Step
 from goalrl.errors import UsageError
-from goalrl.goals.fields import ACHIEVED, DESIRED, read_success
+from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, read_success
 
 OGBENCH_FAMILIES = ("pointmaze", "antmaze", "humanoidmaze", "antsoccer", "cube", "scene", "puzzle", "powderworld")
 
@@ -21,30 +24,26 @@ class WholeStateGoals(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         space = env.observation_space
-        if not isinstance(space, gymnasium.spaces.Box):
-            raise UsageError(f"The env has neither the goal keys nor flat observations, but {space}. Use a GoalWrapper.")
-        if space.dtype == np.float64:  # As in the datasets.
+        if space.shape is None:
+            raise UsageError(
+                f"The env has neither the goal keys nor flat observations, but {space}. Use a GoalWrapper."
+            )
+        if isinstance(space, gymnasium.spaces.Box) and space.dtype == np.float64:  # As in the datasets.
             space = gymnasium.spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
+        self._draws = np.random.default_rng()
         self._space, self._goal = space, np.zeros(space.shape, space.dtype)
         self.observation_space = gymnasium.spaces.Dict(dict.fromkeys((ACHIEVED, DESIRED, "observation"), space))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
-        # OGBench's resets also draw on NumPy's global generator, and on the action space's.
-        outer = np.random.get_state()
-        if seed is not None:
-            self._draws = np.random.default_rng(seed)
-        own = int(vars(self).setdefault("_draws", np.random.default_rng()).integers(2**32))
-        np.random.seed(own)
-        self.env.action_space.seed(own)
+        self._draws = self._draws if seed is None else np.random.default_rng(seed)
         try:
-            observation, info = self.env.reset(seed=seed, options=options)
+            with _seeded(self.env.unwrapped, int(self._draws.integers(2**32))):
+                observation, info = self.env.reset(seed=seed, options=options)
         except AssertionError as error:
             if not options:
                 raise
             raise UsageError(f"The env refuses the reset options {options}: {error}") from error
-        finally:
-            np.random.set_state(outer)
-        if np.shape(info.get("goal")) != self._space.shape:
+        if "goal" not in info or np.shape(info["goal"]) != self._space.shape:
             raise UsageError(
                 f"Where goals are whole observations, a reset must give one, of the shape {self._space.shape}, as "
                 f"info['goal']. This env's info has the keys {list(info)}. Add it, or use a GoalWrapper."
@@ -61,6 +60,24 @@ class WholeStateGoals(gymnasium.Wrapper):
         return {ACHIEVED: state, DESIRED: self._goal.copy(), "observation": state.copy()}
 
 
+@contextlib.contextmanager
+def _seeded(env: gymnasium.Env, seed: int) -> Iterator[None]:
+    """OGBench's resets draw on NumPy's global generator, and take a few random actions, whatever their seed."""
+    outer, space, step = np.random.get_state(), env.action_space, env.step
+    own = space.np_random.bit_generator.state
+    np.random.seed(seed)
+    space.seed(seed)
+    if is_made_anew := type(env).__module__.startswith("ogbench.manipspace"):  # Their space is new at each use.
+        vars(env)["step"] = lambda _: step(space.sample())
+    try:
+        yield
+    finally:
+        np.random.set_state(outer)
+        space.np_random.bit_generator.state = own
+        if is_made_anew:
+            del vars(env)["step"]
+
+
 def with_ogbench_goals(env: gymnasium.Env) -> gymnasium.Env:
     """The env itself, or a wrapper if it is one of OGBench's that sets whole observations as goals."""
     inner = env.unwrapped
@@ -68,3 +85,11 @@ def with_ogbench_goals(env: gymnasium.Env) -> gymnasium.Env:
         return env
     is_other = getattr(inner, "_reward_task_id", None) is not None or getattr(inner, "_use_oracle_rep", False)
     return env if is_other or getattr(inner, "_mode", "task") != "task" else WholeStateGoals(env)
+
+
+def with_goals_for(policy: object, env: gymnasium.Env) -> gymnasium.Env:
+    """The env itself, or a wrapper if its flat observations are what this policy takes as goals."""
+    space = getattr(getattr(policy, "env_spec", env), "observation_space", env.observation_space)
+    shape = env.observation_space.shape
+    is_whole = shape is not None and is_goal_space(space) and all(part.shape == shape for part in space.values())  # type: ignore[attr-defined]
+    return WholeStateGoals(env) if is_whole else env

@@ -64,6 +64,7 @@ class geometric:
 
 
 WITHIN_EPISODE: dict[str, StrategyFunction] = {"future": future, "final": final, "episode": episode}
+WITHIN_EPISODE |= {"next": ahead(1), "geometric": geometric(0.99)}
 ACROSS_EPISODES = ("random", "desired")
 
 

@@ -41,12 +41,20 @@ def latest_checkpoint(logdir: PathLike) -> Path | None:
 
 def read_agent(source: PathLike) -> State:
     """The agent's state in a checkpoint, or in a logdir's newest sound one. The buffer is not read."""
+    return read_part(source, "agent")
+
+
+def is_stored_run(folder: Path) -> bool:
+    return os.path.isdir(folder) and bool((folder / storage.INDEX).exists() or _newest_first(folder))  # noqa: PTH112
+
+
+def read_part(source: PathLike, part: str) -> State:
     source = Path(source).expanduser()
     if (source / storage.INDEX).exists():
-        return storage.read_state(source, "agent")
+        return storage.read_state(source, part)
     if not (checkpoints := _newest_first(source)):
         raise UsageError(f"{source} holds no checkpoint. Give a run's logdir, or one of its ckpt-* folders.")
-    return _read_first_sound(checkpoints, "agent")[1]
+    return _read_first_sound(checkpoints, part)[1]
 
 
 def read_run(logdir: PathLike) -> State:

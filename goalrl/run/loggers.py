@@ -32,7 +32,12 @@ _BINS = np.concatenate([-_POSITIVE_BINS[::-1], [0], _POSITIVE_BINS])
 
 
 def default_logger(
-    logdir: PathLike | None, total_steps: int, *, progress: bool = True, extra: Iterable[Logger] = ()
+    logdir: PathLike | None,
+    total_steps: int,
+    *,
+    progress: bool = True,
+    extra: Iterable[Logger] = (),
+    unit: str = "steps",
 ) -> Logger:
     """JSON Lines and TensorBoard in `logdir` if there is one, progress on stderr, a watchdog, and `extra`."""
     loggers: list[Logger] = []
@@ -41,7 +46,7 @@ def default_logger(
         folder.mkdir(parents=True, exist_ok=True)
         loggers += [JsonLinesLogger(folder / METRICS), TensorBoardLogger(folder / "tensorboard")]
     if progress:
-        loggers.append((ProgressBar if ForgivingStream(sys.stderr).isatty() else ProgressLines)(total_steps))
+        loggers.append((ProgressBar if ForgivingStream(sys.stderr).isatty() else ProgressLines)(total_steps, unit))
     return JoinedLogger([*loggers, *extra, Watchdog()])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from goalrl import rows
 from goalrl.errors import UsageError
-from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space
+from goalrl.goals.fields import ACHIEVED, DESIRED
 from goalrl.goals.functions import GoalCallable
 from goalrl.replay.checks import check_dataset_fits
 from goalrl.replay.datasets.recording import OBSERVATION, Recording
@@ -15,6 +15,7 @@ from goalrl.replay.episodes import Windows
 from goalrl.replay.layout import BOOKKEEPING_BYTES, TransitionLayout
 from goalrl.replay.online_her import OnlineHERBuffer
 from goalrl.replay.saving import restore_generator
+from goalrl.replay.slots import SlotQueue
 from goalrl.replay.store import Store
 from goalrl.rows import State
 from goalrl.spec import EnvSpec
@@ -47,11 +48,10 @@ class DatasetBuffer(OnlineHERBuffer):
 
     @classmethod
     def of(
-        cls, recording: Recording, own: EnvSpec, spec: EnvSpec, reward_fn: GoalCallable | None, **settings: Any
+        cls, recording: Recording, spec: EnvSpec, reward_fn: GoalCallable | None, **settings: Any
     ) -> "DatasetBuffer":
-        """`own` is the recording's spec, and `spec` the run's."""
-        space = own.observation_space
-        whole_states = reward_fn is None and not is_goal_space(space) and ACHIEVED not in getattr(space, "spaces", ())
+        recorded = next(recording.blocks(_layout(spec, False))).columns
+        whole_states = reward_fn is None and not any(name.partition("/")[0] == ACHIEVED for name in recorded)
         if whole_states:  # They change at every step, so there is nothing to focus on.
             settings["focus"] = 0.0
         size = _layout(spec, whole_states).dtype.itemsize + BOOKKEEPING_BYTES
@@ -91,7 +91,9 @@ class DatasetBuffer(OnlineHERBuffer):
         return _layout(env_spec, self._whole_states)
 
     def _new_store(self, slots: int | None = None) -> Store:
-        return super()._new_store(self._slots)
+        store = super()._new_store(self._slots)
+        store.focus = store.focus if self._focus else SlotQueue(1)
+        return store
 
     def _relabel(self, windows: Windows) -> None:
         for name in self._layout.goal_links.values() if self._whole_states else ():

@@ -3,12 +3,14 @@
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from goalrl import rows
-from goalrl.errors import UsageError
+from goalrl.errors import UsageError, refuse_newer
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, read_success
+from goalrl.goals.judge import Judge
 from goalrl.replay.datasets.recording import (
     BLOCK_BYTES,
     OBSERVATION,
@@ -20,8 +22,11 @@ from goalrl.replay.datasets.recording import (
     joined,
 )
 from goalrl.replay.episodes import Episodes
+from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.paths import Path, check_keys, plain, read_path, write_path
+from goalrl.replay.saving import VERSION
+from goalrl.replay.store import Store
 from goalrl.spaces.base import as_numbers
 from goalrl.spec import EnvSpec
 
@@ -93,10 +98,10 @@ class PathList(Recording):
         return _as_block(layout, number, path)
 
 
-def _columns(values: object, name: str) -> Iterator[tuple[str, object]]:
-    if isinstance(values, Sequence | np.ndarray) and getattr(values, "ndim", 1) and len(values):
-        if isinstance(first := values[0], Mapping) and all(isinstance(each, Mapping) for each in values):
-            values = {key: [each.get(key) for each in values] for key in first}
+def _columns(values: Any, name: str) -> Iterator[tuple[str, object]]:
+    is_list = isinstance(values, Sequence | np.ndarray) and getattr(values, "ndim", 1) and len(values)
+    if is_list and all(isinstance(each, Mapping) for each in values):
+        values = {key: [each.get(key) for each in values] for key in values[0]}
     if not isinstance(values, Mapping):
         yield name, values
         return
@@ -133,10 +138,22 @@ def _as_block(layout: TransitionLayout, number: int, path: Path) -> Block:
 class Stored(Recording):
     """The episodes of a buffer, as they were played."""
 
+    declares_spaces = True
+
     def __init__(self, played: Episodes, name: str) -> None:
         self._played, self.name = played, name
         self._live = played.store.live_episodes()
         self.episodes, self.steps = len(self._live), played.store.starts.size
+
+    @classmethod
+    def from_state(cls, spec: EnvSpec, state: rows.State, name: str) -> "Stored":
+        """Of what a buffer's `save` gave. Its functions are not needed."""
+        refuse_newer(f"The buffer in {name}", state["version"], VERSION)
+        layout, saved = TransitionLayout(spec), state.get("played", state["experience"])
+        store = Store(layout.dtype, state["fits"]["capacity"])
+        played = GoalEpisodes(layout, store, Judge(None)) if saved["hindsight"] else Episodes(layout, store)
+        played.load(saved)
+        return cls(played, name)
 
     def spec(self) -> EnvSpec:
         return self._played.layout.env_spec

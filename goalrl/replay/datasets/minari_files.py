@@ -41,6 +41,8 @@ def open_minari(folder: Path, name: str) -> "MinariEpisodes":
 
 
 class MinariEpisodes(PathList):
+    declares_spaces = True
+
     def __init__(self, dataset: "minari.MinariDataset", name: str | None = None) -> None:
         self._dataset, self._paths = dataset, self
         self.episodes, self.steps = dataset.total_episodes, int(dataset.total_steps)

@@ -60,9 +60,9 @@ def _open_named(name: str) -> Recording:
     if path.suffix.lower() == ".npz":
         raise UsageError(f"There is no file {path}.")
     is_ogbench = _OGBENCH_NAME.fullmatch(name)
-    if not is_ogbench or importlib.util.find_spec("minari"):
-        if os.path.isdir(folder := minari_folder(name) / "data"):  # noqa: PTH112
-            return open_minari(folder, name)
+    may_be_minari = not is_ogbench or importlib.util.find_spec("minari")
+    if may_be_minari and os.path.isdir(folder := minari_folder(name) / "data"):  # noqa: PTH112
+        return open_minari(folder, name)
     if is_ogbench:
         raise UsageError(f"There is no {_ogbench_file(name)}. ogbench.download_datasets([{name!r}]) fetches it.")
     raise UsageError(

@@ -1,4 +1,4 @@
-"""What every kind of dataset has in common: it gives its episodes in blocks, which are checked and fitted to a buffer."""
+"""What every kind of dataset has in common: blocks of episodes, which are checked and fitted to a buffer."""
 
 import abc
 import warnings
@@ -68,6 +68,7 @@ class Recording(abc.ABC):
     """For a run's record."""
     steps: int
     episodes: int
+    declares_spaces = False
 
     @abc.abstractmethod
     def spec(self) -> EnvSpec:
