@@ -124,7 +124,8 @@ def _new_buffer(source: Source, settings: ReplaySettings) -> ReplayBuffer:
         hindsight |= {"reward_fn": scorer.reward_fn, "terminal_fn": scorer.terminal_fn}
     elif not (source.has_whole_state_goals and settings.replay_k):
         return ReplayBuffer(source.spec, capacity, **options)
-    return OnlineHERBuffer(source.spec, capacity, **{"reward_fn": None} | hindsight | options)
+    options |= {"reward_fn": None} | hindsight
+    return OnlineHERBuffer(source.spec, capacity, **options)
 
 
 def _usual_capacity(spec: EnvSpec) -> int:

@@ -77,7 +77,7 @@ class DatasetSource:
             raise UsageError(
                 f"The dataset's {recording.steps:,} steps do not fit a capacity of {settings.capacity:,}. Leave it out."
             )
-        reward_fn = given or (self._env and goal_function(self._env, "compute_reward"))
+        reward_fn = given or goal_function(self._env, "compute_reward")
         if settings.replay_k == 0 and reward_fn is None:
             raise UsageError("With no reward function, a dataset is learned from by hindsight. Leave replay_k out.")
         try:

@@ -31,7 +31,7 @@ class WholeStateGoals(gymnasium.Wrapper):
         if isinstance(space, gymnasium.spaces.Box) and space.dtype == np.float64:  # As in the datasets.
             space = gymnasium.spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
         self._draws = np.random.default_rng()
-        self._space, self._goal = space, np.zeros(space.shape, space.dtype)
+        self._space, self._goal = space, np.zeros(0)
         self.observation_space = gymnasium.spaces.Dict(dict.fromkeys((ACHIEVED, DESIRED, "observation"), space))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
@@ -91,5 +91,5 @@ def with_goals_for(policy: object, env: gymnasium.Env) -> gymnasium.Env:
     """The env itself, or a wrapper if its flat observations are what this policy takes as goals."""
     space = getattr(getattr(policy, "env_spec", env), "observation_space", env.observation_space)
     shape = env.observation_space.shape
-    is_whole = shape is not None and is_goal_space(space) and all(part.shape == shape for part in space.values())  # type: ignore[attr-defined]
+    is_whole = shape is not None and is_goal_space(space) and all(part.shape == shape for part in space.values())  # type: ignore[union-attr]
     return WholeStateGoals(env) if is_whole else env

@@ -3,8 +3,6 @@
 import zlib
 from typing import Any
 
-import numpy as np
-
 from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED
@@ -56,8 +54,8 @@ class DatasetBuffer(OnlineHERBuffer):
             settings["focus"] = 0.0
         size = _layout(spec, whole_states).dtype.itemsize + BOOKKEEPING_BYTES
         check_dataset_fits(recording.steps + recording.episodes, size)
-        sizes = {"episodes": recording.episodes, "whole_states": whole_states}
-        buffer = cls(spec, max(recording.steps, 1), reward_fn=reward_fn, **sizes, **settings)
+        settings |= {"episodes": recording.episodes, "whole_states": whole_states}
+        buffer = cls(spec, max(recording.steps, 1), reward_fn=reward_fn, **settings)
         buffer._add_dataset(recording)
         return buffer
 
@@ -68,7 +66,7 @@ class DatasetBuffer(OnlineHERBuffer):
         for start in range(0, store.slots_used, step := max(2**20 // store.table.itemsize, 1)):
             records = store.table[start : min(start + step, store.slots_used)]
             for name in sorted({*self._layout.names} - {*self._layout.shared, "reward"}):
-                checksum = zlib.crc32(np.ascontiguousarray(records[name]), checksum)
+                checksum = zlib.crc32(records[name].tobytes(), checksum)
         return f"{self.n_transitions_stored} steps with the checksum {checksum:08x}"
 
     def save(self) -> State:

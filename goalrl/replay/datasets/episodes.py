@@ -80,8 +80,8 @@ class PathList(Recording):
             try:
                 values = plain(check_keys(path)[key])
                 name = rows.ACTION if key == "actions" else OBSERVATION
-                columns = dict(_columns(values, "")) if key != "actions" or isinstance(values, dict) else {"": values}
-                columns = {column or name: as_numbers(part, key) for column, part in columns.items()}
+                parts = dict(_columns(values, "")) if key != "actions" or isinstance(values, dict) else {"": values}
+                columns = {column or name: as_numbers(part, key) for column, part in parts.items()}
                 if not columns or not all(column.ndim and len(column) for column in columns.values()):
                     raise UsageError("The path has no steps.")
             except UsageError as error:
@@ -99,7 +99,7 @@ class PathList(Recording):
 
 
 def _columns(values: Any, name: str) -> Iterator[tuple[str, object]]:
-    is_list = isinstance(values, Sequence | np.ndarray) and getattr(values, "ndim", 1) and len(values)
+    is_list = isinstance(values, Sequence | np.ndarray) and getattr(values, "ndim", True) and len(values)
     if is_list and all(isinstance(each, Mapping) for each in values):
         values = {key: [each.get(key) for each in values] for key in values[0]}
     if not isinstance(values, Mapping):
@@ -149,7 +149,7 @@ class Stored(Recording):
     def from_state(cls, spec: EnvSpec, state: rows.State, name: str) -> "Stored":
         """Of what a buffer's `save` gave. Its functions are not needed."""
         refuse_newer(f"The buffer in {name}", state["version"], VERSION)
-        layout, saved = TransitionLayout(spec), state.get("played", state["experience"])
+        layout, saved = TransitionLayout(spec), state["played" if "played" in state else "experience"]
         store = Store(layout.dtype, state["fits"]["capacity"])
         played = GoalEpisodes(layout, store, Judge(None)) if saved["hindsight"] else Episodes(layout, store)
         played.load(saved)

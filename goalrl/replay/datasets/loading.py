@@ -16,6 +16,7 @@ from goalrl.replay.datasets.recording import Block, NeedsSingleSteps, Recording,
 from goalrl.replay.episodes import Episodes
 from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.replay.store import EPISODE
+from goalrl.stateful import Stateful
 
 STEPS_JUDGED_SINGLY = 2000
 """About this many, with every ending, show how the rewards, successes and endings go together."""
@@ -34,7 +35,7 @@ def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) ->
     store, is_judged = played.store, isinstance(played, GoalEpisodes)
     if played.extras.values or (isinstance(played, GoalEpisodes) and played.infos.needed):
         raise NeedsSingleSteps
-    learners = [played.judge, played.movement] if isinstance(played, GoalEpisodes) else []
+    learners: list[Judge | Stateful] = [played.judge, played.movement] if isinstance(played, GoalEpisodes) else []
     before = [learner.save() for learner in learners]
     staged: list[_Staged] = []
     rows = steps = 0

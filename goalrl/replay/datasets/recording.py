@@ -19,7 +19,7 @@ from goalrl.spec import EnvSpec
 BLOCK_BYTES = 2**19
 """Small enough that what is computed on a block stays in the cache, and adds nothing to the memory needed."""
 OBSERVATION = "observation"
-_NOT_FINITE = "NaN and infinity cannot be learned from. Check their source."
+_NOT_FINITE = "and NaN and infinity cannot be learned from. Check their source."
 
 
 class Block(NamedTuple):
@@ -182,10 +182,10 @@ def _check(
         _refuse(block, ~np.isfinite(column), column, name, _NOT_FINITE)
     if bounds := whole_number_bounds(leaf):
         strays = (column < bounds[0]) | (column > bounds[1]) | (column.dtype.kind == "f" and column != column.round())
-        _refuse(block, strays, column, name, f"It lies outside {leaf}.")
+        _refuse(block, strays, column, name, f"outside {leaf}.")
     elif is_action and (strays := outside_box(leaf, column)).any():
         if strict:
-            _refuse(block, strays, column, name, f"It lies outside the bounds of {leaf}. {CLIP_THEM}")
+            _refuse(block, strays, column, name, f"outside the bounds of {leaf}. {CLIP_THEM}")
         warnings.warn(f"Some demonstrated actions lie outside the bounds of {leaf}. {CLIP_THEM}", stacklevel=1)
 
 
@@ -194,7 +194,7 @@ def _refuse(block: Block, wrong: np.ndarray, values: np.ndarray, name: str, faul
         place = tuple(np.argwhere(wrong)[0])
         episode = block.lasts.searchsorted(place[0])
         step = place[0] - block.firsts[episode] - back
-        raise EpisodeError(block.numbers[episode], f"{name!r} holds {values[place]} at step {step}. {fault}")
+        raise EpisodeError(block.numbers[episode], f"At step {step}, {name!r} holds {values[place]}, {fault}")
 
 
 def guess_spec(observations: Mapping[str, np.ndarray], actions: Iterable[np.ndarray]) -> EnvSpec:
@@ -221,7 +221,7 @@ def guess_spec(observations: Mapping[str, np.ndarray], actions: Iterable[np.ndar
     elif np.abs(extremes).max() <= 1:
         acted = spaces.Box(-1, 1, low.shape or (1,), np.float32)
     else:
-        acted = spaces.Box(*(np.atleast_1d(bound).astype(np.float32) for bound in (low, high)))
+        acted = spaces.Box(np.array(low, np.float32, ndmin=1), np.array(high, np.float32, ndmin=1))
     return EnvSpec(leaves[OBSERVATION] if list(leaves) == [OBSERVATION] else _nest(leaves), acted)
 
 
