@@ -11,6 +11,7 @@ from goalrl.agents.actor import Actor, Carry, Explorer
 from goalrl.agents.base import Metrics
 from goalrl.agents.declaring import Declarations, Loss
 from goalrl.agents.explorers import ActionNoise, RandomActions
+from goalrl.agents.planner import Planner
 from goalrl.agents.practice import Practice
 from goalrl.agents.settings import AlgorithmSettings
 from goalrl.agents.transitions import Data, Transitions, as_transitions
@@ -70,6 +71,10 @@ class Algorithm(Declarations):
         )
         if not any(isinstance(explorer, RandomActions) for explorer in self.explorers):
             self.explorers.append(RandomActions(0, hold_probability=self.settings.hold_probability))  # For the warm-up.
+        self._planner = next((each for each in self.explorers if isinstance(each, Planner)), None)
+        if self.settings.planning and not self._planner:
+            self._planner = Planner(is_forced=self.settings.planning is True)
+            self.explorers.append(self._planner)
         self._update = self.compile(self._learn)
         self._value = self.backend.runtime.compile(self._value_of, self.devices[0], False)
         if not self._is_built_in:
@@ -116,6 +121,8 @@ class Algorithm(Declarations):
             )
         if hasattr(replay, "set_goals"):
             replay.set_goals(goals)
+        if self._planner:
+            self._planner.attach(replay)
 
     def before_training(self, replay: ReplayBuffer) -> None:
         """Called once, before a new run's first step, with any demonstrations in the buffer."""
@@ -126,6 +133,11 @@ class Algorithm(Declarations):
     def explorers(self) -> list[Explorer]:
         return self._acting.explorers
 
+    @property
+    def planning(self) -> bool | str:
+        """Whether the agent plans, or "auto" until its first update has shown whether goals are far."""
+        return self._planner.verdict if self._planner else False
+
     def init_policy(self, batch_size: int) -> Carry:
         return self._acting.begin(batch_size)
 
@@ -133,7 +145,9 @@ class Algorithm(Declarations):
         if mode == "train":
             carry = self._acting.act(carry, obs, self.generator, self.step, self.settings.warmup_steps, self.is_warm)
         else:
-            choice = self.policy_network.step(obs, carry.memory, None)
+            if guide := self.policy_network.guide:
+                guide.reset(obs.get("is_first", np.zeros(0)))
+            choice = self.policy_network.step(self.policy_network.guided(obs), carry.memory, None)
             carry = Carry(self.policy_network.remember(choice, choice["action"]), choice["action"], {})
         return carry, self.actions.decode(carry.action), {}
 
@@ -165,6 +179,10 @@ class Algorithm(Declarations):
     def prepare_update(self, batch: Batch) -> Data:
         """The half of an update that needs no weights, and so may be done while the one before it runs."""
         batch = self._fit_window(batch)
+        if self._planner:
+            self._planner.read()
+            self._planner.equip(self.policy_network)
+            batch = self._planner.rescore(batch, self.discount)
         # Statistics come from samples, so that they cover relabelled goals. They soon settle.
         if self.updates < 50 or self.updates % 10 == 0:
             self.observe(batch)
@@ -249,6 +267,15 @@ class Algorithm(Declarations):
         super().load(state)
         self.reward_range = state["reward_range"].tolist()
         self._acting.load(state)
+        if self._planner:
+            self._planner.equip(self.policy_network)
+
+    def start_from(self, state: State) -> None:
+        super().start_from(state)
+        if self._planner:
+            self._planner.begin_run()
+        else:
+            self.policy_network.guide = None
 
     def keywords(self) -> dict[str, object]:
         return {**super().keywords(), "explorers": functools.partial(_copies, self.explorers)}

@@ -4,7 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+import numpy as np
+
+from goalrl.errors import UsageError
 from goalrl.networks.options import MOST_UNITS
+from goalrl.planning.scales import may_be_far, obstacle
 from goalrl.settings import Schedule, Settings, setting
 from goalrl.spec import EnvSpec
 
@@ -81,3 +85,22 @@ class AlgorithmSettings(AgentSettings):
     )
     hold_probability: float = setting(0.6, "Chance that a random action is repeated in the next step", high=0.99)
     practice: float = setting(0.0, "Share of episodes with a practice goal, where goals often lie still", high=1)
+    planning: object = setting(
+        "auto",
+        "Reach far goals over a graph of visited ones: True, False, or auto for where they are far",
+        before=False,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.planning, np.bool_):
+            object.__setattr__(self, "planning", bool(self.planning))
+        if not isinstance(self.planning, bool) and str(self.planning) != "auto":
+            raise UsageError(f"planning must be True, False or 'auto', not {self.planning!r}.")
+
+    def fitted_to(self, env_spec: EnvSpec) -> Self:
+        """Planning stays "auto" only if goals may be far, which the first steps will show."""
+        if self.planning is True and (reason := obstacle(env_spec)):
+            raise UsageError(f"planning=True needs a graph of goals, but {reason}. Leave planning out.")
+        fitted = super().fitted_to(env_spec)
+        return replace(fitted, planning=False) if self.planning == "auto" and not may_be_far(env_spec) else fitted

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import warnings
 
 from goalrl.api.loading import load_policy
 from goalrl.api.outputs import check_output, drafting
@@ -9,6 +10,7 @@ from goalrl.errors import UsageError, require
 from goalrl.networks.backends import backend_of
 from goalrl.networks.description import describe, rebuild
 from goalrl.networks.policy import Policy
+from goalrl.planning.routes import REACH
 from goalrl.run.checkpoints import read_record
 from goalrl.run.storage import PathLike
 
@@ -17,6 +19,7 @@ def export(source: PathLike | Policy, output: PathLike, *, which: str = "latest"
     """Write the `which` policy of a run's logdir, or a policy, as an `.onnx` that acts deterministically.
 
     With `float32`, inputs, outputs and arithmetic all have that type. The weights pass through PyTorch.
+    A planner is left out, with a warning.
     """
     path = check_output(output, (".onnx",))
     if isinstance(source, str | os.PathLike):
@@ -26,6 +29,13 @@ def export(source: PathLike | Policy, output: PathLike, *, which: str = "latest"
     policy = load_policy(source, backend="torch", which=which) if isinstance(source, str | os.PathLike) else source
     if not isinstance(policy, Policy):
         raise UsageError(f"{source!s:.80} holds no network to export: it acts by a {type(policy).__name__}.")
+    if policy.guide:
+        warnings.warn(
+            f"{path.name} holds the network and leaves out the plan, so it reaches only goals within about "
+            f"{REACH * policy.guide.graph.radius:.2g} of the achieved one. For far goals, act through load_policy, "
+            "or give the file policy.waypoint(observation) as its desired_goal at each step.",
+            stacklevel=2,
+        )
     with drafting(path) as draft:
         importlib.import_module("goalrl.torch.export").write_onnx(_on_torch(policy), draft, float32=float32)
 

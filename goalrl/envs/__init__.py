@@ -21,5 +21,6 @@ __all__ = [
 gymnasium.register("goalrl/Bandit-v0", "goalrl.envs.bandit:BatchedBandit")
 gymnasium.register("goalrl/BitFlip-v0", "goalrl.envs.bit_flip:BitFlip")
 gymnasium.register("goalrl/GridWorld-v0", "goalrl.envs.grid_world:GridWorld", max_episode_steps=200)
+gymnasium.register("goalrl/Maze-v0", "goalrl.envs.maze:Maze")
 gymnasium.register("goalrl/MirrorReach-v0", "goalrl.envs.point_reach:MirrorReach", max_episode_steps=12)
 gymnasium.register("goalrl/PointReach-v0", "goalrl.envs.point_reach:PointReach", max_episode_steps=20)

@@ -10,11 +10,14 @@ from numpy.typing import ArrayLike
 
 from goalrl import rows
 from goalrl.errors import UsageError
+from goalrl.goals.fields import ACHIEVED, DESIRED
 from goalrl.maths import Tensor, distributions
 from goalrl.networks.actions import ContinuousActions, describe_actions
 from goalrl.networks.arguments import as_columns
 from goalrl.networks.network import Network
 from goalrl.networks.observation import Observation
+from goalrl.planning.graph import Graph
+from goalrl.planning.routes import Guide
 from goalrl.rows import ACTION, Batch, State
 from goalrl.spec import EnvSpec
 
@@ -25,6 +28,8 @@ class Policy(Network):
     family: type[distributions.Distribution]
     alternatives: ClassVar[str] = "another policy"
     """What to use with the other kind of action."""
+    guide: Guide | None = None
+    """Where the policy was trained with planning: it turns the far goals of `get_action` into near ones."""
 
     def __init__(self, env_spec: EnvSpec, **options: object) -> None:
         super().__init__(env_spec, **options)
@@ -54,8 +59,17 @@ class Policy(Network):
             actions, info = (_over_time(part) for part in zip(*steps, strict=True))
         return rows.from_columns(self.env_spec.action_space, actions, ACTION), info
 
+    def waypoint(self, observation: object) -> np.ndarray:
+        """The goal that `get_action` would show the network at this step. Call one of the two, not both."""
+        columns = as_columns(self.env_spec.observation_space, [observation])
+        if DESIRED not in columns:
+            raise UsageError(f"Waypoints need observations in which {DESIRED!r} is one array.")
+        return self.guided(columns)[DESIRED][0]
+
     def reset(self, do_resets: ArrayLike | None = None) -> None:
-        """Clear a recurrent policy's state: all of it, or that of the envs where `do_resets` is true."""
+        """Clear a recurrent state, and a planner's routes: all, or those of the envs where `do_resets` is true."""
+        if self.guide:
+            self.guide.reset(None if do_resets is None else np.asarray(do_resets, bool))
         if do_resets is None or self._memory is None or np.size(do_resets) != len(self._memory):
             self._memory = None
         else:
@@ -87,6 +101,12 @@ class Policy(Network):
         drawn = result["mode"] if generator is None else self.family.draw(result, self.actions.sizes, generator)
         return {**result, "action": drawn}
 
+    def guided(self, columns: Batch) -> Batch:
+        """With the next waypoint in place of each goal, if there is a plan. Call it once for each step."""
+        if not self.guide:
+            return columns
+        return {**columns, DESIRED: self.guide.waypoints(columns[ACHIEVED], columns[DESIRED])}
+
     def remember(self, step: Batch, action: np.ndarray) -> np.ndarray:
         """The memory for the step after `step`, given the encoded action that was taken in the end."""
         parts = [step["state"]] if self.state_size else [action[:, :0]]
@@ -112,7 +132,7 @@ class Policy(Network):
                 raise UsageError(
                     f"The observation holds NaN in {name!r}, so there is no action for it. Check its source."
                 )
-        step = self.step(columns, memory, None if deterministic else self.generator)
+        step = self.step(self.guided(columns), memory, None if deterministic else self.generator)
         if self.state_size:
             self._memory = self.remember(step, step["action"])
         info = {key: value for key, value in step.items() if key not in ("action", "raw", "state", "mode")}
@@ -136,6 +156,15 @@ class Policy(Network):
 
     def _log_scale(self) -> float:
         return float(np.log(self.actions.radius).sum()) if isinstance(self.actions, ContinuousActions) else 0.0
+
+    def save(self) -> State:
+        return super().save() | ({"graph": self.guide.graph.save()} if self.guide else {})
+
+    def load(self, state: State) -> None:
+        super().load(state)
+        self.guide = Guide(Graph()) if "graph" in state else None
+        if self.guide:
+            self.guide.graph.load(state["graph"])
 
     def pickled_state(self) -> State:
         return {**super().pickled_state(), "memory": self._memory}

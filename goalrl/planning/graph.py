@@ -12,6 +12,7 @@ _COARSENING = 1.25
 _CHUNK = 512
 _MOST_CANDIDATES = 100_000
 """Landmarks are chosen among this many of the points that are added at once."""
+_EDGES_IN_HORIZON, _SHORTEST_HORIZON, _LONGEST_HORIZON = 4, 6, 100
 _UNSEEN_COST = 3.0
 """Of the way back along an edge, if no episode took it."""
 _FAILURE_COST, _CRASH_COST = 30.0, 200.0
@@ -46,8 +47,10 @@ class Graph(Stateful):
         return np.divmod(self.edges, MOST_LANDMARKS)
 
     @property
-    def steps_per_edge(self) -> float:
-        return float(self.visits.sum() / max(self.crossings.sum(), 1))
+    def horizon(self) -> int:
+        """The steps in which episodes usually cross a few cells."""
+        usual = _EDGES_IN_HORIZON * self.visits.sum() / max(self.crossings.sum(), 1)
+        return round(min(max(usual, _SHORTEST_HORIZON), _LONGEST_HORIZON))
 
     def add(
         self,
@@ -75,7 +78,7 @@ class Graph(Stateful):
 
     def fail(self, source: int, target: int) -> None:
         """Note that a policy did not get along this edge. It costs more until it has been crossed often again."""
-        self.failures = self.failures + (self.edges == source * MOST_LANDMARKS + target)
+        self.failures = self.failures + (target >= 0) * (self.edges == source * MOST_LANDMARKS + target)
 
     def costs(self) -> np.ndarray:
         """Of each edge: about 1 if it is well trodden and safe."""

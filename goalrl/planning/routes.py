@@ -7,16 +7,17 @@ import numpy as np
 
 from goalrl.planning.graph import MOST_LANDMARKS, Graph, as_points, shortest_paths
 
-LOOK_AHEAD = 2
-"""The policy is shown the landmark this many edges on."""
+_LOOK_AHEAD = 2
+"""The policy is shown the landmark this many edges on, so that it keeps its pace."""
+_STEPWISE_HORIZON = 12
+"""Under this, about every step enters another cell. There is no pace to keep, and the next landmark is shown."""
 REACH = 2.5
 """In radii: a goal off the graph is shown no further away than this."""
 _LEAP_COST = 1000.0
 """For each radius of a straight line off the graph, which is thus the last resort."""
+_JUMP = 5.0
 _SETBACK = 8.0
 """The factor on the cost of an edge or a leap, each time that it fails on a route."""
-_PATIENCE, _LEAST_PATIENCE, _MOST_PATIENCE = 4.0, 10, 100
-"""A route waits for progress this many times as long as an edge usually takes, within these bounds in steps."""
 
 Locate = Callable[[np.ndarray], np.ndarray]
 """From goals `[n, ...]` to their points `[n, d]`."""
@@ -27,10 +28,13 @@ class Route:
 
     def __init__(self, graph: Graph, point: np.ndarray) -> None:
         self.point, self.radius, self.points, self.goals = point, graph.radius, graph.points, graph.goals
-        self.patience = min(max(_PATIENCE * graph.steps_per_edge, _LEAST_PATIENCE), _MOST_PATIENCE)
+        self.patience = graph.horizon
+        """The steps that it waits for progress."""
         self.failures: list[tuple[int, int]] = []
         """The edges on which the policy made no progress. A target of -1 stands for the leap to the goal."""
         self._edges, self._ends, self._costs = graph.edges, graph.ends, graph.costs()
+        self.gap, self._last = math.inf, point.tolist()
+        """The gap is the straight way to the goal at the latest step, in radii."""
         self._axes = np.ascontiguousarray(self.points.T)
         gaps = np.linalg.norm(self.points - point, axis=1) / self.radius
         self.is_on_graph = bool(gaps.min() < 1)
@@ -38,6 +42,11 @@ class Route:
         if self.is_on_graph:
             self._exits[gaps.argmin()] = 0
         self._search()
+
+    def serves(self, here: np.ndarray, there: np.ndarray) -> bool:
+        """Whether the goal is still about the same, and no jump shows that another episode has begun."""
+        has_jumped = math.dist(here.tolist(), self._last) > _JUMP * self.radius
+        return not has_jumped and math.dist(there.tolist(), self.point.tolist()) <= self.radius / 2
 
     def cell(self, point: np.ndarray) -> int:
         gaps = self._axes - point[:, None]
@@ -54,7 +63,8 @@ class Route:
         """Note a step's arrival. Gives the landmark to head for, or -1 for the goal itself."""
         # A leap goes on while it gains ground, though it may pass nearer to other landmarks than its own.
         cell = self.cell(point) if self.leap is None else self.leap
-        self.gap = math.dist(point.tolist(), self.point.tolist()) / self.radius
+        self._last = point.tolist()
+        self.gap = math.dist(self._last, self.point.tolist()) / self.radius
         if self.onward[cell] < 0 and self.gap < max(self._least_gap - 0.25, 1):
             self._least_gap, self._waited = self.gap, 0
         if self.totals[cell] < self._least_total or self.gap < 1:
@@ -66,7 +76,9 @@ class Route:
         if self.onward[cell] < 0:
             self.leap = cell if self.totals[cell] else None
             return -1
-        for _ in range(LOOK_AHEAD):
+        # A policy that stalls may be trying to cut a corner.
+        is_careful = self.patience < _STEPWISE_HORIZON or self._waited > self.patience / 2
+        for _ in range(1 if is_careful else _LOOK_AHEAD):
             cell = cell if self.onward[cell] < 0 else self.onward[cell]
         return cell if self.totals[cell] else -1
 
@@ -104,7 +116,7 @@ class Guide:
         locate, shown = self._locate or as_points, np.array(desired)
         for env, (here, there) in enumerate(zip(locate(achieved), locate(desired), strict=True)):
             route = self.routes.get(env)
-            if route is None or math.dist(there.tolist(), route.point.tolist()) > route.radius / 2:
+            if route is None or not route.serves(here, there):
                 route = self.routes[env] = Route(self.graph, there.copy())
             if (landmark := route.advance(here)) >= 0:
                 shown[env] = route.goals[landmark]

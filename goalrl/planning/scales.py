@@ -1,13 +1,41 @@
 """What episodes show about a task's distances: how near is close, and whether its goals are far."""
 
+import math
+
 import numpy as np
 
-from goalrl.goals.fields import MOVEMENT
+from goalrl import spaces
+from goalrl.goals.fields import ACHIEVED, MOVEMENT, is_goal_space
+from goalrl.spec import EnvSpec
 
+MOST_DIMENSIONS = 4
 SHORT = 50
 """Hindsight alone serves goals up to about this many steps away."""
 _CELLS_ACROSS, _MOST_CELLS_ACROSS = 50, 150
 _MOST_POINTS = 100_000
+
+
+def obstacle(env_spec: EnvSpec) -> str | None:
+    """Why no graph can be made of this env's goals, if that is so."""
+    space = env_spec.observation_space
+    if not is_goal_space(space):
+        return "the env has no goals"
+    if isinstance(goal := space[ACHIEVED], spaces.Dict | spaces.Tuple):
+        return "a goal here is no single array"
+    if (size := math.prod(goal.shape)) > MOST_DIMENSIONS:
+        return f"a goal here has {size} numbers, and landmarks can cover at most {MOST_DIMENSIONS} dimensions"
+    return None
+
+
+def may_be_far(env_spec: EnvSpec) -> bool:
+    return obstacle(env_spec) is None and (env_spec.max_episode_length or math.inf) > SHORT
+
+
+def success_radius(distances: np.ndarray, shortfalls: np.ndarray, threshold: float | None) -> float | None:
+    """The least distance at which a goal is missed. None if rewards fall off smoothly, and no success has told."""
+    missed = shortfalls > (threshold or 0)
+    is_known = threshold is not None or (distances[~missed] > 0).any()
+    return float(distances[missed].min()) if is_known and missed.any() else None
 
 
 def cell_radius(points: np.ndarray, follows: np.ndarray, success_radius: float | None = None) -> float:

@@ -3,6 +3,7 @@ import pytest
 from scipy.sparse import csgraph, csr_array
 
 from goalrl.planning import graph as graphs
+from goalrl.planning.frontier import Scout
 from goalrl.planning.graph import Graph, nearest, shortest_paths
 from goalrl.planning.routes import Guide, Route
 from goalrl.planning.scales import cell_radius, goals_are_far
@@ -75,9 +76,42 @@ def test_shortest_paths_agree_with_scipy(seed):
 
 
 def test_the_guide_leads_round_a_wall_and_then_shows_the_goal():
-    guide, goal = Guide(walked(U)), np.array([[0.1, 2.1]])
+    guide, goal = Guide(walked(np.repeat(U, 3, axis=0))), np.array([[0.1, 2.1]])
     assert guide.waypoints(np.array([[0.0, 0]]), goal).tolist() == [[2, 0]]
     assert guide.waypoints(np.array([[2.0, 2]]), goal).tolist() == goal.tolist()
+
+
+def test_only_the_next_landmark_is_shown_where_each_step_crosses_a_cell_or_the_policy_stalls():
+    start, goal = np.zeros((1, 2)), np.array([[0.0, 2]])
+    assert Guide(walked(U)).waypoints(start, goal).tolist() == [[1, 0]]
+    guide = Guide(walked(np.repeat(U, 3, axis=0)))
+    assert [guide.waypoints(start, goal)[0, 0] for _ in range(8)] == [2] * 6 + [1] * 2
+
+
+def test_a_jump_begins_a_new_route():
+    guide, goal = Guide(walked([(x, 0) for x in range(9)])), np.array([[8.0, 0]])
+    routes = [(guide.waypoints(np.array([[x, 0.0]]), goal), guide.routes[0])[1] for x in (6, 7, 0)]
+    assert routes[0] is routes[1] is not routes[2]
+
+
+def test_a_scout_heads_for_the_least_visited_landmark_and_pushes_on_from_there():
+    graph = walked(np.repeat([(x, 0) for x in range(6)], [99] * 5 + [1], axis=0))
+    ends = []
+    for seed in range(10):
+        scout, place = Scout(graph, np.random.default_rng(seed), can_aim=True), np.zeros((1, 2))
+        for _ in range(24):
+            gap = scout.waypoint(place, np.array([[5.0, 40]])) - place
+            place = place + 0.4 * gap / np.linalg.norm(gap)
+        ends.append(place[0])
+    assert (nearest(graph.points, np.array(ends))[1] > 2).mean() >= 0.7 and np.median(ends, axis=0)[0] > 4
+
+
+def test_a_scout_tells_the_graph_of_an_edge_that_fails():
+    graph = walked(np.repeat(U, [9] * 8 + [1], axis=0))
+    scout = Scout(graph, np.random.default_rng(0), can_aim=True)
+    for _ in range(graph.horizon + 1):
+        scout.waypoint(np.zeros((1, 2)), np.array([[0.0, 2]]))
+    assert graph.failures.tolist() == [1] + [0] * 15
 
 
 def test_an_edge_that_fails_is_left_for_a_longer_way_and_the_graph_is_unchanged():
@@ -97,7 +131,7 @@ def test_a_goal_off_the_graph_is_tried_from_the_nearest_landmark_and_then_from_o
 def test_points_may_be_other_coordinates_than_the_goals():
     goals = np.arange(len(U))[:, None] * np.ones(5)
     guide = Guide(walked(U, goals=goals), lambda shown: np.array(U, float)[shown[:, 0].astype(int)])
-    assert guide.waypoints(goals[:1], goals[-1:]).tolist() == [[2] * 5]
+    assert guide.waypoints(goals[:1], goals[-1:]).tolist() == [[1] * 5]
 
 
 def test_a_graph_comes_back_from_its_state():

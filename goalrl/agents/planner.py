@@ -1,0 +1,142 @@
+"""The planner's part in a run: it grows the graph from the buffer, keeps learning to near goals, and explores."""
+
+import numpy as np
+
+from goalrl.agents.actor import Explorer, Turn
+from goalrl.errors import UsageError
+from goalrl.goals.distances import goal_distance
+from goalrl.goals.fields import ACHIEVED, DESIRED
+from goalrl.networks.policy import Policy
+from goalrl.planning.frontier import Scout
+from goalrl.planning.graph import Graph, as_points
+from goalrl.planning.routes import REACH, Guide
+from goalrl.planning.scales import cell_radius, goals_are_far, success_radius
+from goalrl.replay.goal_buffer import GoalBuffer
+from goalrl.replay.trail import Rows, Trail
+from goalrl.rows import Batch, State
+
+_LEAST_STEPS = 200
+"""Distances are judged at the first update, but from no fewer steps than this."""
+_GROW_EVERY = 100
+_CELLS_TO_A_GOAL = 12
+"""Sets the radius where rewards do not show one."""
+
+
+class Planner(Explorer):
+    """Leads each env along the graph, to its frontier or to the env's own goal. Without landmarks it does nothing."""
+
+    saved = ("graph", "is_needless", "steps_read", "reward_unit")
+
+    def __init__(self, *, is_forced: bool) -> None:
+        self.graph, self.is_forced, self.is_needless = Graph(), is_forced, False
+        self.steps_read, self.reward_unit = 0, 1.0
+        self._trail: Trail | None = None
+
+    def __getstate__(self) -> State:
+        """Copies, as in pickles and workers, leave the buffer behind."""
+        return vars(self) | {"_trail": None}
+
+    @property
+    def verdict(self) -> bool | str:
+        return self.is_forced or bool(len(self.graph)) or (not self.is_needless and "auto")
+
+    def attach(self, replay: object) -> None:
+        trail = Trail(replay) if isinstance(replay, GoalBuffer) else None
+        self._trail, self.steps_read = trail if trail and trail.relabels else None, 0
+        if self.verdict is True and not self._trail:
+            raise UsageError(
+                "Planning needs hindsight, which teaches the policy to reach waypoints. "
+                "Use a hindsight buffer and a replay_k above 0, or pass planning=False."
+            )
+        self.is_needless = not self._trail
+        self._keep_goals_near()
+
+    def begin_run(self) -> None:
+        """Keep another run's graph, if it had one, and read this run's buffer from its start."""
+        self.is_needless, self.steps_read = False, 0
+
+    def load(self, state: State) -> None:
+        super().load(state)
+        self._keep_goals_near()
+
+    def equip(self, policy: Policy) -> None:
+        """Have the policy follow this graph as it grows."""
+        if len(self.graph) and not (policy.guide and policy.guide.graph is self.graph):
+            policy.guide = Guide(self.graph)
+
+    # Learning
+
+    def learn(self, batch: Batch) -> None:
+        """Nothing is learned from batches, but this has workers get the learner's graph."""
+
+    def read(self) -> None:
+        """Add the steps that are new in the buffer, when there are enough of them."""
+        if not (trail := self._trail):
+            if self.verdict is True:
+                raise UsageError("Planning reads the buffer. In a loop of your own, call agent.attach(replay) first.")
+            return
+        new = trail.steps - self.steps_read
+        if self.verdict is False or new < (_GROW_EVERY if len(self.graph) else _LEAST_STEPS):
+            return
+        rows = trail.latest(new) if self.steps_read else trail.episodes()
+        if not len(self.graph):
+            points, desired = as_points(rows.achieved), as_points(rows.desired)
+            if not (self.is_forced or goals_are_far(points, rows.follows, desired)):
+                self.is_needless = True
+                return
+            self._measure(trail, rows)
+        self.graph.add(rows.achieved, rows.follows, crashed=rows.crashed)
+        self.steps_read = trail.steps
+        self._keep_goals_near()
+
+    def _measure(self, trail: Trail, rows: Rows) -> None:
+        """Find the graph's radius, and what a step near the goal costs in the env's rewards."""
+        points, (distances, shortfalls) = as_points(rows.achieved), trail.shortfalls(rows)
+        radius = success_radius(distances, shortfalls, trail.threshold)
+        if rows.achieved.dtype.kind == "f":
+            guess = goal_distance(points, as_points(rows.desired)).mean() / _CELLS_TO_A_GOAL
+            radius = cell_radius(points, rows.follows, radius or guess)
+        self.graph.radius = float(radius or 1)
+        self.reward_unit = float(shortfalls[distances < REACH * self.graph.radius].max(initial=0)) or 1.0
+
+    def _keep_goals_near(self) -> None:
+        if self._trail and len(self.graph):
+            self._trail.prefer(self._near)
+
+    def rescore(self, batch: Batch, discount: float) -> Batch:
+        """Rewards in the planner's unit, whatever the env's: 0 at the goal, and about -1 for a step towards it.
+
+        A crash then costs as much as never arriving, or it would be the quickest way to stop paying.
+        """
+        if not (trail := self._trail) or not len(self.graph):
+            return batch
+        reward = (batch["reward"] - np.float32(trail.best_reward)) / np.float32(self.reward_unit)
+        reward[:, 0] = 0
+        reward[:, 1:][batch["is_last"][:, :-1]] = 0
+        if self.graph.crashes.any():
+            reward[trail.crashes(batch["is_terminal"], batch["reward"])] -= discount / max(1 - discount, 1e-3)
+        return batch | {"reward": reward}
+
+    def _near(self, steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        """The strategy of goals from the next few cells."""
+        ahead = np.minimum(lengths - steps, self.graph.horizon)
+        return steps + 1 + (generator.random(len(steps)) * ahead).astype(np.intp)
+
+    # Collecting
+
+    def show(self, turn: Turn, observation: Batch) -> Batch:
+        if not len(self.graph):
+            return observation
+        achieved, shown = observation[ACHIEVED], np.array(observation[DESIRED])
+        scouts = turn.memory["scouts"] = turn.memory.get("scouts", np.full(len(shown), None))
+        for env, is_first in enumerate(turn.observation["is_first"].tolist()):
+            if is_first or scouts[env] is None:
+                scouts[env] = Scout(self.graph, turn.generator, can_aim=not turn.actions.discrete)
+            shown[env] = scouts[env].waypoint(achieved[env : env + 1], shown[env : env + 1])[0]
+        return {**observation, DESIRED: shown}
+
+    def adjust(self, turn: Turn, action: np.ndarray) -> np.ndarray:
+        wandering = [scout.wanders for scout in turn.memory.get("scouts", ())]
+        if not any(wandering):
+            return action
+        return np.where(np.array(wandering)[:, None], turn.actions.random(len(action), turn.generator), action)

@@ -1,0 +1,97 @@
+"""What a planner takes from a hindsight buffer: where its episodes went, and what its reward function calls close."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from goalrl.goals.evidence import TOLERANCE
+from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached
+from goalrl.goals.strategies import ACROSS_EPISODES, StrategyFunction, StrategyMix, future
+from goalrl.replay.goal_buffer import GoalBuffer
+from goalrl.replay.online_her import OnlineHERBuffer
+
+_PAIRS = 400
+
+
+class Rows(NamedTuple):
+    achieved: np.ndarray
+    desired: np.ndarray
+    follows: np.ndarray
+    """Whether a step led to this row from the one before it."""
+    crashed: np.ndarray
+
+
+class Trail:
+    """A view of a buffer whose goals are single arrays. It draws nothing from the buffer's generator."""
+
+    def __init__(self, buffer: GoalBuffer) -> None:
+        self._buffer, self._is_narrowed = buffer, False
+
+    @property
+    def relabels(self) -> bool:
+        return self._buffer._arguments.get("replay_k") != 0
+
+    @property
+    def steps(self) -> int:
+        """How many were ever added."""
+        return self._buffer._played.judge.evidence.steps
+
+    @property
+    def threshold(self) -> float | None:
+        """How far a success's reward may fall short of the best, if that is known."""
+        return self._buffer._played.judge.evidence.threshold
+
+    @property
+    def best_reward(self) -> float:
+        return self._buffer._played.judge.evidence.best_reward
+
+    def crashes(self, is_terminal: np.ndarray, reward: np.ndarray) -> np.ndarray:
+        """The endings that pay clearly less than a success."""
+        if self.threshold is None:
+            return np.zeros_like(is_terminal)
+        return is_terminal & (reward < self.best_reward - 1.5 * self.threshold - 1e-4)
+
+    def episodes(self) -> Rows:
+        """All that are stored."""
+        store = self._buffer._played.store
+        episodes = [store.slots_of(episode) for episode in store.live_episodes()]
+        return self._rows(np.concatenate(episodes), np.concatenate([np.arange(len(each)) > 0 for each in episodes]))
+
+    def latest(self, steps: int) -> Rows:
+        """Each of the latest steps, as two rows."""
+        store = self._buffer._played.store
+        starts = store.starts.newest(steps)
+        return self._rows(
+            np.stack([starts, store.arrivals(starts)], axis=1).ravel(), np.arange(2 * len(starts)) % 2 > 0
+        )
+
+    def shortfalls(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """For pairs of achieved goals, near and far: their distance, and how far the reward falls short of its best.
+
+        Only goals that did occur are tried, since a reward function may take no others. Without one, both are empty.
+        """
+        played, goals = self._buffer._played, rows.achieved
+        if (reward := played.judge.reward) is None:
+            return np.zeros(0), np.zeros(0)
+        info = as_if_reached(played.examples()[-1][2])
+        firsts = np.linspace(0, len(goals) - 1, _PAIRS).astype(np.intp)
+        lags = np.geomspace(1, len(goals), _PAIRS).astype(np.intp)[np.arange(_PAIRS) * 37 % _PAIRS]
+        pairs = goals[firsts], goals[(firsts + lags) % len(goals)].astype(rows.desired.dtype)
+        gaps = np.subtract(*pairs, dtype=np.float64).reshape(_PAIRS, -1)
+        lost = [reward.one(one, one, info) - reward.one(one, other, info) for one, other in zip(*pairs, strict=True)]
+        return np.linalg.norm(gaps, axis=1), np.abs(lost) * (np.abs(lost) > TOLERANCE)
+
+    def prefer(self, near: StrategyFunction) -> None:
+        """Have `near` stand in for the strategies whose goals lie anywhere: future, desired and random."""
+        if isinstance(self._buffer, OnlineHERBuffer) and not self._is_narrowed:
+            given, weights = self._buffer._arguments["strategy"], dict[str | StrategyFunction, float]()
+            for part, weight in given.items() if hasattr(given, "items") else [(given, 1.0)]:
+                key = near if part in ("future", future, *ACROSS_EPISODES) else part
+                weights[key] = weights.get(key, 0) + weight
+            self._buffer._strategy, self._is_narrowed = StrategyMix(weights), True
+
+    def _rows(self, slots: np.ndarray, follows: np.ndarray) -> Rows:
+        store = self._buffer._played.store
+        episodes, steps = store.locate(slots)
+        crashed = self.crashes(episodes["terminal"] & (steps == episodes["last"]), store.table["reward"][slots])
+        return Rows(store.table[ACHIEVED][slots], store.table[DESIRED][slots], follows, crashed)
