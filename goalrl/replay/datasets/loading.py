@@ -89,6 +89,7 @@ def _assess(
     for flag, extreme in ((1, np.argmin), (-1, np.argmax)):  # These mark the border of success.
         if has_rewards and len(flagged := arrivals[flags[arrivals] == flag]):
             chosen.add(int(flagged[extreme(records["reward"][flagged])]))
+    steps, with_cost = judge.evidence.steps, judge.evidence.steps_with_cost
     try:
         for row in sorted(chosen):
             info = {SUCCESS_KEYS[0]: bool(flags[row] > 0)} if flags[row] else {}
@@ -102,6 +103,8 @@ def _assess(
             if verdict.cost or (verdict.terminal and len(part.verdicts) < 10):
                 part.verdicts.append(verdict)
         _score(played, judge, records, arrivals, has_rewards, part)
+        judge.evidence.steps = steps + len(arrivals)
+        judge.evidence.steps_with_cost = with_cost + int(np.count_nonzero(part.sparse.get("costs", 0)))
     except UsageError:  # The function may need an info. If it is at fault, single steps will say where.
         raise NeedsSingleSteps from None
     if played.rarity_limit:
