@@ -83,7 +83,9 @@ def _write_minari(episodes: int, steps: int) -> int:
         "rewards": _near(seen["achieved_goal"][1:], seen["desired_goal"][:-1], None),
         **dict.fromkeys(("terminations", "truncations"), np.zeros(steps, bool)),
     }
-    episode = minari.data_collector.EpisodeBuffer(observations=seen, infos={"success": columns["rewards"] == 0}, **columns)
+    episode = minari.data_collector.EpisodeBuffer(
+        observations=seen, infos={"success": columns["rewards"] == 0}, **columns
+    )
     space = Dict({key: Box(-np.inf, np.inf, (width,), np.float64) for key, width in widths.items()})
     with warnings.catch_warnings(action="ignore"):
         minari.create_dataset_from_buffers(

@@ -10,7 +10,7 @@ from goalrl.networks.policy import Policy
 from goalrl.planning.frontier import Scout
 from goalrl.planning.graph import Graph, as_points
 from goalrl.planning.routes import REACH, Guide
-from goalrl.planning.scales import cell_radius, goals_are_far, success_radius
+from goalrl.planning.scales import MOST_DIMENSIONS, cell_radius, goals_are_far, success_radius
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.trail import Rows, Trail
 from goalrl.rows import Batch, State
@@ -91,9 +91,13 @@ class Planner(Explorer):
 
     def _measure(self, trail: Trail, rows: Rows) -> None:
         """Find the graph's radius, and what a step near the goal costs in the env's rewards."""
+        if rows.achieved[0].size > MOST_DIMENSIONS:
+            self.graph.codes.fit(rows.achieved, rows.follows, MOST_DIMENSIONS)
         points, (distances, shortfalls) = as_points(rows.achieved), trail.shortfalls(rows)
         radius = success_radius(distances, shortfalls, trail.threshold)
-        if rows.achieved.dtype.kind == "f":
+        if self.graph.codes:
+            radius = cell_radius(self.graph.locate(rows.achieved), rows.follows)
+        elif rows.achieved.dtype.kind == "f":
             guess = goal_distance(points, as_points(rows.desired)).mean() / _CELLS_TO_A_GOAL
             radius = cell_radius(points, rows.follows, radius or guess)
         self.graph.radius = float(radius or 1)

@@ -100,7 +100,7 @@ class AlgorithmSettings(AgentSettings):
 
     def fitted_to(self, env_spec: EnvSpec) -> Self:
         """Planning stays "auto" only if goals may be far, which the first steps will show."""
-        if self.planning is True and (reason := obstacle(env_spec)):
+        if self.planning is True and (reason := obstacle(env_spec, may_learn=True)):
             raise UsageError(f"planning=True needs a graph of goals, but {reason}. Leave planning out.")
         fitted = super().fitted_to(env_spec)
         return replace(fitted, planning=False) if self.planning == "auto" and not may_be_far(env_spec) else fitted

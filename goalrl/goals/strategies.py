@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Iterator, Mapping
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -77,8 +78,17 @@ class StrategyMix:
         valid = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
         if not valid or not sum(weights):
             raise UsageError(f"The weights of a strategy must be 0 or more, and not all 0: {strategy!r}.")
+        self._given: list[tuple[Any, float]] = list(zip(parts, weights, strict=True))
         self._parts = [_resolve(part) for part in parts]
         self._bounds = np.cumsum(weights)[:-1] / sum(weights)
+
+    def narrowed(self, near: StrategyFunction) -> "StrategyMix":
+        """With `near` in place of the strategies whose goals may lie far away."""
+        weights: dict[str | StrategyFunction, float] = {}
+        for (given, weight), part in zip(self._given, self._parts, strict=True):
+            is_far = given in ("future", future, *ACROSS_EPISODES) or isinstance(part, geometric)
+            weights[near if is_far else given] = weights.get(near if is_far else given, 0) + weight
+        return StrategyMix(weights)
 
     def deal(
         self, count: int, generator: np.random.Generator

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from goalrl.planning.graph import Graph, as_points, nearest
+from goalrl.planning.graph import Graph, nearest
 from goalrl.planning.routes import REACH, Guide
 
 _OWN_GOAL_SHARE, _UNREACHED_GOAL_SHARE = 0.5, 0.25
@@ -25,7 +25,7 @@ class Scout:
 
     def __init__(self, graph: Graph, generator: np.random.Generator, *, can_aim: bool) -> None:
         self.graph, self._generator, self._guide = graph, generator, Guide(graph)
-        self._can_aim = can_aim and graph.goals.dtype.kind == "f"
+        self._can_aim = can_aim and not graph.codes and graph.goals.dtype.kind == "f"
         self._target: np.ndarray | None = None
         """None for the env's own goal."""
         self._has_begun, self._failures, self._steps_there, self._push_steps = False, 0, 0, 0
@@ -39,7 +39,7 @@ class Scout:
         """What to show the policy at this step. Both goals have a leading axis of one."""
         graph = self.graph
         if not self._has_begun:
-            self._has_begun, is_reached = True, nearest(graph.points, as_points(desired))[1][0] < graph.radius
+            self._has_begun, is_reached = True, nearest(graph.points, graph.locate(desired))[1][0] < graph.radius
             if self._generator.random() >= (_OWN_GOAL_SHARE if is_reached else _UNREACHED_GOAL_SHARE):
                 self._choose(achieved)
         if self._push_steps:
@@ -60,14 +60,14 @@ class Scout:
 
     def _choose(self, achieved: np.ndarray) -> None:
         graph = self.graph
-        gaps = np.linalg.norm(graph.points - as_points(achieved), axis=1) / (_NEARBY * graph.radius)
+        gaps = np.linalg.norm(graph.points - graph.locate(achieved), axis=1) / (_NEARBY * graph.radius)
         bounds = (1 / ((1 + graph.visits + _CRASH_VISITS * graph.crashes) ** 2 * (1 + gaps**2))).cumsum()
         self._target = graph.goals[bounds.searchsorted(self._generator.random() * bounds[-1])][None]
         self._guide.reset()
         self._failures = self._steps_there = self._push_steps = 0
 
     def _begin_push(self, achieved: np.ndarray) -> None:
-        graph, self._origin = self.graph, as_points(achieved)[0].copy()
+        graph, self._origin = self.graph, self.graph.locate(achieved)[0].copy()
         directions = self._generator.standard_normal((_DIRECTIONS, len(self._origin)))
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         emptiness = nearest(graph.points, self._origin + 1.5 * graph.radius * directions)[1]
@@ -75,7 +75,7 @@ class Scout:
 
     def _push(self, achieved: np.ndarray) -> np.ndarray:
         """It lasts for half a horizon, and as long again each time that it has gained half a radius."""
-        here, radius = as_points(achieved)[0], self.graph.radius
+        here, radius = self.graph.locate(achieved)[0], self.graph.radius
         self._push_steps -= 1
         if self._ground + 0.5 < (ground := (here - self._origin) @ self._direction / radius) < _LONGEST_PUSH:
             self._ground, self._push_steps = ground, self.graph.horizon // 2 + 1

@@ -4,6 +4,7 @@ import heapq
 
 import numpy as np
 
+from goalrl.planning.codes import Codes
 from goalrl.stateful import Stateful
 
 MOST_LANDMARKS = 4096
@@ -26,10 +27,10 @@ class Graph(Stateful):
     written to, and landmarks keep their numbers for as long as the `radius` stays.
     """
 
-    saved = ("radius", "points", "goals", "visits", "crashes", "edges", "crossings", "failures")
+    saved = ("codes", "radius", "points", "goals", "visits", "crashes", "edges", "crossings", "failures")
 
     def __init__(self, radius: float = 1.0) -> None:
-        self.radius = float(radius)
+        self.radius, self.codes = float(radius), Codes()
         self.points, self.goals = np.zeros((0, 0)), np.zeros(0)
         """Where each landmark lies, and what a policy is shown in order to go there."""
         self.visits, self.crashes = np.zeros((2, 0))
@@ -52,6 +53,10 @@ class Graph(Stateful):
         usual = _EDGES_IN_HORIZON * self.visits.sum() / max(self.crossings.sum(), 1)
         return round(min(max(usual, _SHORTEST_HORIZON), _LONGEST_HORIZON))
 
+    def locate(self, goals: np.ndarray) -> np.ndarray:
+        """Their points: the goals themselves, unless a distance has been learned."""
+        return self.codes(goals) if self.codes else as_points(goals)
+
     def add(
         self,
         points: np.ndarray,
@@ -66,7 +71,7 @@ class Graph(Stateful):
         """
         if not len(points):
             return
-        goals, points = points if goals is None else goals, as_points(points)
+        goals, points = points if goals is None else goals, self.locate(points)
         stride = -(-len(points) // _MOST_CANDIDATES)
         self._cover(points[::stride], goals[::stride])
         cells = nearest(self.points, points)[0]

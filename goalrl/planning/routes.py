@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from goalrl.planning.graph import MOST_LANDMARKS, Graph, as_points, shortest_paths
+from goalrl.planning.graph import MOST_LANDMARKS, Graph, shortest_paths
 
 _LOOK_AHEAD = 2
 """The policy is shown the landmark this many edges on, so that it keeps its pace."""
@@ -113,14 +113,15 @@ class Guide:
         """What to show the policy in place of the `desired` goals `[envs, ...]`. Call it once for each step."""
         if not len(self.graph):
             return desired
-        locate, shown = self._locate or as_points, np.array(desired)
+        locate, shown = self._locate or self.graph.locate, np.array(desired)
+        is_plain = self._locate is None and not self.graph.codes
         for env, (here, there) in enumerate(zip(locate(achieved), locate(desired), strict=True)):
             route = self.routes.get(env)
             if route is None or not route.serves(here, there):
                 route = self.routes[env] = Route(self.graph, there.copy())
             if (landmark := route.advance(here)) >= 0:
                 shown[env] = route.goals[landmark]
-            elif route.gap > REACH and route.leap is not None and self._locate is None and shown.dtype.kind == "f":
+            elif route.gap > REACH and route.leap is not None and is_plain and shown.dtype.kind == "f":
                 shown[env] = (here + (there - here) * REACH / route.gap).reshape(shown.shape[1:])
         return shown
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from goalrl import spaces
-from goalrl.goals.fields import ACHIEVED, MOVEMENT, is_goal_space
+from goalrl.goals.fields import ACHIEVED, MOVEMENT, holds_floats, is_goal_space
 from goalrl.spec import EnvSpec
 
 MOST_DIMENSIONS = 4
@@ -15,14 +15,14 @@ _CELLS_ACROSS, _MOST_CELLS_ACROSS = 50, 150
 _MOST_POINTS = 100_000
 
 
-def obstacle(env_spec: EnvSpec) -> str | None:
-    """Why no graph can be made of this env's goals, if that is so."""
+def obstacle(env_spec: EnvSpec, *, may_learn: bool = False) -> str | None:
+    """Why no graph can be made of this env's goals, if that is so. A distance can be learned for goals of floats."""
     space = env_spec.observation_space
     if not is_goal_space(space):
         return "the env has no goals"
     if isinstance(goal := space[ACHIEVED], spaces.Dict | spaces.Tuple):
         return "a goal here is no single array"
-    if (size := math.prod(goal.shape)) > MOST_DIMENSIONS:
+    if (size := math.prod(goal.shape)) > MOST_DIMENSIONS and not (may_learn and holds_floats(goal)):
         return f"a goal here has {size} numbers, and landmarks can cover at most {MOST_DIMENSIONS} dimensions"
     return None
 

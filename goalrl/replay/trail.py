@@ -6,7 +6,7 @@ import numpy as np
 
 from goalrl.goals.evidence import TOLERANCE
 from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached
-from goalrl.goals.strategies import ACROSS_EPISODES, StrategyFunction, StrategyMix, future
+from goalrl.goals.strategies import StrategyFunction, StrategyMix
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.online_her import OnlineHERBuffer
 
@@ -82,13 +82,10 @@ class Trail:
         return np.linalg.norm(gaps, axis=1), np.abs(lost) * (np.abs(lost) > TOLERANCE)
 
     def prefer(self, near: StrategyFunction) -> None:
-        """Have `near` stand in for the strategies whose goals lie anywhere: future, desired and random."""
-        if isinstance(self._buffer, OnlineHERBuffer) and not self._is_narrowed:
-            given, weights = self._buffer._arguments["strategy"], dict[str | StrategyFunction, float]()
-            for part, weight in given.items() if hasattr(given, "items") else [(given, 1.0)]:
-                key = near if part in ("future", future, *ACROSS_EPISODES) else part
-                weights[key] = weights.get(key, 0) + weight
-            self._buffer._strategy, self._is_narrowed = StrategyMix(weights), True
+        """Have `near` stand in for the strategies whose goals lie anywhere, in the buffer's own goals and named ones."""
+        if isinstance(buffer := self._buffer, OnlineHERBuffer) and not self._is_narrowed:
+            buffer._strategy, self._is_narrowed = StrategyMix(buffer._arguments["strategy"]).narrowed(near), True
+            buffer._goals = {name: mix.narrowed(near) for name, mix in buffer._goals.items()}
 
     def _rows(self, slots: np.ndarray, follows: np.ndarray) -> Rows:
         store = self._buffer._played.store
