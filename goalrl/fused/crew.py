@@ -19,6 +19,8 @@ from goalrl.fused.program import Program
 _MOST_THREADS = 8
 _LINE = 64
 _FOREVER = 2**62
+_WATCHING, _ASLEEP, _BUSY = range(3)
+_LOOKS_BEFORE_SLEEP = 8000
 
 
 def usual_threads() -> int:
@@ -45,12 +47,17 @@ def _change(code: Assembler, how: str, address: Index, value: Index) -> Whole:
     return code.whole(f"atomicrmw {how} ptr {_pointer(code, address)}, i64 {value} seq_cst")
 
 
+def _give_way(code: Assembler) -> None:
+    """Let any other thread that wants this core have it."""
+    if sys.platform == "win32":
+        function = ctypes.windll.kernel32.SwitchToThread
+    else:
+        function = ctypes.CDLL(None).sched_yield
+    code.do(f"call i32 {_pointer(code, _address(function))}()")
+
+
 def _work(code: Assembler, program: Whole, own_lane: Index) -> None:
     """Go through the stages of the program's latest run, and come back when that is over."""
-    if sys.platform == "win32":
-        give_way = ctypes.windll.kernel32.SwitchToThread
-    else:
-        give_way = ctypes.CDLL(None).sched_yield
     run, stages, lanes = (_read(code, program + 8 * word) for word in range(3))
     for number in code.range(0, stages):
         stage = program + (number * (lanes + 1) + 1) * _LINE
@@ -62,7 +69,7 @@ def _work(code: Assembler, program: Whole, own_lane: Index) -> None:
                     code.do(f"call void {_pointer(code, _read(code, words))}(ptr {_pointer(code, words + 8)})")
                 _change(code, "add", stage, 1)
         for _ in code.until(functools.partial(_read, code, stage), run * lanes):
-            code.do(f"call i32 {_pointer(code, _address(give_way))}()")
+            _give_way(code)
 
 
 @kernel
@@ -72,46 +79,65 @@ def _join(code: Assembler) -> None:
 
 @kernel
 def _serve(code: Assembler) -> None:
-    """A helper's life. Its desk holds its lane, its lock, whether it is asleep, and the posted program."""
+    """A helper's life. Its desk holds its lane, its lock, its state, and the posted program."""
     desk = code.whole("ptrtoint ptr %in to i64")
+    state = desk + 16
     for _ in code.range(0, _FOREVER):
-        _change(code, "xchg", desk + 16, 1)
-        acquire, lock = _pointer(code, _address(ctypes.pythonapi.PyThread_acquire_lock)), _read(code, desk + 8)
-        code.do(f"call i32 {acquire}(ptr {_pointer(code, lock)}, i32 1)")
+        _change(code, "xchg", state, _WATCHING)
+        # The next update is usually due within a millisecond or two, and waking takes a twentieth of that.
+        for _ in code.range(0, _LOOKS_BEFORE_SLEEP):
+            for _ in code.only_if(_read(code, state), "eq", _WATCHING):
+                _give_way(code)
+        for _ in code.only_if(_change(code, "max", state, _ASLEEP), "eq", _WATCHING):
+            acquire, lock = _pointer(code, _address(ctypes.pythonapi.PyThread_acquire_lock)), _read(code, desk + 8)
+            code.do(f"call i32 {acquire}(ptr {_pointer(code, lock)}, i32 1)")
         _work(code, _read(code, desk + 24), _read(code, desk))
 
 
+@kernel
+def _call_up(code: Assembler) -> None:
+    desk = code.whole("ptrtoint ptr %in to i64")
+    for _ in code.only_if(_change(code, "xchg", desk + 16, _BUSY), "eq", _ASLEEP):
+        release, lock = _pointer(code, _address(ctypes.pythonapi.PyThread_release_lock)), _read(code, desk + 8)
+        code.do(f"call void {release}(ptr {_pointer(code, lock)})")
+
+
+@kernel
+def _begin(code: Assembler) -> None:
+    """Count a run. Being atomic, this also shows other cores the inputs that were written before it."""
+    _change(code, "add", code.whole("ptrtoint ptr %in to i64"), 1)
+
+
 @functools.cache
-def _native(address: int) -> Callable[[int], None]:
-    """Calling it releases the interpreter lock."""
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+def _native(routine: Callable[[], int], *, keeps_lock: bool = False) -> Callable[[int], None]:
+    """A kernel as Python can call it. A short one keeps the interpreter lock."""
+    return (ctypes.PYFUNCTYPE if keeps_lock else ctypes.CFUNCTYPE)(None, ctypes.c_void_p)(routine())
 
 
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(_address(ctypes.pythonapi.PyThread_allocate_lock))
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
     _address(ctypes.pythonapi.PyThread_acquire_lock)
 )
-_release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(_address(ctypes.pythonapi.PyThread_release_lock))
 
 
 class _Helper:
     def __init__(self, lane: int) -> None:
         self._lock = _new_lock()
         _acquire(self._lock, 1)
-        self._desk = np.array([lane, self._lock, 0, 0], np.int64)
+        self._desk = np.array([lane, self._lock, _BUSY, 0], np.int64)
+        self._address = self._desk.ctypes.data
         self._program: Program | None = None
         # The thread holds this object, so that its memory lasts through the interpreter's clean-up.
-        threading.Thread(target=self._serve, args=[_serve()], name="goalrl-helper", daemon=True).start()
+        threading.Thread(target=self._serve, args=[_native(_serve)], name="goalrl-helper", daemon=True).start()
 
-    def _serve(self, life: int) -> None:
-        _native(life)(self._desk.ctypes.data)
+    def _serve(self, life: Callable[[int], None]) -> None:
+        life(self._address)
 
     def post(self, program: Program) -> None:
-        """A helper that is still up has had no core to finish on, and is left alone."""
-        if self._desk[2]:
-            self._program = program
-            self._desk[2], self._desk[3] = 0, program.address
-            _release(self._lock)
+        """A helper that is still busy has had no core to finish on, and is left alone."""
+        if self._desk[2] != _BUSY:
+            self._program, self._desk[3] = program, program.address
+            _native(_call_up, keeps_lock=True)(self._address)
 
 
 _helpers: list[_Helper] = []
@@ -120,7 +146,7 @@ _posting = threading.Lock()
 
 def start(program: Program, helpers: int) -> None:
     """Begin a run, on that many other threads. It must be finished before the next."""
-    program.header[0] += 1
+    _native(_begin, keeps_lock=True)(program.address)
     if helpers and _posting.acquire(blocking=False):
         try:
             _helpers.extend(_Helper(lane + 1) for lane in range(len(_helpers), helpers))
@@ -131,7 +157,7 @@ def start(program: Program, helpers: int) -> None:
 
 
 def finish(program: Program) -> None:
-    _native(_join())(program.address)
+    _native(_join)(program.address)
 
 
 if hasattr(os, "register_at_fork"):

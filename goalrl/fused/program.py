@@ -53,8 +53,9 @@ class _Stage:
 
 
 class Program:
-    """`header` is what `crew` reads: the run's number, the counts of stages and lanes, and then, each on a cache line
-    of its own, for every stage the lanes that are done and for every lane its last run and the span of its calls."""
+    """At `address` is what `crew` reads, a cache line for each: the run's number with the counts of stages and lanes;
+    then for every stage, how many lanes are done; and for each of its lanes, its last run and the span of its calls.
+    """
 
     def __init__(self, steps: Sequence[Step], threads: int) -> None:
         steps = _needed(steps)
@@ -74,7 +75,7 @@ class Program:
         lines[0, 1:3] = len(stages), self.lanes
         spans = lines[1:].reshape(len(stages), -1, 8)[:, 1:]
         spans[..., 1], spans[..., 2] = stops - 8 * counts, stops
-        self.header, self.address = lines[0], lines.ctypes.data
+        self._lines, self.address = lines, lines.ctypes.data
         self._places = {place: place for place in self._places.values()}  # The memory in use, and no more.
 
     def _deal(self, steps: Iterable[Step]) -> list[_Stage]:

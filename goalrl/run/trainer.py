@@ -7,6 +7,7 @@ from goalrl.rows import Batch, State
 from goalrl.run.args import LoopArgs
 from goalrl.run.metrics import Averages, EpisodeTracker, prefixed
 from goalrl.run.protocols import Arrival, Measured, Metrics, Split
+from goalrl.run.sampling import Sampler
 from goalrl.run.state import LoopState
 
 _MOST_UNREAD = 1000
@@ -35,6 +36,7 @@ class Trainer:
             self._rows_for_a_step = args.updates_per_step * self._rows_in_a_batch
         agent = state.agent
         self.split = agent if isinstance(agent, Split) and agent.can_split_training else None
+        self._sampler = Sampler(state.replay, args.batch_size, may_draw_ahead=self.split is not None)
         self._held: tuple[Batch, object] | None = None
         self._running: tuple[Batch, Callable[[], tuple[Batch, Metrics]]] | None = None
         self._unread: list[Metrics] = []
@@ -64,7 +66,7 @@ class Trainer:
             if update and not state.replay.ready(batch_size):
                 break
             self.start_held()
-            batch = self._latest_batch = state.replay.sample(batch_size)
+            batch = self._latest_batch = self._sampler.next()
             if self.split:
                 self._held = batch, self.split.prepare_update(batch)
             else:
@@ -73,6 +75,8 @@ class Trainer:
                 self._averages.add(metrics, "train/")
         if not hold_last:
             self.start_held()
+            if len(self.episodes.begun) == 1:  # Only then can a run resume exactly.
+                self._sampler.forget()
 
     def start_held(self, helper: Executor | None = None) -> Future[tuple[Batch, Metrics]] | None:
         """With a `helper`, even an update that cannot run by itself is done beside the caller."""
