@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import goalrl
-from goalrl.api.evaluation import episode_seeds, play
+from goalrl.api.episodes import episode_seeds, play
 from goalrl.envs.making import make_env
 from goalrl.goals.fields import read_success
 from goalrl.networks.backends import cpu_has_bfloat16

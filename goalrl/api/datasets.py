@@ -6,8 +6,9 @@ import warnings
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from goalrl.api.evaluation import ScheduledEvaluation, check_spaces
+from goalrl.api.evaluation import check_spaces
 from goalrl.api.plan import HindsightSettings, RunSettings
+from goalrl.api.scheduled_evaluation import ScheduledEvaluation
 from goalrl.api.sources import Callback, Keeper, Watched
 from goalrl.envs.making import episode_limit, make_env
 from goalrl.envs.scoring import goal_function

@@ -11,24 +11,12 @@ import gymnasium
 import numpy as np
 
 from goalrl import rows
-from goalrl.api.episodes import Acting, Evaluation, FunctionPolicy, episode_seeds, play, play_episode
+from goalrl.api.episodes import Acting, Evaluation, FunctionPolicy, episode_seeds, play_episode
 from goalrl.api.fixed_goals import FixedGoals
-from goalrl.api.scheduled_evaluation import BEST, ScheduledEvaluation
 from goalrl.envs.making import make_env
 from goalrl.envs.whole_states import with_goals_for
 from goalrl.errors import UsageError
 from goalrl.spec import EnvSpec
-
-__all__ = [
-    "BEST",
-    "Evaluation",
-    "ScheduledEvaluation",
-    "check_fit",
-    "check_spaces",
-    "episode_seeds",
-    "evaluate",
-    "play",
-]
 
 
 def evaluate(
