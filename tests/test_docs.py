@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 import goalrl
+from goalrl.cli.commands import make_parser
+from goalrl.cli.settings import FIELDS
 from tests.test_public_api import MODULES
 
 ROOT = Path(__file__).parent.parent
@@ -23,13 +25,21 @@ def blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name)
 @pytest.mark.filterwarnings("ignore")
 def test_the_code_runs(page, tmp_path, monkeypatch, backends):
     train, evaluate = goalrl.train, goalrl.evaluate
-    monkeypatch.setattr(
-        goalrl, "train", lambda env, steps=MOST_STEPS, **rest: train(env, steps=min(steps, MOST_STEPS), **rest)
-    )
+
+    def train_briefly(env=None, **rest):
+        clock = "updates" if env is None and rest.keys() & {"dataset", "updates"} else "steps"
+        return train(env, **rest | {clock: min(rest.get(clock, MOST_STEPS), MOST_STEPS)})
+
+    monkeypatch.setattr(goalrl, "train", train_briefly)
     monkeypatch.setattr(goalrl, "evaluate", lambda *both, **rest: evaluate(*both, **rest | {"episodes": MOST_EPISODES}))
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "manual"}
@@ -40,8 +50,26 @@ def test_the_code_runs(page, tmp_path, monkeypatch, backends):
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
 def test_the_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    targets = [(page.parent / path if path else page, heading) for path, heading in links]
+    assert [path for path, _ in targets if not path.exists()] == []
+    assert [heading for path, heading in targets if heading and heading not in anchors(path)] == []
+
+
+@pytest.mark.parametrize("example", ["own_algorithm.py", "own_explorer.py"])
+def test_the_walkthrough_shows_the_examples_as_they_are(example):
+    source, page = (ROOT / "examples" / example).read_text(), (ROOT / "docs" / "own-algorithm.md").read_text()
+    classes = [ast.get_source_segment(source, node) for node in ast.parse(source).body if type(node) is ast.ClassDef]
+    assert classes
+    assert [text for text in classes if text not in page] == []
+
+
+def test_the_command_line_page_names_every_command_and_flag():
+    text = (ROOT / "docs" / "command-line.md").read_text()
+    (commands,) = (action.choices for action in make_parser()._actions if isinstance(action.choices, dict))
+    actions = [action for parser in commands.values() for action in parser._actions if action.dest not in FIELDS]
+    flags = {action.option_strings[0] for action in actions if action.option_strings and action.dest != "help"}
+    assert {word for word in (*commands, *flags) if not re.search(rf"`{word}[` ]", text)} == set()
 
 
 def test_the_reference_names_everything_public(backends):
