@@ -86,12 +86,12 @@ def seconds_per_call(function: Callable[[], Any], calls: int) -> float:
 
 def write(name: str, summary: dict[str, Any], **details: Any) -> None:
     """Print the summary, and store it with the details and the machine in `results/NAME.json`."""
-    packages = ("torch", "tensorflow", "stable-baselines3", "mujoco", "numpy")
+    packages = ("torch", "tensorflow", "stable-baselines3", "sbx-rl", "llvmlite", "mujoco", "numpy")
     machine = {
         "cpu": _processor(),
         "cpus": os.cpu_count(),
         "bfloat16": cpu_has_bfloat16(),
-        **{package: importlib.metadata.version(package) for package in packages},
+        **{each.name: each.version for name in packages for each in importlib.metadata.distributions(name=name)},
     }
     entries = {"summary": summary, "machine": machine, **details}
     lines = ",\n".join(f" {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())

@@ -1,18 +1,20 @@
-"""Stable-Baselines3, with the tuned settings that its makers publish in rl-baselines3-zoo."""
+"""The peers: Stable-Baselines3 and its JAX twin SBX, with the tuned settings of their makers' rl-baselines3-zoo."""
 
+import importlib
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from sb3_contrib import TQC
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from benchmarks.common import Judge
+from benchmarks.common import Judge, in_processes
 from goalrl.envs.making import make_env
 
+NAMES = ("SB3", "SBX")
 HER = {
     "replay_buffer_class": HerReplayBuffer,
     "replay_buffer_kwargs": {"goal_selection_strategy": "future", "n_sampled_goal": 4},
@@ -54,27 +56,32 @@ def learn(model: Any, steps: int, is_done: Callable[[Policy, int, float], bool])
     model.learn(steps, callback=ConvertCallback(goes_on))
 
 
-def solve_reach(seed: int, threads: int, every: int) -> dict[str, Any]:
+def find(name: str, algorithm: str) -> Any:
+    module = "sbx" if name == "SBX" else "sb3_contrib" if algorithm == "TQC" else "stable_baselines3"
+    return getattr(importlib.import_module(module), algorithm)
+
+
+def solve_reach(name: str, seed: int, threads: int, every: int) -> dict[str, Any]:
     torch.set_num_threads(threads)
     env, judge = VecNormalize(vector_env("FetchReach-v4")), Judge("FetchReach-v4", every)
-    model = TQC("MultiInputPolicy", env, learning_rate=1e-3, learning_starts=1000, seed=seed, **HER, **REACH)
-    learn(model, 20_000, judge)
-    print("peer", seed, judge.curve[-1], flush=True)
+    settings = {"learning_rate": 1e-3, "learning_starts": 1000, "seed": seed, **HER, **REACH}
+    learn(find(name, "TQC")("MultiInputPolicy", env, **settings), 20_000, judge)
+    print(name, seed, judge.curve[-1], flush=True)
     return {"seed": seed, "threads": threads, **judge.result()}
 
 
-def seconds_per_step(algorithm: Any, env_id: str, settings: dict[str, Any], steps: int, threads: int) -> float:
-    """The cost of a whole step once updates have begun. It rises later, as the buffer fills."""
-    torch.set_num_threads(threads)
-    model = algorithm(
-        "MultiInputPolicy", vector_env(env_id), learning_rate=1e-3, learning_starts=100, **HER, **settings
-    )
-    model.learn(110)
-    start = time.perf_counter()
-    model.learn(steps, reset_num_timesteps=False)
-    return (time.perf_counter() - start) / steps
+def cost_of_a_step(name: str, algorithm: str, env_id: str, settings: dict[str, Any], steps: int) -> dict[str, float]:
+    """In a fresh process, once updates have begun. It rises later, as the buffer fills."""
+    return in_processes([partial(_cost_of_a_step, name, algorithm, env_id, settings, steps)])[0]
 
 
-def fastest_threads(algorithm: Any, env_id: str, settings: dict[str, Any], steps: int) -> tuple[float, int]:
-    """The peer's best seconds for a step, and the number of threads that gave them."""
-    return min((seconds_per_step(algorithm, env_id, settings, steps, threads), threads) for threads in (1, 2))
+def _cost_of_a_step(name: str, algorithm: str, env_id: str, settings: dict[str, Any], steps: int) -> dict[str, float]:
+    """SB3 gets its best number of threads. JAX chooses its own."""
+    settings = {"learning_rate": 1e-3, "learning_starts": 100, **HER, **settings}
+    model, times = find(name, algorithm)("MultiInputPolicy", vector_env(env_id), **settings).learn(110), {}
+    for threads in (1, 2) if name == "SB3" else (2,):
+        torch.set_num_threads(threads)
+        start = time.perf_counter()
+        model.learn(steps, reset_num_timesteps=False)
+        times[threads] = round(1000 * (time.perf_counter() - start) / steps, 2)
+    return {"step_ms": min(times.values()), "threads": min(times, key=times.get)}

@@ -1,4 +1,4 @@
-"""Time to 90% on FetchReach-v4, beside the peer's tuned preset."""
+"""Time to 90% on FetchReach-v4, beside the peers' tuned preset."""
 
 from functools import partial
 from statistics import median
@@ -7,7 +7,7 @@ from benchmarks import peer
 from benchmarks.common import RESULTS, curve_of, in_processes, solve, write
 from goalrl.api.plotting import draw_curves
 
-ENV, SEEDS = "FetchReach-v4", range(5)
+ENV, SEEDS = "FetchReach-v4", range(3)
 CONTENDERS = {
     "goalrl, preset small": {"backend": "torch", "preset": "small"},
     "goalrl, preset small, TensorFlow": {"backend": "tf", "preset": "small"},
@@ -16,8 +16,10 @@ CONTENDERS = {
 
 
 def main() -> None:
-    _, threads = peer.fastest_threads(peer.TQC, ENV, peer.REACH, steps=100)
-    runs = {"Stable-Baselines3, tuned": [peer.solve_reach(seed, threads, every=200) for seed in SEEDS]}
+    runs = {}
+    for name in peer.NAMES:
+        threads = peer.cost_of_a_step(name, "TQC", ENV, peer.REACH, 100)["threads"]
+        runs[name] = in_processes(partial(peer.solve_reach, name, seed, threads, every=200) for seed in SEEDS)
     for label, settings in CONTENDERS.items():
         runs[label] = in_processes(partial(solve, ENV, 200, steps=4000, seed=seed, **settings) for seed in SEEDS)
     medians = {label: median(run["seconds"] for run in group) for label, group in runs.items()}
@@ -26,7 +28,7 @@ def main() -> None:
             "solved": [run["solved"] for run in group],
             "steps": [run["steps"] for run in group],
             "seconds": [run["seconds"] for run in group],
-            "times_faster": round(medians["Stable-Baselines3, tuned"] / medians[label], 1),
+            "times_faster": round(min(medians[name] for name in peer.NAMES) / medians[label], 1),
         }
         for label, group in runs.items()
     }

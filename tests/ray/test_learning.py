@@ -3,6 +3,11 @@
 import numpy as np
 
 import goalrl
+from examples.own_algorithm import MRN
+from examples.own_explorer import FadingDrift
+from goalrl.envs import GymEnv
+from goalrl.run import latest_checkpoint, storage
+from tests.api.small import POINT
 
 GRID = {"env_kwargs": {"world": "2x2"}, "eval_every": None, "progress": False}
 
@@ -36,7 +41,6 @@ def test_impala_solves_the_grid_with_lagging_actors(ray_cluster, backend_name):
 
 def test_her_learns_from_workers_with_parts_built_by_the_user(ray_cluster):
     from goalrl.agents import DDPG
-    from goalrl.envs import GymEnv
     from goalrl.torch import ContinuousMLPPolicy
 
     env = GymEnv("goalrl/PointReach-v0")
@@ -45,3 +49,17 @@ def test_her_learns_from_workers_with_parts_built_by_the_user(ray_cluster):
     run = goalrl.train(env, agent=agent, steps=1200, workers=2, progress=False)
     assert agent.updates == run.steps - 200
     assert goalrl.evaluate(policy, env, episodes=20).success_rate >= 0.8
+
+
+def test_a_users_algorithm_and_explorer_run_in_workers_and_resume(ray_cluster, tmp_path):
+    def counts(steps):
+        explorers = [FadingDrift(0.5, half_life=25)]
+        settings = {"hidden_sizes": (16,), "warmup_steps": 100, "eval_every": None, "progress": False}
+        run = goalrl.train(POINT, algo=MRN, explorers=explorers, workers=2, steps=steps, logdir=tmp_path, **settings)
+        assert run.agent.updates >= steps - 100
+        saved = storage.read_state(latest_checkpoint(tmp_path), "exploration")
+        return sum(int(each["explorer/FadingDrift/0"]["episodes"]) for each in saved.values())
+
+    first = counts(1000)
+    assert first >= 1000 // GymEnv(POINT).spec.max_episode_length // 2
+    assert counts(1200) > first  # Counting afresh, 200 steps would give fewer.
