@@ -14,7 +14,7 @@ from goalrl.api.tables import table
 from goalrl.api.training import train
 from goalrl.api.trust import refuse_stored_code
 from goalrl.api.video import record
-from goalrl.cli import config, evaluating, settings
+from goalrl.cli import config, evaluating, mapping, settings
 from goalrl.cli.modules import allow_named_modules
 from goalrl.cli.parser import Parser
 from goalrl.envs.checker import check_env
@@ -83,6 +83,8 @@ def make_parser(algo: str | None = None) -> argparse.ArgumentParser:
     recording.add_argument("run", metavar="RUN", help=_ABOUT_RUN)
     _add_playing(recording, episodes=3)
     recording.add_argument("--output", required=True, metavar="FILE", help="a .gif or .mp4")
+
+    mapping.add_command(add)
 
     collecting = add("collect", _collect)
     collecting.add_argument("run", metavar="RUN", help=_ABOUT_RUN)
