@@ -82,7 +82,7 @@ class Trail:
         return np.linalg.norm(gaps, axis=1), np.abs(lost) * (np.abs(lost) > TOLERANCE)
 
     def prefer(self, near: StrategyFunction) -> None:
-        """Have `near` stand in for the strategies whose goals lie anywhere, in the buffer's own goals and named ones."""
+        """Have `near` stand in for the strategies whose goals lie anywhere, in named goals too."""
         if isinstance(buffer := self._buffer, OnlineHERBuffer) and not self._is_narrowed:
             buffer._strategy, self._is_narrowed = StrategyMix(buffer._arguments["strategy"]).narrowed(near), True
             buffer._goals = {name: mix.narrowed(near) for name, mix in buffer._goals.items()}
