@@ -68,6 +68,12 @@ class Actor:
     def __init__(self, policy: Policy, explorers: Sequence[Explorer]) -> None:
         if not isinstance(explorers, Sequence) or not all(isinstance(each, Explorer) for each in explorers):
             raise UsageError(f"explorers must be a list of goalrl.agents.Explorer objects, not {explorers!r}.")
+        for explorer in explorers:
+            if isinstance(explorer.saved, str) or not all(hasattr(explorer, name) for name in explorer.saved):
+                raise UsageError(
+                    f"{type(explorer).__name__}.saved must be a tuple of attributes that its constructor sets, "
+                    f"not {explorer.saved!r}."
+                )
         self.policy, self.explorers = policy, list(explorers)
         self.worker: tuple[int, int] | None = None
 
@@ -83,7 +89,8 @@ class Actor:
         shared = generator, step, warmup, policy.actions, self.worker, is_warm
         turns = [Turn(obs, carry.action, dict(carry.explorers.get(id(each), ())), *shared) for each in self.explorers]
         for explorer, turn in zip(self.explorers, turns, strict=True):
-            seen = explorer.show(turn, seen)
+            if not isinstance(seen := explorer.show(turn, seen), dict):
+                raise UsageError(f"{type(explorer).__name__}.show must give the observation, a dict, not {seen!r:.80}.")
         choice = policy.step(seen, carry.memory, generator)
         action = choice["action"]
         for explorer, turn in zip(self.explorers, turns, strict=True):

@@ -135,7 +135,6 @@ class Learner(Parts):
     def save(self) -> State:
         given = {role: part for role, part in self._given.items() if part is not None}
         return {
-            **{name: self.backend.runtime.read(variable) for name, variable in self.scalars.items()},
             "algorithm": self.name,
             "env_spec": self.env_spec.to_json(),
             "policy": describe(self.policy_network),
@@ -144,6 +143,7 @@ class Learner(Parts):
                 for role, part in given.items()
             },
             "networks": {name: network.save() for name, network in self.networks.items()},
+            "scalars": {name: self.backend.runtime.read(variable) for name, variable in self.scalars.items()},
             "optimizers": {name: optimizer.save() for name, optimizer in self.optimizers.items()},
             "generator": self.generator.bit_generator.state,
             "step": self.step,
@@ -164,7 +164,7 @@ class Learner(Parts):
         for name, optimizer in self.optimizers.items():
             optimizer.load(state["optimizers"][name])
         for name, variable in self.scalars.items():
-            self.backend.runtime.write(variable, state[name])
+            self.backend.runtime.write(variable, state.get("scalars", state)[name])  # At the top in the first states.
         self.generator.bit_generator.state = state["generator"]
         self.step, self.updates, self.is_warm = state["step"], state["updates"], state.get("is_warm", False)
 

@@ -48,6 +48,8 @@ class Declarations(Learner):
 
     def add_policy(self, kind: type[Policy], **options: object) -> Policy:
         """Make `self.actor`: the user's `policy`, or else a `kind` shaped by the settings and `options`."""
+        if not (isinstance(kind, type) and issubclass(kind, Policy)):
+            raise UsageError(f"{self.name} must give add_policy one of self.backend's classes, not {kind!r:.80}.")
         source = self.take("policy")
         if source is None:
             source = kind(self.env_spec, **self.settings.network_options() | options)
@@ -91,8 +93,7 @@ class Declarations(Learner):
         """Have a network of this back end stored and placed with the agent."""
         if not isinstance(network, Network) or network.backend_name != self.backend_name:
             raise UsageError(f"{self.name}'s network {name!r} must be one of self.backend's, not {network!r:.80}.")
-        if name in ("policy", "actor", "critics", *self.networks) or "/" in name or name.startswith("target_"):
-            raise UsageError(f"{self.name} cannot name a network {name!r}: it is taken, or holds a slash.")
+        self._check_free(name)
         # Equal inputs are computed once for all.
         readers = [other.inputs for other in self.networks.values()]
         network.inputs = next((each for each in readers if each.segments == network.inputs.segments), network.inputs)
@@ -111,6 +112,7 @@ class Declarations(Learner):
 
     def add_scalar(self, name: str, value: float) -> Callable[[], Tensor]:
         """A learned number. Call what this gives inside a loss."""
+        self._check_free(name)
         self.scalars[name] = variable = self.backend.runtime.variable(np.array(value), self.devices[0])
         return lambda: as_tensor(variable)
 
@@ -146,6 +148,11 @@ class Declarations(Learner):
         if part not in (known := [*groups, *self.scalars, "actor"]):
             raise unknown(f"network of {self.name} to train:", part, known)
         return {part: self.scalars[part]} if part in self.scalars else self.variables_of(*groups[part])
+
+    def _check_free(self, name: str) -> None:
+        is_taken = name in ("policy", "actor", "critics", *self.networks, *self.scalars) or name.startswith("target_")
+        if is_taken or "/" in name:
+            raise UsageError(f"{self.name} cannot name a network or a scalar {name!r}: it is taken, or holds a slash.")
 
     def _checked(self, network: Kind) -> Kind:
         if bool(network.state_size) != self.recurrent:

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 
 import numpy as np
 
@@ -160,7 +161,10 @@ class Algorithm(Declarations):
         if self.actor.inputs.goal_segments and not self._is_built_in:
             reached, stretch = self.actor.inputs.as_reached(columns)
             split = reached.reshape(flat[0].shape), stretch
-        return np.asarray(self._value(tuple(flat), split)).reshape(*leading, 1)
+        values = np.asarray(self._value(tuple(flat), split))
+        if values.size != len(flat[0]):
+            raise UsageError(f"{self.name}.value must give a number for each of {len(flat[0])}, not {values.shape}.")
+        return values.reshape(*leading, 1)
 
     def _value_of(self, flat: tuple[Tensor, ...], split: tuple[Tensor, ...]) -> Tensor:
         return self.value(Observation(self.ops, dict(zip(self._readers, flat, strict=True)), *split))
@@ -240,6 +244,8 @@ class Algorithm(Declarations):
                 f"transition, or else a scalar; it is {each if shape is None else tuple(shape)}. "
                 "A critic gives [B, 1]: take [:, 0]."
             )
+        for name in (name for name, value in metrics.items() if isinstance(value, Real | np.ndarray)):
+            raise UsageError(f"The metric {name!r} of {self._naming(loss)} must be a tensor, not a plain number.")
         total = self.ops.mean(batch["weight"] * each) if len(shape) else each
         return total, {name: self.ops.stop_gradient(value) for name, value in metrics.items()}
 

@@ -32,10 +32,13 @@ def try_out(agent: "Algorithm") -> None:
 
     def differentiate(data: Data, limits: Tensor) -> tuple[()]:
         batch = Transitions(agent.ops, data, agent._readers, limits)
+        given: list[tuple[int, dict[str, Tensor]]] = []
         for loss in agent._losses:
             owner = agent._naming(loss)
+            # A loss can count only on those that are due whenever it is.
+            batch.metrics = {key: part[key] for every, part in given if loss.every % every == 0 for key in part}
             try:
-                (_, metrics), _ = loss.optimizer.gradients(functools.partial(agent._score, loss, batch), owner)
+                (total, metrics), _ = loss.optimizer.gradients(functools.partial(agent._score, loss, batch), owner)
             except Exception as error:
                 if isinstance(error, UsageError) and owner in str(error):
                     raise
@@ -44,7 +47,7 @@ def try_out(agent: "Algorithm") -> None:
                 ) from error
             if "priority" in metrics and (shape := tuple(metrics["priority"].shape)) != (_WINDOWS,):
                 raise UsageError(f"The priority of {owner} must have the shape ({_WINDOWS},), not {shape}.")
-            batch.metrics |= metrics
+            given.append((loss.every, {**metrics, f"{loss.name}_loss": total}))
         return ()
 
     agent.backend.runtime.compile(differentiate, agent.devices[0], False)(data, np.array([-1.0, 1.0]))

@@ -1,5 +1,6 @@
 """A stored policy or agent, on either back end."""
 
+import warnings
 from typing import Any
 
 from goalrl.agents.base import Learner
@@ -38,6 +39,8 @@ def load_agent(
     run = StoredRun(logdir, which)
     spec = EnvSpec.from_json(run.state["env_spec"])
     given = {name: parts.pop(name) for name in building.PARTS if name in parts}
+    if "explorers" in run.record and "explorers" not in given:
+        warnings.warn(f"{logdir} had explorers of your own. Without explorers=, it gets the usual ones.", stacklevel=2)
     plan = make_plan(spec, algo or run.algo(), None, parts, has_replay=True, stored=run.settings(parts))
     agent = building.new_agent(spec, plan, backend, run.networks(spec, backend, given))
     run.check_networks(records.architectures(agent))

@@ -116,10 +116,12 @@ def find_algorithm(algo: Algo) -> tuple[str, type[Trainable], Mapping[str, objec
             raise UsageError(f"The algorithm {algo!r} cannot be imported: {error}.") from error
     elif isinstance(algo, str):
         if (name := algo.lower().replace("-", "_")) not in ALGORITHMS:
-            raise unknown("algorithm", name, ALGORITHMS)
+            raise UsageError(f"{unknown('algorithm', name, ALGORITHMS)} Name one of your own as module:Class.")
         return name, *ALGORITHMS[name]
     if not (isinstance(kind, type) and issubclass(kind, Trainable)):
         raise UsageError(f"algo must be a name, or a subclass of goalrl.agents.Algorithm, not {kind!r:.80}.")
+    for name in set(kind.settings_type.names()) & {*RunSettings.names(), *HindsightSettings.names()}:
+        raise UsageError(f"{kind.__name__} has a setting {name!r}, and so has the run or its buffer. Rename it.")
     name = next(
         (name for name, (known, _) in ALGORITHMS.items() if known is kind), f"{kind.__module__}:{kind.__name__}"
     )
@@ -132,7 +134,7 @@ def find_algorithm(algo: Algo) -> tuple[str, type[Trainable], Mapping[str, objec
 
 def made_in_python(value: object) -> str | None:
     """The name that a record holds in place of a function or an object, if `value` has one."""
-    found = re.search(r'"(<[^"]+>)"', json.dumps(value))
+    found = re.search(r'"<?(<[^"<>]+>)>?"', json.dumps(value))
     return found and found[1]
 
 

@@ -91,8 +91,9 @@ def train(
         _refuse_beside_dataset(replay=replay, demonstrations=demonstrations, explorers=explorers)
         dataset = resumed.take("dataset") if resumed and dataset is None else dataset
         eval_env = usual_eval_env(dataset) if eval_env is None else eval_env
+    if resumed:
+        resumed.require({"explorers": explorers, **({"replay": replay, **functions} if is_from_record else {})})
     if resumed and is_from_record:
-        resumed.require({"replay": replay, "explorers": explorers, **functions})
         eval_env = resumed.take("eval_env") if eval_env is None else eval_env
     earlier = resumed or origin
     stored = earlier.settings(settings, task=bool(resumed), everything=is_from_record) if earlier else None

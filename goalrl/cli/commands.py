@@ -167,7 +167,9 @@ def _train(arguments: Arguments) -> None:
     """Train an agent, or resume a run."""
     chosen = _training_keywords(arguments, {})
     env = chosen.pop("env", None)
-    if not (env or chosen.get("dataset")) and (arguments.print_config or not chosen.get("logdir")):
+    if not (env or chosen.get("dataset")) and arguments.print_config:
+        raise UsageError("--print-config needs an env, a --dataset, or for a stored run, --config RUN/run.json.")
+    if not (env or chosen.get("dataset") or chosen.get("logdir")):
         raise UsageError(
             "Name an env before the flags, as in: goalrl train FetchReach-v4 --steps 4000. Or a --dataset."
         )

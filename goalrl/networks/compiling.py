@@ -62,7 +62,7 @@ class Compiled(Generic[Result]):
             self._fused = None
             if self._owner:
                 warnings.warn(
-                    f"{self._owner} misses the fast path, since {cause}. fused=False says no more.", stacklevel=2
+                    f"{self._owner} misses the fast path, since {cause}. fused=False hides this warning.", stacklevel=2
                 )
         return lambda: result
 

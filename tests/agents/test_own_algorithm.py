@@ -62,6 +62,12 @@ def with_a_critic(self, trains):
     self.add_loss("value", lambda batch: critic(batch.observation, batch.action)[:, 0], trains=trains)
 
 
+def after_a_rarer_loss(self):
+    self.add_policy(self.backend.ContinuousMLPPolicy)
+    self.add_loss("rare", self.loss, trains="actor", every=2)
+    self.add_loss("usual", lambda batch: self.loss(batch) * batch.metrics["rare_loss"], trains="actor")
+
+
 @pytest.mark.parametrize(
     ("kind", "cause"),
     [
@@ -77,6 +83,10 @@ def with_a_critic(self, trains):
             "loss 'cloning' failed with AttributeError.*sine",
         ),
         (varied(loss=lambda self, batch: batch.under("far").reward), "loss 'cloning'.*Unknown goal 'far'"),
+        (varied(loss=lambda self, b: (Cloning.loss(self, b), {"rate": 0.5})), "metric 'rate'.*must be a tensor"),
+        (varied(build=after_a_rarer_loss), "loss 'usual' failed with KeyError: 'rare_loss'"),
+        (varied(build=lambda self: self.add_policy(self.backend.ContinuousMLPPolicy(SPEC))), "backend's classes"),
+        (varied(build=lambda self: [self.add_scalar("rate", 1.0) for _ in "ab"]), "scalar 'rate': it is taken"),
         (varied(goals=lambda self: {"far": "futur"}), "Did you mean 'future'"),
         (varied(build=lambda self: with_a_critic(self, "actor")), "No gradient of Mine's loss 'value'"),
         (varied(build=lambda self: with_a_critic(self, "critic")), "'critic'. Did you mean 'critics'"),
@@ -93,6 +103,19 @@ def test_settings_that_are_no_dataclass_are_refused():
         varied(__annotations__={"settings": undecorated})
     with pytest.raises(UsageError, match=r"subclass of goalrl.agents.Algorithm, not <class 'dict'>"):
         train(algo=dict)
+
+
+def test_a_setting_may_not_hide_one_of_the_buffers():
+    settings = dataclasses.make_dataclass("S", [("focus", float, 1.0)], bases=(AlgorithmSettings,), frozen=True)
+    with pytest.raises(UsageError, match="Mine has a setting 'focus'"):
+        train(algo=varied(__annotations__={"settings": settings}))
+
+
+def test_a_scalar_may_share_its_name_with_a_part_of_the_state():
+    kind = varied(build=lambda self: (Cloning.build(self), self.add_scalar("step", 0.5)))
+    agent = kind(SPEC)
+    agent.load(kind(SPEC).save())
+    assert (agent.step, agent.backend.runtime.read(agent.scalars["step"])) == (0, 0.5)
 
 
 class Swapping(Cloning):
@@ -128,6 +151,10 @@ def test_an_explorers_state_is_saved_and_a_run_with_one_resumes_exactly(tmp_path
     train(explorers=explorers, steps=40, logdir=tmp_path)
     with pytest.raises(UsageError, match="Pass explorers= again"):
         goalrl.train(logdir=tmp_path, steps=80)
+    with pytest.raises(UsageError, match="Pass explorers= again"):
+        train(logdir=tmp_path, steps=80)
+    with pytest.warns(UserWarning, match="had explorers of your own"):
+        goalrl.load_agent(tmp_path)
     resumed = train(explorers=explorers, steps=80, logdir=tmp_path)
     assert same_weights(resumed.policy, whole.policy)
     assert not same_weights(train(steps=80).policy, whole.policy)
@@ -142,6 +169,10 @@ def test_a_list_replaces_the_explorers_but_for_the_warm_up():
         assert len(np.unique(agent.policy(agent.init_policy(50), obs)[1]["action"], axis=0)) == distinct
     with pytest.raises(UsageError, match="explorers must be a list of"):
         DDPG(SPEC, explorers=[print])
+    with pytest.raises(UsageError, match=r"Typo.saved must be a tuple of attributes"):
+        DDPG(SPEC, explorers=[type("Typo", (Explorer,), {"saved": ("cuont",)})()])
+    with pytest.raises(UsageError, match=r"Blind.show must give the observation"):
+        train(explorers=[type("Blind", (Explorer,), {"show": lambda self, turn, observation: None})()])
     with pytest.raises(UsageError, match=r"Flat.adjust must give an array \(1, 2\)"):
         train(explorers=[type("Flat", (Explorer,), {"adjust": lambda self, turn, action: action[0]})()])
 
