@@ -120,7 +120,8 @@ def _draw(path: Path, graph: Graph, visited: np.ndarray, here: np.ndarray, there
     )
     steps = _edges_to_go(route) * graph.visits.sum() / max(graph.crossings.sum(), 1)
     colours = colormaps["viridis_r"].with_extremes(bad="white")
-    dots = axes.scatter(*landmarks.T, c=steps, cmap=colours, s=20, edgecolors="0.3", lw=0.3, plotnonfinite=True)
+    x, y = landmarks.T
+    dots = axes.scatter(x, y, c=steps, cmap=colours, s=20, edgecolors="0.3", lw=0.3, plotnonfinite=True)
     axes.plot(*way.T, color=_ROUTE_COLOUR, linewidth=2, label="Route")
     axes.plot(*way[0], "o", color=_ROUTE_COLOUR, markersize=8, markeredgecolor="black", label="Start")
     axes.plot(*way[-1], "*", color=_ROUTE_COLOUR, markersize=15, markeredgecolor="black", label="Goal")

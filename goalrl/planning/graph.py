@@ -114,7 +114,7 @@ class Graph(Stateful):
         kept = _spread_out(self.points, self.radius)
         cells, (sources, targets) = nearest(self.points[kept], self.points)[0], self.ends
         self.points, self.goals = self.points[kept], self.goals[kept]
-        self.visits, self.crashes = (np.bincount(cells, each, len(kept)) for each in (self.visits, self.crashes))
+        self.visits, self.crashes = (_sums(cells, each, len(kept)) for each in (self.visits, self.crashes))
         counts = self.crossings, self.failures
         self.edges, self.crossings, self.failures = self.edges[:0], self.crossings[:0], self.failures[:0]
         self._link(cells[sources], cells[targets], *counts)
@@ -125,8 +125,8 @@ class Graph(Stateful):
         keys = np.concatenate([self.edges, sources * MOST_LANDMARKS + targets, targets * MOST_LANDMARKS + sources])
         self.edges, places = np.unique(keys, return_inverse=True)
         forward = places[: len(keys) - len(sources)]
-        self.crossings = np.bincount(forward, np.concatenate([self.crossings, crossings[moves]]), len(self.edges))
-        self.failures = np.bincount(forward, np.concatenate([self.failures, failures[moves]]), len(self.edges))
+        self.crossings = _sums(forward, np.concatenate([self.crossings, crossings[moves]]), len(self.edges))
+        self.failures = _sums(forward, np.concatenate([self.failures, failures[moves]]), len(self.edges))
 
 
 def as_points(goals: np.ndarray) -> np.ndarray:
@@ -171,6 +171,11 @@ def shortest_paths(
                     totals[source], onward[source] = through, landmark
                     heapq.heappush(heap, (through, source))
     return totals, onward
+
+
+def _sums(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """Always floats, which `bincount` does not give for no values."""
+    return np.bincount(groups, values, count).astype(np.float64)
 
 
 def _spread_out(points: np.ndarray, radius: float) -> np.ndarray:

@@ -41,7 +41,10 @@ class Route:
         self._exits = _LEAP_COST * gaps
         if self.is_on_graph:
             self._exits[gaps.argmin()] = 0
-        self._search()
+        self._least_total, self._least_gap, self._waited = math.inf, math.inf, 0
+        self.leap: int | None = None
+        """The landmark at which the route has left the graph."""
+        self.totals, self.onward = shortest_paths(*self._ends, self._costs, self._exits)
 
     def serves(self, here: np.ndarray, there: np.ndarray) -> bool:
         """Whether the goal is still about the same, and no jump shows that another episode has begun."""
@@ -90,13 +93,8 @@ class Route:
         else:  # What bars the leap from here is likely to bar it from the neighbours too.
             beside = np.linalg.norm(self.points - self.points[cell], axis=1) < 2 * self.radius
             self._exits[beside] = np.minimum(_SETBACK * np.maximum(self._exits[beside], _LEAP_COST), 1e12)
-        self._search()
-
-    def _search(self) -> None:
         self.totals, self.onward = shortest_paths(*self._ends, self._costs, self._exits)
-        self._least_total, self._least_gap, self._waited = math.inf, math.inf, 0
-        self.leap: int | None = None
-        """The landmark at which the route has left the graph."""
+        self._least_total, self._least_gap, self._waited, self.leap = math.inf, math.inf, 0, None
 
 
 class Guide:
