@@ -1,6 +1,6 @@
 """Drawing several batches at once. Most of a sample's cost is the same for any size."""
 
-from goalrl.rows import Batch
+from goalrl.rows import Batch, State
 from goalrl.run.protocols import Replay
 
 _MOST_BATCHES, _MOST_BYTES = 8, 2**21
@@ -21,6 +21,13 @@ class Sampler:
         """Be as a new one is, so that a run saved now resumes exactly."""
         self._drawn: list[Batch] = []
         self._count = 1
+
+    def save(self) -> State:
+        return {"count": self._count, "drawn": {str(number): batch for number, batch in enumerate(self._drawn)}}
+
+    def load(self, state: State) -> None:
+        drawn = state["drawn"]
+        self._count, self._drawn = state["count"], [drawn[str(number)] for number in range(len(drawn))]
 
     def next(self) -> Batch:
         if self._drawn:

@@ -90,7 +90,7 @@ def write_json(path: Path, value: Mapping[str, object]) -> None:
 def read_json(path: Path) -> State:
     """A JSON object whose `version` this release can read."""
     try:
-        # objectthing but a plain file could block, or never end.
+        # Anything but a plain file could block, or never end.
         if excess := _excess(path.stat().st_size) if path.is_file() else "there is no such file":
             raise ValueError(excess)
         value = json.loads(path.read_bytes())

@@ -145,6 +145,8 @@ class Trainer:
             "rows_owed": float(self._rows_owed + (self._rows_in_a_batch if self._held else 0)),
             "episodes": {str(env): count for env, count in self.episodes.begun.items()},
         }
+        if state.steps and not self.episodes.begun:  # Without envs there is no episode's end to forget batches at.
+            loop["sampler"] = self._sampler.save()
         return {"loop": loop, "agent": state.agent.save(), "replay": state.replay.save()}
 
     def load(self, saved: State) -> None:
@@ -153,5 +155,7 @@ class Trainer:
         state.replay.load(saved["replay"])
         state.steps, state.updates, state.seconds = loop["steps"], loop["updates"], loop["seconds"]
         self._rows_owed = loop["rows_owed"]
+        if "sampler" in loop:
+            self._sampler.load(loop["sampler"])
         self.episodes.begun.update({int(env): count for env, count in loop["episodes"].items()})
         self._logged = (state.steps, state.seconds)
