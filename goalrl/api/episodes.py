@@ -12,7 +12,8 @@ from goalrl.envs.making import episode_limit
 from goalrl.errors import UsageError
 from goalrl.goals.fields import DESIRED, read_success
 from goalrl.settings import checked
-from goalrl.spaces.reading import step_env
+from goalrl.spaces.base import as_numbers
+from goalrl.spaces.reading import reset_env, step_env
 from goalrl.trees import map_leaves
 
 EPISODE_CAP = 1000
@@ -40,7 +41,8 @@ class FunctionPolicy:
         if not isinstance(self._space, gymnasium.spaces.Box):
             return action, {}
         try:  # An env would broadcast an action of another size, and not say so.
-            return np.asarray(action).astype(self._space.dtype, casting="same_kind").reshape(self._space.shape), {}
+            numbers = np.asarray_chkfinite(as_numbers(action, "action"))
+            return numbers.astype(self._space.dtype, casting="same_kind").reshape(self._space.shape), {}
         except (TypeError, ValueError):
             raise UsageError(f"The function must give an action of {self._space}, not {action!r:.80}.") from None
 
@@ -105,7 +107,7 @@ def episode_seeds(seed: int, episodes: int) -> list[int]:
 def play_episode(
     policy: Acting, env: gymnasium.Env, seed: int, options: dict[str, object] | None = None
 ) -> EpisodeResult:
-    observation, info = env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
+    observation, *_, info, _ = reset_env(env, seed, options)
     goal = _snapshot(observation.get(DESIRED)) if isinstance(observation, Mapping) else None
     total, flags = 0.0, []
     for reward, info in _steps(policy, env, observation):
@@ -125,7 +127,7 @@ def play_episode(
 
 def play(policy: Acting, env: gymnasium.Env, seed: int) -> Iterator[tuple[float, dict[str, object]]]:
     """The reward and the info of each step of one episode."""
-    return _steps(policy, env, env.reset(seed=seed)[0])
+    return _steps(policy, env, reset_env(env, seed).observation)
 
 
 def _steps(policy: Acting, env: gymnasium.Env, observation: object) -> Iterator[tuple[float, dict[str, object]]]:

@@ -14,17 +14,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goalrl import rows
-from goalrl.envs.making import find_attribute
+from goalrl.envs.scoring import goal_function
 from goalrl.envs.task import Step
 from goalrl.errors import UsageError
-from goalrl.goals.fields import ACHIEVED, DESIRED, SUCCESS_KEYS, is_goal_space, linked_keys, read_success
+from goalrl.goals.fields import (
+    ACHIEVED,
+    DESIRED,
+    SUCCESS_KEYS,
+    SUCCESS_METHODS,
+    is_goal_space,
+    linked_keys,
+    read_success,
+)
 from goalrl.goals.functions import GoalFunction
-from goalrl.spaces.reading import step_env
+from goalrl.spaces.reading import reset_env, step_env
 from goalrl.trees import map_leaves
 
 Info = dict[str, object]
-_SUCCESS_METHODS = ("compute_success", "is_success", "_is_success")
-"""As Gymnasium-Robotics, panda-gym and highway-env name their tests."""
 
 
 class FixedGoals(gymnasium.Wrapper):
@@ -35,7 +41,7 @@ class FixedGoals(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, goals: object, success_fn: Callable[..., object] | None) -> None:
         super().__init__(env)
-        space, reward = env.observation_space, find_attribute(env, "compute_reward")
+        space, reward = env.observation_space, goal_function(env, "compute_reward")
         if not isinstance(space, gymnasium.spaces.Dict) or not is_goal_space(space) or reward is None:
             raise UsageError(
                 "goals needs an env with achieved_goal, desired_goal and compute_reward. Wrap it in a GoalWrapper, "
@@ -46,13 +52,13 @@ class FixedGoals(gymnasium.Wrapper):
         self.goals = [_checked_goal(space[DESIRED], goal, index) for index, goal in enumerate(listed)]
         self._turns = itertools.cycle(self.goals)
         self._reward = GoalFunction(reward, "compute_reward")
-        self._terminal = find_attribute(env, "compute_terminated")
+        self._terminal = goal_function(env, "compute_terminated")
         test = _success_method(reward) if success_fn is None else success_fn
         self._success = None if test is None else GoalFunction(test, "success_fn")
-        self._can_judge = True
+        self._can_judge, self._heeds_goals = True, False
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:
-        observation, info = self.env.reset(seed=seed, options=options)
+        observation, *_, info, _ = reset_env(self.env, seed, options)
         self._goal = next(self._turns)
         return self._show(observation), info
 
@@ -64,6 +70,14 @@ class FixedGoals(gymnasium.Wrapper):
             raise UsageError(
                 f"compute_reward reads info[{min(stale)!r}], which belongs to the env's own goal, so it cannot judge "
                 "other goals. Choose the env's tasks with reset_options."
+            )
+        if not self._heeds_goals:
+            rewards = {reward, *(self._reward.one(achieved, goal, info) for goal in (achieved, self._own_goal))}
+            self._heeds_goals = len(rewards) > 1
+        if self._success is None and not (self._heeds_goals or flag) and (terminated or truncated):
+            raise UsageError(
+                "compute_reward paid the same for any goal throughout an episode, so it cannot judge yours. Compute "
+                "it from its two goals, not from the env's state or a distance in info; or pass success_fn."
             )
         self._can_judge = self._can_judge and (self._success is not None or not self._is_dense(achieved, info))
         if not self._can_judge and flag is not None:
@@ -115,7 +129,7 @@ def _partway(share: float, start: np.ndarray, end: ArrayLike) -> np.ndarray:
 
 def _success_method(reward: Callable[..., object]) -> Callable[..., object] | None:
     """The test of two goals, and perhaps an info, that stands beside `compute_reward`."""
-    for name in _SUCCESS_METHODS:
+    for name in SUCCESS_METHODS:
         if callable(method := getattr(getattr(reward, "__self__", None), name, None)):
             count = len(inspect.signature(method).parameters)
             if count in (2, 3):

@@ -25,7 +25,7 @@ from goalrl.run import LoopState, storage
 from goalrl.run.checkpoints import RECORD
 from goalrl.run.stepping import set_attribute
 from goalrl.seeding import set_seed
-from goalrl.spaces.reading import copied, step_env
+from goalrl.spaces.reading import copied, reset_env, step_env
 
 Callback = Callable[[LoopState], object]
 FINGERPRINT = "the env's first seeded steps"
@@ -190,7 +190,8 @@ class Watched(gymnasium.Wrapper):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
         self.has_ended, self.age = False, 0
-        return self.env.reset(seed=seed)
+        result = reset_env(self.env, seed, options)
+        return result.observation, result.info
 
     def step(self, action: object) -> Step:
         result = step_env(self.env, action)

@@ -57,7 +57,7 @@ def select(
                 f"{name} names the key {selector!r}, but the observation and info have only {list(keyed)}. "
                 "It must be there from the reset on."
             )
-        return np.asarray(keyed.get(selector, default))
+        return keyed.get(selector, default)
     flat = np.asarray(observation)
     last = (selector.stop or 0) - 1 if isinstance(selector, slice) else 0
     try:
@@ -72,7 +72,11 @@ def without(observation: Any, selector: Selector | None) -> Any:
     """The observation, less what a key or positions select in it. What a function selects cannot be told."""
     if isinstance(selector, str) and isinstance(observation, Mapping):
         return {key: part for key, part in observation.items() if key != selector}
-    return np.delete(observation, selector) if isinstance(selector, slice | list) else observation
+    if not isinstance(selector, slice | list):
+        return observation
+    if isinstance(observation, tuple):
+        return tuple(observation[place] for place in np.delete(range(len(observation)), selector))
+    return np.delete(observation, selector)
 
 
 def space_without(space: gymnasium.Space, selector: Selector | None) -> gymnasium.Space:
@@ -80,6 +84,8 @@ def space_without(space: gymnasium.Space, selector: Selector | None) -> gymnasiu
         return gymnasium.spaces.Dict(list(without(space.spaces, selector).items()))
     if not isinstance(selector, slice | list):
         return space
+    if isinstance(space, gymnasium.spaces.Tuple):
+        return gymnasium.spaces.Tuple(without(space.spaces, selector))
     if isinstance(space, gymnasium.spaces.MultiDiscrete):
         return gymnasium.spaces.MultiDiscrete(without(space.nvec, selector), start=without(space.start, selector))
     box: Any = gymnasium.spaces.flatten_space(space)

@@ -11,8 +11,11 @@ from goalrl.envs.making import find_attribute, make_env
 from goalrl.envs.selectors import Selector, check_selector, select, space_without, without
 from goalrl.envs.task import Step
 from goalrl.errors import UsageError
-from goalrl.goals.fields import read_success
+from goalrl.goals.fields import SUCCESS_METHODS, read_success
+from goalrl.goals.functions import takes_goals
 from goalrl.spaces import Box, Dict, from_gym
+from goalrl.spaces.base import as_numbers
+from goalrl.spaces.reading import copied, reset_env, step_env
 
 GOALS = ("achieved_goal", "desired_goal")
 Info = dict[str, object]
@@ -60,7 +63,8 @@ class GoalWrapper(gymnasium.Wrapper):
         self._sample_goal, self._terminate_on_success = sample_goal, terminate_on_success
         if desired_goal is not None:
             self._desired_goal = check_selector("desired_goal", desired_goal)
-            self._own_reward = reward_fn or find_attribute(self.env, "compute_reward")
+            own = find_attribute(self.env, "compute_reward")
+            self._own_reward = reward_fn or (own if takes_goals(own) else None)
         if observation is not None:
             self._observation = check_selector("observation", observation)
         is_needed = tolerance is not None or self._own_reward is None or terminate_on_success
@@ -73,7 +77,7 @@ class GoalWrapper(gymnasium.Wrapper):
     def _declare_spaces(self) -> None:
         """What an env's own goal looks like is known only after a reset."""
         inner = self.env.observation_space
-        first = self.env.reset() if self._sample_goal is None or self._observation is not None else (None, {})
+        first = self._reset_inner() if self._sample_goal is None or self._observation is not None else (None, {})
         if self._sample_goal is not None:
             example = np.ravel(self._sample_goal(np.random.default_rng(0)))
         else:
@@ -81,19 +85,29 @@ class GoalWrapper(gymnasium.Wrapper):
         if example.dtype.kind not in "biuf":
             raise UsageError(f"A goal must be a number or an array of numbers, not {example!r:.80}.")
         goal: gymnasium.Space = _unbounded(example)
-        keys = [key for key in (self._achieved_goal, self._desired_goal) if isinstance(key, str)]
-        declared = [inner[key] for key in keys if isinstance(inner, gymnasium.spaces.Dict) and key in inner.spaces]
+        declared = [inner[key] for key in (self._achieved_goal, self._desired_goal) if self._is_declared(key)]
         if len(declared) == 2 and declared[0] == declared[1]:  # Images and categories stay what they are.
             goal = declared[0]
         self._goal = np.zeros(goal.shape or (), goal.dtype)
         if self._observation is None:
             rest = space_without(inner, self._desired_goal)
+        elif self._is_declared(self._observation):
+            rest = inner[self._observation]
         else:
-            rest = _unbounded(np.atleast_1d(select("observation", self._observation, *first)))
+            rest = _unbounded(self._chosen(*first))
         self.observation_space = Dict({**dict.fromkeys(GOALS, goal), "observation": rest})
 
+    def _is_declared(self, selector: Selector | None) -> bool:
+        """Whether it is a key for which the env has a space."""
+        inner = self.env.observation_space
+        return isinstance(selector, str) and isinstance(inner, gymnasium.spaces.Dict) and selector in inner.spaces
+
+    def _reset_inner(self, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:
+        result = reset_env(self.env, seed, options)
+        return copied(result.observation), result.info
+
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:
-        inner, info = self.env.reset(seed=seed, options=options)
+        inner, info = self._reset_inner(seed, options)
         if self._sample_goal is None:
             self._goal = self._as_goal(select("desired_goal", self._desired_goal, inner, info), "desired_goal")
         else:
@@ -102,8 +116,8 @@ class GoalWrapper(gymnasium.Wrapper):
         return self._observe(inner, info), info
 
     def step(self, action: object) -> Step:
-        inner, reward, terminated, truncated, info = self.env.step(action)
-        pursued = self._goal
+        inner, reward, terminated, truncated, info, _ = step_env(self.env, action)
+        inner, pursued = copied(inner), self._goal
         if self._desired_goal is not None:  # An info may show the goal only when it is new.
             shown = select("desired_goal", self._desired_goal, inner, info, default=pursued)
             self._goal = self._as_goal(shown, "desired_goal")
@@ -114,7 +128,7 @@ class GoalWrapper(gymnasium.Wrapper):
             terminated = terminated or (is_met and self._terminate_on_success)
             if self._desired_goal is None or read_success(info) is None:
                 info = {**info, "is_success": is_met}
-        return observation, np.asarray(reward, float).item(), bool(terminated), truncated, info
+        return observation, float(reward), bool(terminated), truncated, info
 
     def compute_reward(self, achieved_goal: ArrayLike, desired_goal: ArrayLike, info: object = None) -> np.ndarray:
         """The env's own reward; or else 0 where the goals, which may be batches, are within the tolerance, else -1."""
@@ -133,7 +147,9 @@ class GoalWrapper(gymnasium.Wrapper):
     @property
     def _is_success(self) -> Callable[..., object] | None:
         """By which an evaluation judges other goals."""
-        return find_attribute(self.env, "_is_success") if self.tolerance is None else self._is_met
+        if self.tolerance is not None:
+            return self._is_met
+        return next(filter(callable, (find_attribute(self.env, name) for name in SUCCESS_METHODS)), None)
 
     def _is_met(self, achieved_goal: ArrayLike, desired_goal: ArrayLike) -> np.ndarray:
         gap = np.subtract(achieved_goal, desired_goal, dtype=None if self._goal.dtype.kind == "f" else float)
@@ -144,10 +160,15 @@ class GoalWrapper(gymnasium.Wrapper):
         achieved = self._as_goal(select("achieved_goal", self._achieved_goal, inner, info), "achieved_goal")
         if self._observation is None:
             rest = without(inner, self._desired_goal)
+        elif self._is_declared(self._observation):
+            rest = select("observation", self._observation, inner, info)
         else:
-            chosen = np.atleast_1d(select("observation", self._observation, inner, info))
-            rest = chosen.astype(_float_type(chosen))
+            rest = self._chosen(inner, info)
         return {"observation": rest, "achieved_goal": achieved, "desired_goal": self._goal.copy()}
+
+    def _chosen(self, inner: object, info: Info) -> np.ndarray:
+        chosen = np.atleast_1d(as_numbers(select("observation", self._observation, inner, info), "observation"))
+        return chosen.astype(_float_type(chosen))
 
     def _as_goal(self, value: ArrayLike, source: str) -> np.ndarray:
         goal = np.array(value, self._goal.dtype)

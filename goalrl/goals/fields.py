@@ -18,6 +18,8 @@ Rows = TypeVar("Rows")
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
 SUCCESS_KEYS = ("is_success", "success")
+SUCCESS_METHODS = ("compute_success", "is_success", "_is_success")
+"""As Gymnasium-Robotics, panda-gym and highway-env name their tests."""
 _LONE_FLAGS = (bool, np.generic)
 MOVEMENT = 0.01
 """The share of the usual distance to the goal above which a step counts as moving the achieved goal."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -182,3 +183,11 @@ def _object_array(items: Sequence[object]) -> np.ndarray:
 
 def _agree(results: np.ndarray | None, expected: np.ndarray) -> bool:
     return results is not None and np.allclose(results, expected, rtol=1e-4, atol=1e-6)
+
+
+def takes_goals(function: object) -> bool:
+    """Many envs without goals have a helper called `compute_reward` too, which takes an action or nothing."""
+    try:
+        return callable(function) and len(inspect.signature(function).parameters) >= 2
+    except ValueError:  # It is compiled.
+        return True

@@ -38,9 +38,9 @@ class EnvResult(NamedTuple):
         return self.terminated or self.truncated
 
 
-def reset_env(env: gymnasium.Env, seed: int | None) -> EnvResult:
+def reset_env(env: gymnasium.Env, seed: int | None, options: dict[str, object] | None = None) -> EnvResult:
     try:
-        given = env.reset(seed=seed)
+        given = env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)
     except (TypeError, ValueError) as error:
         if _OLD_RESET.search(str(error)):
             raise UsageError(f"The env's reset failed: {error}. {GYMNASIUM_STYLE}") from error

@@ -12,6 +12,7 @@ import goalrl
 from goalrl.envs.bit_flip import BitFlip
 from goalrl.envs.point_reach import PointReach
 from tests.api.small import POINT, train
+from tests.api.walkers import Walker
 
 
 def steer(observation):
@@ -36,8 +37,9 @@ def test_a_function_is_a_baseline_and_each_episode_has_a_result():
         assert each.goal.tolist() == gymnasium.make(POINT).reset(seed=each.seed)[0]["desired_goal"].tolist()
     plain = goalrl.evaluate(lambda observation: 0, "CartPole-v1", episodes=1).results[0]
     assert (plain.success, plain.goal, plain.episode_return) == (None, None, plain.length)
-    with pytest.raises(goalrl.UsageError, match="must give an action"):
-        goalrl.evaluate(lambda observation: 0.5, POINT)
+    for function in (lambda observation: 0.5, lambda observation: [0, np.nan]):
+        with pytest.raises(goalrl.UsageError, match="must give an action"):
+            goalrl.evaluate(function, POINT)
 
 
 def test_the_figures_stay_plain_and_a_pickle_keeps_the_episodes():
@@ -71,6 +73,27 @@ def test_a_dense_reward_needs_a_test_of_success():
     own = type("Own", (Dense,), {"_is_success": lambda self, achieved, desired: near(achieved, desired)})
     for result in (goalrl.evaluate(steer, Dense, success_fn=near, **task), goalrl.evaluate(steer, own, **task)):
         assert [each.success for each in result.results] == [True, False]
+
+
+def test_a_reward_that_ignores_its_goals_judges_none():
+    class OwnGoal(Walker):
+        def compute_reward(self, achieved, desired, info):
+            return super().compute_reward(achieved, self.target, info)
+
+    with pytest.raises(goalrl.UsageError, match="paid the same for any goal"):
+        goalrl.evaluate(steer, OwnGoal, episodes=1, goals=[[50, 50]])
+
+
+def test_stacked_goals_are_judged_by_their_latest_frame():
+    env, goals = gymnasium.wrappers.FrameStackObservation(Walker(), 2), [[[9, 9], [1, 1]], [[1, 1], [9, 9]]]
+    result = goalrl.evaluate(lambda observation: steer(observation)[-1], env, episodes=2, goals=goals)
+    assert [each.success for each in result.results] == [True, False]
+
+
+@pytest.mark.parametrize("goals", [None, [[0, 0]]])
+def test_an_env_in_the_old_style_is_told_what_to_change(goals):
+    with pytest.raises(goalrl.UsageError, match="old gym style"):
+        goalrl.evaluate(steer, type("Old", (Walker,), {"reset": lambda self: {}}), goals=goals)
 
 
 def test_reset_options_are_taken_in_turn():

@@ -4,6 +4,7 @@ import pickle
 import gymnasium
 import numpy as np
 import pytest
+import torch
 
 import goalrl
 from goalrl.envs import GoalWrapper, GymEnv, LatentGoalWrapper
@@ -213,3 +214,53 @@ def test_a_tolerance_supplies_what_an_env_lacks_and_reward_fn_keeps_its_reward()
 def test_a_goal_that_is_not_there_is_named(keywords, message):
     with pytest.raises(UsageError, match=message):
         GoalWrapper(Hidden("flat"), achieved_goal=slice(2), **keywords).reset()
+
+
+class Still(gymnasium.Env):
+    """Shows one observation for ever."""
+
+    action_space = Box(-1, 1, (1,))
+
+    def __init__(self, space, observation):
+        self.observation_space, self.observation = space, observation
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation, {}
+
+    def step(self, action):
+        return self.observation, [5], False, True, {}
+
+
+def still(space, shown, kind=Still, **keywords):
+    return GoalWrapper(kind(space, shown), **{"achieved_goal": 0, "desired_goal": 1, "tolerance": 0, **keywords})
+
+
+def test_positions_may_be_those_of_a_tuple_or_a_tensor():
+    env = still(gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(9)] * 3), (1, 2, 3))
+    seen = env.reset()[0]
+    assert seen["observation"] == (1, 3) and seen in env.observation_space
+    env = still(Box(0, 9, (3,)), torch.tensor([1.0, 2.0, 3.0], requires_grad=True))
+    assert env.step([0])[0]["observation"].tolist() == [1, 3]
+
+
+def test_an_observation_that_is_named_by_its_key_keeps_its_space():
+    line, camera = Box(0, 1, (1,)), Box(0, 255, (4, 4, 3), np.uint8)
+    space, goals = Dict(at=line, to=line, camera=camera), {"achieved_goal": "at", "desired_goal": "to"}
+    env = still(space, space.sample(), observation="camera", **goals)
+    assert env.observation_space["observation"] == camera and env.reset()[0]["observation"].dtype == np.uint8
+    with pytest.raises(UsageError, match="must hold numbers"):
+        still(space, space.sample(), observation=lambda seen: seen, **goals)
+
+
+def test_only_methods_that_take_goals_are_the_envs_own_tests():
+    helper = type("Helper", (Still,), {"compute_reward": lambda self: 5})
+    assert still(Box(0, 9, (2,)), [1, 2], helper).step([0])[1] == -1
+    judge = type("Judge", (Still,), {"compute_success": lambda self, achieved, desired: desired[0] == 7})
+    env = still(Box(0, 9, (2,)), [1, 2], judge, tolerance=None, reward_fn=lambda at, to, info: -abs(at - to))
+    result = goalrl.evaluate(lambda observation: [0], env, episodes=2, goals=[7, 1])
+    assert [each.success for each in result.results] == [True, False]
+
+
+def test_an_env_in_the_old_style_is_told_what_to_change():
+    with pytest.raises(UsageError, match="old gym style"):
+        still(Box(0, 9, (2,)), [1, 2], type("Old", (Still,), {"reset": lambda self: self.observation}))

@@ -1,6 +1,5 @@
 """Checks of what a goal env must declare and do, apart from its rewards."""
 
-import inspect
 import itertools
 
 import gymnasium
@@ -12,6 +11,7 @@ from goalrl.envs.making import layers
 from goalrl.envs.scoring import Scorer
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, SUCCESS_KEYS, is_goal_space
+from goalrl.goals.functions import takes_goals
 from goalrl.rows import ACTION, BUFFER_COLUMNS, LOG_PREFIX, leaf_spaces, observation_name, refuse_taken_names
 from goalrl.spaces import Box
 from goalrl.spec import EnvSpec
@@ -46,7 +46,7 @@ def check_lost_goals(views: list[gymnasium.Env], steps: list[Played], report: Re
     keys, info_keys = list(leaf_spaces(space, observation_name(space))), list(steps[0].info)
     named = [key for key in (ACHIEVED, DESIRED) if key in getattr(space, "keys", tuple)()]
     hiding = [outer for outer, inner in itertools.pairwise(stack) if is_goal_space(inner.observation_space)]
-    has_reward = any(_takes_goals(getattr(layer, "compute_reward", None)) for layer in stack)
+    has_reward = any(takes_goals(getattr(layer, "compute_reward", None)) for layer in stack)
     seen = f"The observation has the keys {keys}, and info has {info_keys}"
     remedy = "goalrl.envs.GoalWrapper(env, achieved_goal=..., desired_goal=...), with a key or a function for each goal"
     if hiding:
@@ -69,14 +69,6 @@ def check_lost_goals(views: list[gymnasium.Env], steps: list[Played], report: Re
             f"The observation is not a Dict with {ACHIEVED!r} and {DESIRED!r}, so this env trains only "
             "without hindsight. Add those keys and compute_reward, or wrap it in goalrl.envs.GoalWrapper."
         )
-
-
-def _takes_goals(function: object) -> bool:
-    """Many envs without goals have a helper of that name too, which takes an action or nothing."""
-    try:
-        return callable(function) and len(inspect.signature(function).parameters) >= 2
-    except ValueError:  # It is compiled.
-        return True
 
 
 def _compare_goal_spaces(achieved: gymnasium.Space, desired: gymnasium.Space, report: Report) -> None:
