@@ -3,6 +3,7 @@ import pickle
 import tracemalloc
 import zipfile
 
+import h5py
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
@@ -110,6 +111,14 @@ def test_a_file_loads_in_under_two_and_a_half_times_its_bytes(tmp_path):
     met = (batch["desired_goal"][:, 1] == batch["achieved_goal"][:, 1]).all(axis=1)
     assert 0 < met.sum() < 100
     np.testing.assert_equal(batch["reward"][:, 1], met - 1.0)
+
+
+def test_the_headers_of_a_minari_file_do_not_pile_up_in_memory(monkeypatch):
+    dataset, held_bytes, close = as_minari(walks(80, goals=True)), [], h5py.File.close
+    recording = open_recording(dataset)
+    monkeypatch.setattr(h5py.File, "close", lambda file: (held_bytes.append(file.id.get_mdc_size()[2]), close(file)))
+    assert DatasetBuffer.of(recording, SPEC, None, replay_k=4).n_transitions_stored == 480
+    assert 0 < max(held_bytes) < 200_000
 
 
 def test_arrays_as_people_save_them_give_the_same_episodes(tmp_path):

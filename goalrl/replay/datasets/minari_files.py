@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     import h5py
     import minari
 
+_METADATA_BYTES = 2**17
+"""For HDF5's cache of headers. Each is read once, and takes many times the memory that the cache counts."""
+
 
 def minari_folder(dataset_id: str) -> Path:
     return Path(require("minari.storage", "minari").get_dataset_path(dataset_id))
@@ -71,10 +74,14 @@ class MinariEpisodes(PathList):
         """By h5py's low level, which takes a fifth of the time of Minari's own reading."""
         library = require("h5py", "minari")
         try:
-            file = library.File(path, "r")
+            file = library.File(path, "r", rdcc_nbytes=0)
         except OSError as error:
             raise UsageError(f"Cannot read {path} ({error}). Fetch or record it again.") from None
         with file:
+            cache = file.id.get_mdc_config()
+            cache.set_initial_size = True
+            cache.initial_size = cache.min_size = cache.max_size = _METADATA_BYTES
+            file.id.set_mdc_config(cache)
             numbers = [int(number) for number in self._dataset.episode_indices]
             flag = next((f"infos/{key}" for key in SUCCESS_KEYS if f"episode_{numbers[0]}/infos/{key}" in file), None)
             for number in numbers:
