@@ -127,6 +127,7 @@ def test_arrays_as_people_save_them_give_the_same_episodes(tmp_path):
         {"observations": np.asfortranarray(arrays["observations"]), "qpos": np.array([{}])},
         {"terminals": arrays["terminals"].astype(">f4")[:, None], "actions": arrays["actions"].astype(float)},
         {"terminals": np.zeros(28), "timeouts": np.append(arrays["terminals"][:-1], False)},
+        {"terminals": np.arange(28) == 6, "terminations": np.arange(28) == 13, "dones": np.arange(28) == 20},
     ]
     expected = held(goalrl.train(dataset=as_paths(walks()), **TINY).replay)
     for variant in variants:
@@ -134,6 +135,11 @@ def test_arrays_as_people_save_them_give_the_same_episodes(tmp_path):
         replay = goalrl.train(dataset=tmp_path / "log.npz", **TINY).replay
         np.testing.assert_equal(held(replay), expected)
     np.testing.assert_equal(pickle.loads(pickle.dumps(replay)).sample(5)["action"], replay.sample(5)["action"])
+
+
+def test_actions_lie_within_the_bounds_that_were_guessed_from_them(tmp_path):
+    episodes = [(seen, np.c_[1000.1 + actions.astype(float) / 100, [0.1] * 6]) for seen, actions in walks()]
+    assert goalrl.train(dataset=as_file(episodes, tmp_path), **TINY).replay.n_transitions_stored == 24
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -166,6 +172,8 @@ def test_spaces_that_differ_from_the_envs_are_named(tmp_path, form, name):
         ({"terminals": np.ones(28)}, "holds no step"),
         ({"terminals": np.full(28, np.nan)}, "true or false"),
         ({"observations": np.array([{"joints": 1}] * 28)}, "could run code"),
+        ({"actions": np.zeros((28, 0))}, "rows hold nothing"),
+        ({"observations/desired_goal": np.zeros((28, 2))}, "no 'achieved_goal'"),
     ],
 )
 def test_a_malformed_file_is_refused(tmp_path, change, message):

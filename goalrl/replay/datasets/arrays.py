@@ -16,7 +16,7 @@ from goalrl.replay.datasets.recording import BLOCK_BYTES, OBSERVATION, Block, Re
 from goalrl.replay.layout import TransitionLayout
 from goalrl.spec import EnvSpec
 
-_ENDS = ("terminals", "timeouts", "truncations")
+_ENDS = ("terminals", "terminations", "terminated", "dones", "timeouts", "truncations", "truncated")
 _FORM = "It needs observations, actions and terminals, each with a row for every observation."
 
 
@@ -34,6 +34,8 @@ class _Array:
                 f"shape {self.shape}. Objects are not read, since that could run code. Save a dict of observations as "
                 "arrays named 'observations/KEY'."
             )
+        if 0 in self.shape[1:]:
+            raise UsageError(f"{key!r} in {archive.filename} has the shape {self.shape}, so its rows hold nothing.")
         self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self._rest: np.ndarray | None = None
 

@@ -119,6 +119,11 @@ def with_goals(space: gymnasium.Space) -> gymnasium.Space:
     """The space of a recording's observations, with the goals that it lacks: a goal is a later observation."""
     parts = dict(space.spaces) if isinstance(space, gymnasium.spaces.Dict) else {}
     if ACHIEVED not in parts:
+        if DESIRED in parts:
+            raise UsageError(
+                f"The dataset's observations have {sorted(parts)}, and no {ACHIEVED!r} to go with {DESIRED!r}. "
+                f"Add it, or leave out {DESIRED!r} to make whole observations the goals."
+            )
         parts = {ACHIEVED: space, OBSERVATION: space}
     return space if DESIRED in parts else spaces.Dict(dict(sorted({**parts, DESIRED: parts[ACHIEVED]}.items())))
 
@@ -158,6 +163,9 @@ def fill(records: np.ndarray, layout: TransitionLayout, block: Block, *, strict:
                 f"{leaves[name]}. Use an env with the spaces of the data.",
             )
         column = column.reshape(shape)
+        if records.dtype[name].base.kind == "f":  # Bounds and finiteness hold of the numbers as they are stored.
+            with np.errstate(over="ignore"):
+                column = column.astype(records.dtype[name].base, copy=False)
         if name in layout.actions:
             column = column.copy()
             column[lasts] = column[lasts - 1]
@@ -194,7 +202,7 @@ def _refuse(block: Block, wrong: np.ndarray, values: np.ndarray, name: str, faul
         place = tuple(np.argwhere(wrong)[0])
         episode = block.lasts.searchsorted(place[0])
         step = place[0] - block.firsts[episode] - back
-        raise EpisodeError(block.numbers[episode], f"At step {step}, {name!r} holds {values[place]}, {fault}")
+        raise EpisodeError(block.numbers[episode], f"At step {step}, {name!r} holds {values[place]!s}, {fault}")
 
 
 def guess_spec(observations: Mapping[str, np.ndarray], actions: Iterable[np.ndarray]) -> EnvSpec:
