@@ -1,13 +1,16 @@
 """A picture of where a run has been, and of its way to a goal."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from goalrl.api.datasets import open_dataset
 from goalrl.api.outputs import check_output, drafting
+from goalrl.api.plan import made_in_python
 from goalrl.api.stored import read_state
 from goalrl.errors import UsageError, require
 from goalrl.goals.fields import ACHIEVED, is_goal_space
@@ -15,9 +18,10 @@ from goalrl.planning.graph import Graph, as_points
 from goalrl.planning.routes import Route
 from goalrl.planning.scales import cell_radius
 from goalrl.replay import OnlineHERBuffer
+from goalrl.replay.datasets.buffer import DatasetBuffer
 from goalrl.replay.trail import Rows, Trail
 from goalrl.run import storage
-from goalrl.run.checkpoints import latest_checkpoint
+from goalrl.run.checkpoints import latest_checkpoint, read_record
 from goalrl.settings import checked
 from goalrl.spaces import Dict, Tuple
 from goalrl.spec import EnvSpec
@@ -37,7 +41,8 @@ def draw_map(
     """Draw a run's visited goals, its graph, each landmark's cost to `goal`, and the route there from `start`.
 
     `axes` are the two numbers of a goal to draw, by default its first. Without `goal` and `start`, they lie far apart.
-    A run that did not plan is drawn with a graph made of its buffer. The output is a `.png`, `.svg` or `.pdf`.
+    A run that did not plan is drawn with a graph made of its buffer or its dataset. The output is a `.png`, `.svg` or
+    `.pdf`.
     """
     path = check_output(output, (".png", ".svg", ".pdf"))
     state = read_state(logdir)
@@ -54,15 +59,17 @@ def draw_map(
     graph, rows = Graph(), _stored_rows(Path(logdir).expanduser(), spec)
     visited = np.zeros((0, size)) if rows is None else as_points(rows.achieved)
     stored = state.get("networks", {}).get("policy", {}).get("graph")
-    if stored and stored["points"].shape[1] == size:
+    if stored and len(stored["points"]):
         graph.load(stored)
     elif rows is not None:
         graph.radius = cell_radius(visited, rows.follows)
         graph.add(visited, rows.follows, crashed=rows.crashed)
     else:
-        raise UsageError(f"{logdir} holds neither a graph nor the steps of an OnlineHERBuffer, so there is no map.")
+        raise UsageError(
+            f"{logdir} has no graph, no steps of an OnlineHERBuffer and no dataset on disk, so there is no map."
+        )
     if there is None:
-        there = _furthest(graph, graph.points[graph.visits.argmax()] if here is None else here)
+        there = _furthest(graph, as_points(graph.goals)[graph.visits.argmax()] if here is None else here)
     here = _furthest(graph, there) if here is None else here
     with drafting(path) as draft:
         _draw(draft, graph, visited[:: len(visited) // _MOST_DOTS + 1], here, there, shown)
@@ -80,16 +87,33 @@ def _point(name: str, given: ArrayLike | None, size: int) -> np.ndarray | None:
 def _stored_rows(logdir: Path, spec: EnvSpec) -> Rows | None:
     """None for another kind of buffer, an empty one, and the folder of a best policy, which holds none."""
     saved = storage.read_state(latest_checkpoint(logdir) or logdir).get("replay", {})
-    if (fits := saved.get("fits", {})).get("kind") != "OnlineHERBuffer":
+    if (fits := saved.get("fits", {})).get("kind") == "DatasetBuffer":
+        return _dataset_rows(read_record(logdir).get("dataset"), spec)
+    if fits.get("kind") != "OnlineHERBuffer":
         return None
     buffer = OnlineHERBuffer(spec, fits["capacity"], 0, None, prioritized=fits["prioritized"])
     buffer.load(saved)
     return Trail(buffer).episodes() if buffer.n_transitions_stored else None
 
 
-def _furthest(graph: Graph, point: np.ndarray) -> np.ndarray:
-    """The landmark with the longest way to that point, among those that have one."""
-    return graph.points[np.nan_to_num(_edges_to_go(Route(graph, point))).argmax()]
+def _dataset_rows(name: object, spec: EnvSpec) -> Rows | None:
+    """Checkpoints leave a dataset out, so it is read again if the run has a name for it."""
+    if not isinstance(name, str) or made_in_python(name):
+        return None
+    try:
+        return Trail(DatasetBuffer.of(open_dataset(name), spec, None, replay_k=1)).episodes()
+    except UsageError as error:
+        warnings.warn(f"The run's dataset is left out of the map. {error}", stacklevel=4)
+        return None
+
+
+def _locate(graph: Graph, goal: np.ndarray) -> np.ndarray:
+    return graph.locate(goal[None])[0]
+
+
+def _furthest(graph: Graph, goal: np.ndarray) -> np.ndarray:
+    """The landmark with the longest way to that goal, among those that have one."""
+    return as_points(graph.goals)[np.nan_to_num(_edges_to_go(Route(graph, _locate(graph, goal)))).argmax()]
 
 
 def _edges_to_go(route: Route) -> np.ndarray:
@@ -110,8 +134,9 @@ def _draw(path: Path, graph: Graph, visited: np.ndarray, here: np.ndarray, there
     def flat(points: np.ndarray) -> np.ndarray:
         return np.pad(points[:, shown], ((0, 0), (0, 2 - len(shown))))
 
-    route, landmarks = Route(graph, there), flat(graph.points)
-    way = flat(np.vstack([here, graph.points[route.path(here)], there]))
+    # Under a learned distance the graph's points are codes, so landmarks are drawn as the goals that they stand for.
+    route, landmarks = Route(graph, _locate(graph, there)), flat(as_points(graph.goals))
+    way = np.vstack([flat(here[None]), landmarks[route.path(_locate(graph, here))], flat(there[None])])
     figure = Figure(figsize=(6, 4.4), layout="constrained")
     axes = figure.subplots()
     axes.plot(*flat(visited).T, ".", color="0.78", markersize=1, rasterized=True, zorder=0, label="Visited")

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import goalrl
+from goalrl.api.mapping import draw_map
 from goalrl.planning.codes import Codes
-from tests.datasets.logs import TINY, as_paths
+from tests.datasets.logs import TINY, as_file, as_paths
 
 MIXING = np.linalg.qr(np.random.default_rng(0).normal(size=(12, 12)))[0]
 
@@ -52,6 +53,24 @@ def test_a_stored_policy_is_led_round_the_wall(tmp_path, is_whole):
         goalrl.train(**settings | {"updates": 6}),
     )
     np.testing.assert_equal(resumed.agent.get_weights(), whole.agent.get_weights())
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_map_shows_the_dataset_and_a_route_round_the_wall(tmp_path, monkeypatch, is_whole):
+    lines = {}
+    monkeypatch.setattr("matplotlib.axes.Axes.plot", lambda _, x, y, *form, label, **more: lines.update({label: y}))
+    log = as_file(
+        ((np.c_[seen, seen[:, :1].repeat(4 * is_whole, 1)], acts) for seen, acts in episodes(False)), tmp_path
+    )
+    goalrl.train(dataset=log, planning=is_whole, logdir=tmp_path / "run", **TINY)
+    ends = {"start": [0, 0] + [0] * 4 * is_whole, "goal": [4, 0] + [4] * 4 * is_whole}
+    draw_map(tmp_path / "run", tmp_path / "map.svg", **ends)
+    assert len(lines["Visited"]) == 300 * 21 and lines["Route"].max() > 9
+    if is_whole:
+        log.unlink()
+        with pytest.warns(UserWarning, match="left out of the map"):
+            draw_map(tmp_path / "run", tmp_path / "map.svg")
+        assert len(lines["Visited"]) == 0 and lines["Route"].max() > 9
 
 
 def test_whole_states_are_planned_over_only_if_asked():
