@@ -19,11 +19,13 @@ import cloudpickle
 import psutil
 
 from goalrl.errors import UsageError, require
+from goalrl.run import LoopState
+from goalrl.run.guard import STOPPING_SIGNALS
 from goalrl.run.ray_session import ray_session
 
 _START = "import sys; sys.path[:0] = sys.argv[1:]; from goalrl.api.processes import serve; serve()"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_STOPPING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
+_SECONDS_TO_SAVE = 30
 _MOST_RAY_TASKS = 256
 
 
@@ -51,7 +53,7 @@ class Job:
 
 
 class Pool:
-    """Runs jobs. Leaving its block ends those that are still running."""
+    """Runs jobs. Leaving its block, as a signal does, stops those that are still running and waits for them."""
 
     def __init__(self, processes: int | None, ray_address: str | None) -> None:
         self._processes, self._on_ray, self._address = processes, ray_address not in (None, "", "local"), ray_address
@@ -63,7 +65,16 @@ class Pool:
         if self._on_ray:
             self._ray = require("ray", "ray")
             self._stack.enter_context(ray_session(self._address))
+        elif threading.current_thread() is threading.main_thread():
+            for number in STOPPING_SIGNALS:
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    self._stack.callback(signal.signal, number, signal.signal(number, self._on_signal))
         return self
+
+    def _on_signal(self, number: int, frame: object) -> None:
+        if not self._is_closed:  # Signals often come twice.
+            self._is_closed = True
+            raise SystemExit(128 + number)
 
     def __exit__(self, *details: object) -> None:
         self._is_closed = True
@@ -127,7 +138,7 @@ def _in_new_process(
                 cwd=job.folder if job.folder.is_dir() else None,
                 env={**dict.fromkeys(_THREAD_VARIABLES, "1"), **os.environ},
             ) as process,
-            stoppable(process.kill),
+            stoppable(lambda: _stop(process)),
         ):
             assert process.stdin and process.stdout
             pickle.dump(job.call, process.stdin)
@@ -139,14 +150,45 @@ def _in_new_process(
     return fault or (f"Its process ended with the status {status}." if status else None)
 
 
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    deadline = threading.Timer(_SECONDS_TO_SAVE, process.kill)
+    deadline.daemon = True
+    deadline.start()
+
+
+def _on_signals(handler: Callable[[int], object]) -> None:
+    """`handler` gets the usual exit status."""
+    for number in STOPPING_SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda number, frame: handler(128 + number))
+
+
+class Stopper:
+    """A callback for a job that trains. From the first round on, a signal ends the run between two episodes.
+
+    A save within an episode would change what the run learns from there on.
+    """
+
+    _state: LoopState | None = None
+    status = 0
+
+    def __call__(self, state: LoopState) -> None:
+        if self._state is None:
+            self._state = state
+            _on_signals(self._stop)
+
+    def _stop(self, status: int) -> None:
+        assert self._state
+        self.status = status
+        self._state.stop_between_episodes()
+
+
 def serve() -> None:
     """In the new process: make the call that comes on stdin, and give a fault as one line on stdout."""
     report = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="replace")
     os.dup2(2, 1)
-    # A save within an episode would change what a run learns from there on. From its last checkpoint it repeats itself.
-    for number in (getattr(signal, name) for name in _STOPPING_SIGNALS if hasattr(signal, name)):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda number, frame: os._exit(128 + number))
+    _on_signals(os._exit)
     warnings.formatwarning = lambda message, *place, **more: f"goalrl: warning: {message}\n"
     try:
         call = pickle.load(sys.stdin.buffer)

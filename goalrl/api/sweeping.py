@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import json
 import math
+import os
 import re
 import sys
 import urllib.parse
@@ -17,14 +18,14 @@ from typing import Any
 
 import numpy as np
 
-from goalrl.api.processes import Job, Pool
+from goalrl.api.processes import Job, Pool, Stopper
 from goalrl.api.resolving import resolve
 from goalrl.api.studies import TRIAL, as_text
-from goalrl.api.training import train
+from goalrl.api.training import as_list, train
 from goalrl.errors import UsageError
 from goalrl.rows import State
 from goalrl.run import latest_checkpoint, storage
-from goalrl.settings import checked
+from goalrl.settings import checked, is_sequence
 
 MOST_RUNS = 10_000
 _LOG = "output.log"
@@ -52,7 +53,7 @@ class _Setting:
     record: State
 
     def job(self, trial: Trial) -> Job:
-        call = functools.partial(_train, self.keywords | {"seed": trial.seed, "logdir": trial.logdir})
+        call = functools.partial(_train_until_stopped, self.keywords | {"seed": trial.seed, "logdir": trial.logdir})
         cores = (self.record.get("threads") or 1) + (self.record.get("workers") or 0)
         devices = self.record.get("devices") or [self.record.get("device") or ""]
         return Job.of(call, trial.logdir / _LOG, cores, sum(device.startswith(("cuda", "gpu")) for device in devices))
@@ -125,6 +126,13 @@ def _run(pool: Pool, runs: Sequence[tuple[_Setting, Trial]]) -> Iterator[tuple[T
 
 def _train(keywords: Mapping[str, Any]) -> None:
     train(keywords["env"], **{name: value for name, value in keywords.items() if name != "env"})
+
+
+def _train_until_stopped(keywords: dict[str, object]) -> None:
+    stopper = Stopper()
+    _train(keywords | {"callback": [*as_list(keywords.get("callback")), stopper]})
+    if stopper.status:
+        sys.exit(stopper.status)
 
 
 def _rehearse(settings: Sequence[tuple[Mapping[str, object], dict[str, object]]]) -> None:
@@ -220,7 +228,9 @@ def _plain(value: object) -> object:
         value = value.tolist()
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if is_sequence(value):
         return [_plain(item) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)

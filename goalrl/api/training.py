@@ -145,12 +145,12 @@ def train(
             record=record,
             identity=records.identity(source, plan, functions | own_replay | records.architectures(agent))
             | source.fingerprint(folder, resumes=resumed is not None),
-            callbacks=source.callbacks(_as_list(callback)),
+            callbacks=source.callbacks(as_list(callback)),
             close_envs=bool(run.workers),
         )
         if is_from_record and not args.steps:
             warnings.warn("The run has met its target_success. To train on, raise that or make it None.", stacklevel=2)
-        extra, unit = [*_as_list(schedule), *_as_list(logger)], "updates" if offline else "steps"
+        extra, unit = [*as_list(schedule), *as_list(logger)], "updates" if offline else "steps"
         state = train_loop(
             building.AgentSupply(agent),
             lambda: buffer,
@@ -177,7 +177,7 @@ def _refuse_beside_dataset(**parts: object) -> None:
         raise UsageError(f"{name} has no effect on a run without an env. Give all the episodes as dataset.")
 
 
-def _as_list(given: object) -> list[Any]:
+def as_list(given: object) -> list[Any]:
     return list(given) if is_sequence(given) else [] if given is None else [given]
 
 

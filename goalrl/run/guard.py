@@ -14,8 +14,9 @@ from typing import Self, TextIO
 from goalrl.errors import UsageError
 from goalrl.run.protocols import Logger, Metrics, Resumable, Tracker
 
-# What terminals and job schedulers send before they kill. Each system has only some of them.
 _SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
+STOPPING_SIGNALS = tuple(getattr(signal, name) for name in _SIGNAL_NAMES if hasattr(signal, name))
+"""What terminals and job schedulers send before they kill. Each system has only some of them."""
 
 
 class StoppedError(UsageError, RuntimeError):
@@ -45,7 +46,7 @@ class Interrupts:
 
     def hold(self) -> None:
         if threading.current_thread() is threading.main_thread():
-            for number in (getattr(signal, name) for name in _SIGNAL_NAMES if hasattr(signal, name)):
+            for number in STOPPING_SIGNALS:
                 if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
                     self._handlers.callback(signal.signal, number, signal.signal(number, self._on_signal))
 

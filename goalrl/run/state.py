@@ -25,6 +25,7 @@ class LoopState:
     evaluation: Any = None
     _logger: Logger | None = dataclasses.field(default=None, init=False, repr=False)
     _overshoot: int = dataclasses.field(default=0, init=False, repr=False)
+    _is_leaving: bool = dataclasses.field(default=False, init=False, repr=False)
     _env_owners: Sequence[EnvOwner] = dataclasses.field(default=(), init=False, repr=False)
     _interrupts: Interrupts = dataclasses.field(default_factory=Interrupts, init=False, repr=False, compare=False)
 
@@ -32,6 +33,10 @@ class LoopState:
     def interrupted(self) -> bool:
         """Whether Ctrl-C or another signal is waiting for this round to end. A slow callback can then give up early."""
         return self._interrupts.pending is not None
+
+    def stop_between_episodes(self) -> None:
+        """End the run where a scheduled save would be made, so that it resumes as exactly."""
+        self._is_leaving = True
 
     def log(self, metrics: Metrics) -> None:
         """Write metrics at once, at the current step. Does nothing once the run is over."""

@@ -59,6 +59,8 @@ class Upkeep:
         now = self._clock = time.perf_counter()
         if any(wishes_to_stop) or state.steps >= args.steps or state.interrupted:
             return True
+        if state._is_leaving and is_time_to_save(0.0, self._trainer.episodes):
+            return True
         if folder and now >= min(self._checks.due, self._logs.due):
             folder.check_place()
             self._checks.restart()

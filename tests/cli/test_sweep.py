@@ -1,4 +1,6 @@
+import os
 import shlex
+import signal
 import subprocess
 import sys
 import time
@@ -12,6 +14,7 @@ import goalrl
 from goalrl.api.sweeping import _folder_name, _make_setting
 from goalrl.cli import settings
 from goalrl.envs.bit_flip import BitFlip
+from goalrl.run import latest_checkpoint
 from tests.cli.quick import quick_processes  # noqa: F401
 
 BANDIT = {"algo": "exp3", "lowest_reward": -1, "steps": 6, "eval_episodes": 1, "progress": False}
@@ -54,7 +57,7 @@ def test_values_are_read_as_their_flags_read_them():
 
 def test_any_value_gives_one_folder_of_its_own():
     values = ["../../x", "a/b", "A/b", "a\\b:*\0", "a.", "a", "\ud800", "x" * 300, "x" * 301]
-    values += ["1", 1, None, "none", [8, 8]]
+    values += ["1", 1, None, "none", [8, 8], range(2), range(3), Path("b.npz"), Path("c.npz")]
     names = [_folder_name({"key": value}) for value in values]
     assert len({name.lower().rstrip(".") for name in names}) == len(values)
     for name in names:
@@ -122,6 +125,26 @@ def test_a_killed_sweep_ends_with_the_table_of_one_left_alone(succeed):
     assert [(row["learning_rate"], row["runs"]) for row in rows] == [(0.1, 3), (2, 3)]
     killed, alone = (goalrl.load_policy(f"{name}/learning_rate=2/seed-1").save() for name in ("killed", "alone"))
     np.testing.assert_equal(killed, alone)
+
+
+@pytest.mark.usefixtures("quick_processes")
+def test_a_signal_saves_each_run_at_its_episodes_end():
+    def interrupt(state):
+        if state.steps == 6 and not Path("signalled").exists():
+            Path("signalled").touch()
+            os.kill(os.getppid(), signal.SIGTERM)
+            while not state._is_leaving:  # Until the sweep has passed it on.
+                time.sleep(0.01)
+
+    def call(logdir):
+        task = BANDIT | {"steps": 24, "max_episode_length": 4, "callback": interrupt}
+        return goalrl.sweep(lambda: BitFlip(9), logdir=logdir, seeds=1, **task)[0].logdir
+
+    with pytest.raises(SystemExit, match="143"):
+        call("stopped")
+    assert latest_checkpoint("stopped/seed-0").name == "ckpt-8"
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    np.testing.assert_equal(*(goalrl.load_policy(call(name)).save() for name in ("stopped", "alone")))
 
 
 @pytest.mark.parametrize(("given", "threads"), [({}, 1), ({"threads": 3}, 3)])
