@@ -16,6 +16,7 @@ from goalrl.api.loading import load_policy
 from goalrl.api.trust import stored_env
 from goalrl.envs.making import make_env
 from goalrl.envs.task import Reset, Step
+from goalrl.envs.whole_states import with_goals_for
 from goalrl.errors import UsageError, require
 from goalrl.networks.actions import describe_actions
 from goalrl.replay.columns import as_array
@@ -54,7 +55,8 @@ def collect(
     seeds = episode_seeds(2**33 + checked("seed", seed, int), episodes)
     env, env_kwargs, max_episode_length = stored_env(run, env, env_kwargs, max_episode_length)
     policy = load_policy(run, backend=backend, which=which)
-    with closing(make_env(env, env_kwargs=env_kwargs, max_episode_length=max_episode_length)) as made:
+    with closing(make_env(env, env_kwargs=env_kwargs, max_episode_length=max_episode_length)) as opened:
+        made = with_goals_for(policy, opened)
         acting, recorder = as_policy(policy, made), _Recorder(made, noise, seed)
         played = [recorder.episode(minari, list(play(acting, recorder, seed))) for seed in seeds]
         try:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import goalrl
+from goalrl.api.collecting import collect
 from goalrl.cli import main
 from goalrl.envs.making import make_env
 from goalrl.envs.whole_states import WholeStateGoals
@@ -152,3 +153,9 @@ def test_collect_writes_a_dataset_that_minari_reads_and_goalrl_trains_on(tmp_pat
     assert goalrl.train(dataset=name, eval_env=env, **TINY).replay.n_transitions_stored == dataset.total_steps
     assert (main([*command, name]), main([*command, "../plain"])) == (2, 2)
     assert "already" in capsys.readouterr().err
+
+
+def test_collect_plays_a_policy_from_a_dataset_on_an_env_with_flat_observations(tmp_path):
+    goalrl.train(dataset=as_paths(walks()), logdir=tmp_path / "run", **TINY)
+    steps = collect(tmp_path / "run", "plane-v0", env=Plane, episodes=3, noise=0.3)
+    assert goalrl.train(dataset="plane-v0", eval_env=Plane, **TINY).replay.n_transitions_stored == steps
