@@ -55,7 +55,7 @@ class StoredRun:
     def algo(self) -> str:
         if not self.record.get("algo"):
             raise UsageError(f"{self.path} has no record of a call of goalrl.train. Pass algo= and the run's settings.")
-        if self.record["algo"] not in ALGORITHMS:
+        if str(self.record["algo"]) not in ALGORITHMS:
             raise UsageError(
                 f"{self.path} was trained by {self.record['algo']!r:.80}, and a run's folder may import no code. "
                 "If you trust it, pass that class as algo=, or as --algo module:Class."

@@ -110,8 +110,11 @@ def read_study(runs: Runs, x_key: str, metric: str | None) -> tuple[str, list[Gr
 
 
 def _read_run(folder: Path, x_key: str, y_keys: Sequence[str]) -> LoggedRun:
-    stored = storage.read_json(folder / RECORD)
-    note = storage.read_json(folder / TRIAL) if (folder / TRIAL).is_file() else {}
+    try:
+        stored = storage.read_json(folder / RECORD)
+        note = storage.read_json(folder / TRIAL) if (folder / TRIAL).is_file() else {}
+    except storage.DamagedError as error:
+        raise UsageError(f"{error} Restore it, or leave that run out.") from None
     record, identity, varied = stored.get("record", {}), stored.get("identity", {}), note.get("varied", {})
     if not all(isinstance(part, dict) for part in (record, identity, varied)):
         raise UsageError(f"{folder / RECORD} or its {TRIAL} is damaged. Restore it, or leave that run out.")

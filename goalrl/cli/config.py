@@ -51,6 +51,8 @@ def read(name: str, algo: object = None) -> State:
     chosen: State = {}
     for written, value in values.items():
         key = written.strip().lower().replace("-", "_")
+        if key not in known and key in ("seeds", "vary", "processes"):
+            raise UsageError(f"{path}: a config file holds the settings of one run. Give --{key} to goalrl sweep.")
         if key not in known:
             raise UsageError(f"{path}: {unknown('setting', written, known)}")
         if key in chosen:

@@ -57,7 +57,7 @@ def select(
                 f"{name} names the key {selector!r}, but the observation and info have only {list(keyed)}. "
                 "It must be there from the reset on."
             )
-        return keyed.get(selector, default)
+        return keyed[selector] if selector in keyed or default is None else default
     flat = np.asarray(observation)
     last = (selector.stop or 0) - 1 if isinstance(selector, slice) else 0
     try:

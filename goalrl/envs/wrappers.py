@@ -85,22 +85,23 @@ class GoalWrapper(gymnasium.Wrapper):
         if example.dtype.kind not in "biuf":
             raise UsageError(f"A goal must be a number or an array of numbers, not {example!r:.80}.")
         goal: gymnasium.Space = _unbounded(example)
-        declared = [inner[key] for key in (self._achieved_goal, self._desired_goal) if self._is_declared(key)]
-        if len(declared) == 2 and declared[0] == declared[1]:  # Images and categories stay what they are.
+        declared = [self._declared(key) for key in (self._achieved_goal, self._desired_goal)]
+        if declared[0] is not None and declared[0] == declared[1]:  # Images and categories stay what they are.
             goal = declared[0]
         self._goal = np.zeros(goal.shape or (), goal.dtype)
         if self._observation is None:
             rest = space_without(inner, self._desired_goal)
-        elif self._is_declared(self._observation):
-            rest = inner[self._observation]
+        elif (own := self._declared(self._observation)) is not None:
+            rest = own
         else:
             rest = _unbounded(self._chosen(*first))
         self.observation_space = Dict({**dict.fromkeys(GOALS, goal), "observation": rest})
 
-    def _is_declared(self, selector: Selector | None) -> bool:
-        """Whether it is a key for which the env has a space."""
+    def _declared(self, selector: Selector | None) -> gymnasium.Space | None:
+        """The env's space for it, if it is a key of the observation."""
         inner = self.env.observation_space
-        return isinstance(selector, str) and isinstance(inner, gymnasium.spaces.Dict) and selector in inner.spaces
+        keyed = inner.spaces if isinstance(inner, gymnasium.spaces.Dict) else {}
+        return keyed.get(selector) if isinstance(selector, str) else None
 
     def _reset_inner(self, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:
         result = reset_env(self.env, seed, options)
@@ -160,7 +161,7 @@ class GoalWrapper(gymnasium.Wrapper):
         achieved = self._as_goal(select("achieved_goal", self._achieved_goal, inner, info), "achieved_goal")
         if self._observation is None:
             rest = without(inner, self._desired_goal)
-        elif self._is_declared(self._observation):
+        elif self._declared(self._observation) is not None:
             rest = select("observation", self._observation, inner, info)
         else:
             rest = self._chosen(inner, info)

@@ -64,6 +64,7 @@ def test_flags_override_the_file(succeed):
         (b"batchsize = 3", "Did you mean 'batch_size'"),
         (b"batch_size = 2.5", "batch_size must be a whole number"),
         (b"batch_size = 2\nbatch-size = 3", "sets batch_size twice"),
+        (b"seeds = 3", "Give --seeds to goalrl sweep"),
         (b"algo = 3", "algo must be text"),
         (b"seed = 1\nalgo = sac", "line 2"),
         (b'logdir = "caf\xe9"', "Save it as UTF-8"),

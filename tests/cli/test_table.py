@@ -1,4 +1,5 @@
 import csv
+import io
 import math
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from scipy import stats
 
 import goalrl
 from goalrl.api.intervals import interquartile_mean
+from goalrl.cli import main
 from tests.cli.logs import write_run
 
 
@@ -66,5 +68,13 @@ def test_what_cannot_be_listed_is_refused(refuse):
     write_run("run")
     assert "must end in .csv" in refuse("table run --output a.xlsx")
     assert "target must be a number" in refuse("table run --target nan")
-    Path("run/run.json").write_text('{"version": 1, "record": []}')
-    assert "damaged" in refuse("table run")
+    for text in ('{"version": 1, "record": []}', '{"version": 1, "rec'):
+        Path("run/run.json").write_text(text)
+        assert "Restore it" in refuse("table run")
+
+
+def test_a_terminal_that_lacks_a_letter_still_gets_the_table(monkeypatch):
+    write_run("run", algo="\u03bb")
+    monkeypatch.setattr("sys.stdout", terminal := io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    assert main(["table", "run"]) == 0
+    assert b"\\u03bb" in terminal.buffer.getvalue()
