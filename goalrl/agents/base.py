@@ -54,6 +54,7 @@ class Learner(Parts):
         self.name = type(self).__name__
         self.env_spec, self._given = require_spec(env_spec, self.name), given
         self.settings = self.settings_type.parse(settings, self.name).fitted_to(env_spec)
+        self.named_settings = frozenset(settings)
         self.actions = describe_actions(env_spec.action_space, self.name, self.discrete, self.alternatives)
         self.backend_name = common_backend(backend, **given) or choose_backend(None)
         if (before := self.settings.as_before()).keys() == set(self.settings.names()) - settings.keys():
@@ -68,7 +69,7 @@ class Learner(Parts):
         self.step = self.updates = 0
         self.is_warm = False
         """Whether the agent came from another run, and so has no use for a random start."""
-        self.networks = {}
+        self.networks, self.aids = {}, []
         self.optimizers: dict[str, Adam] = {}
         self.scalars: dict[str, Variable] = {}
 
@@ -109,7 +110,7 @@ class Learner(Parts):
         return np.array([rate, rate if critic is None else scheduled("critic_learning_rate", critic, self.step)])
 
     def rate_of_each(self, optimizer: Adam, rates: Tensor) -> list[Tensor]:
-        pair, critics = (rates[0], rates[1]), self.critic_names
+        pair, critics = (rates[0], rates[1]), [*self.critic_names, *self.aids]
         return [pair[name.partition("/")[0] in critics] for name in optimizer.names]
 
     def observe(self, batch: Batch) -> None:
@@ -143,6 +144,7 @@ class Learner(Parts):
                 for role, part in given.items()
             },
             "networks": {name: network.save() for name, network in self.networks.items()},
+            "aids": list(self.aids),
             "scalars": {name: self.backend.runtime.read(variable) for name, variable in self.scalars.items()},
             "optimizers": {name: optimizer.save() for name, optimizer in self.optimizers.items()},
             "generator": self.generator.bit_generator.state,
@@ -152,15 +154,18 @@ class Learner(Parts):
         }
 
     def load(self, state: State) -> None:
-        if state["algorithm"] != self.name or state["networks"].keys() != self.networks.keys():
+        stored, aids = state["networks"], {*self.aids, *state.get("aids", ())}
+        lacking = {name.removeprefix("target_") for name in stored.keys() ^ self.networks.keys()}
+        if state["algorithm"] != self.name or not lacking <= aids:
             raise UsageError(
-                f"This state is of a {state['algorithm']} with the networks {sorted(state['networks'])}, "
+                f"This state is of a {state['algorithm']} with the networks {sorted(stored)}, "
                 f"and the agent is a {self.name} with {sorted(self.networks)}."
             )
-        for name, network in self.networks.items():
-            network.check_weights(state["networks"][name]["weights"])
-        for name, network in self.networks.items():
-            network.load(state["networks"][name])
+        shared = [(network, stored[name]) for name, network in self.networks.items() if name in stored]
+        for network, part in shared:
+            network.check_weights(part["weights"])
+        for network, part in shared:
+            network.load(part)
         for name, optimizer in self.optimizers.items():
             optimizer.load(state["optimizers"][name])
         for name, variable in self.scalars.items():

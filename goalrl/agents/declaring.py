@@ -124,7 +124,8 @@ class Declarations(Learner):
         variables: dict[str, Variable] = {}
         for part in (parts := [trains] if isinstance(trains, str) else list(trains)):
             variables |= self._variables(part)
-        key = parts[0] if parts in (["actor"], ["critics"]) and parts[0] not in self.optimizers else name
+        main = [part for part in parts if part not in self.aids]
+        key = main[0] if main in (["actor"], ["critics"]) and main[0] not in self.optimizers else name
         if key in self.optimizers or any(loss.name == name for loss in self._losses):
             raise UsageError(f"{self.name} has a loss or an optimiser named {name!r} already. Choose another name.")
         every = checked("every", every, int, low=1)
@@ -140,7 +141,7 @@ class Declarations(Learner):
         return sum(segment.size for segment in self.actor.inputs.goal_segments)
 
     def _variables(self, part: str) -> dict[str, Variable]:
-        groups = {name: [name] for name in self.critic_names}
+        groups = {name: [name] for name in (*self.critic_names, *self.aids)}
         if critics := [name for name in groups if name.startswith("critic_")]:
             groups["critics"] = critics
         if part == "actor":

@@ -123,7 +123,7 @@ class Algorithm(Declarations):
         if hasattr(replay, "set_goals"):
             replay.set_goals(goals)
         if self._planner:
-            self._planner.attach(replay)
+            self._planner.attach(replay if self.settings.planning else None)
 
     def before_training(self, replay: ReplayBuffer) -> None:
         """Called once, before a new run's first step, with any demonstrations in the buffer."""

@@ -12,7 +12,7 @@ from goalrl.agents.actor import Explorer
 from goalrl.agents.actor_critic import imitation, lowest, regression
 from goalrl.agents.off_policy import Algorithm
 from goalrl.agents.settings import MOST_ROWS, MOST_STEPS_AHEAD
-from goalrl.agents.td3 import TD3Settings
+from goalrl.agents.td3 import DeterministicSettings
 from goalrl.agents.transitions import Data, Transitions
 from goalrl.maths import Ops, Tensor, returns
 from goalrl.networks.adam import Scored
@@ -24,7 +24,7 @@ from goalrl.settings import Schedule, setting
 
 
 @dataclass(frozen=True, kw_only=True)
-class RecurrentTD3Settings(TD3Settings):
+class RecurrentTD3Settings(DeterministicSettings):
     hidden_sizes: tuple[int, ...] = (64,)
     hidden_dim: int = setting(64, "Units in each GRU", low=1, high=MOST_UNITS)
     sequence_length: int | None = setting(

@@ -10,10 +10,12 @@ import numpy as np
 from goalrl.agents.actor import Explorer
 from goalrl.agents.actor_critic import ActorCriticSettings, imitation, lowest, regression
 from goalrl.agents.explorers import ActionNoise
+from goalrl.agents.foresight import Foresight
 from goalrl.agents.off_policy import Algorithm
 from goalrl.agents.transitions import Data, Transitions
 from goalrl.maths import Tensor
 from goalrl.networks.adam import Scored
+from goalrl.networks.critic import Critic
 from goalrl.networks.observation import Observation
 from goalrl.rows import Batch
 from goalrl.settings import setting
@@ -21,7 +23,7 @@ from goalrl.spec import EnvSpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class TD3Settings(ActorCriticSettings):
+class DeterministicSettings(ActorCriticSettings):
     action_noise: float = setting(0.15, "Deviation of the exploration noise, with actions scaled to [-1, 1]")
     target_noise: float = setting(0.2, "Deviation of the noise on the target's action")
     target_noise_limit: float = setting(0.5, "Where that noise is clipped")
@@ -39,6 +41,12 @@ class TD3Settings(ActorCriticSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class TD3Settings(DeterministicSettings):
+    foresight: float = setting(3.0, "Weight on the critic's predicting how the state changes; 0 for none", before=0.0)
+    nearing: float = setting(3.0, "Weight on coming nearer the goal in the next few steps; 0 for none", before=0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
 class DDPGSettings(TD3Settings):
     critics: int = 1
     target_noise: float = 0.0
@@ -49,36 +57,49 @@ class TD3(Algorithm):
 
     settings: TD3Settings
     discrete, alternatives = False, "DQN, SAC or PPO"
+    _foresight: Foresight | None = None
 
     def build(self) -> None:
         self.add_policy(self.backend.ContinuousMLPPolicy)
         self.add_critics(self.backend.ContinuousMLPQFunction, self.settings.critics)
         self.target_actor = self.add_target(self.actor)
-        self.add_loss("critic", self.critic_loss, trains="critics")
+        if (self.settings.foresight or self.settings.nearing) and type(self).critic_loss is TD3.critic_loss:
+            self._foresight = Foresight.if_possible(self)
+        self.add_loss("critic", self.critic_loss, trains=["critics", *self.aids])
         self.add_loss("actor", self.actor_loss, trains="actor", every=self.settings.actor_every)
 
     def usual_explorers(self) -> list[Explorer]:
         return self.settings.explorers(self.env_spec)
 
     def prepare(self, batch: Batch) -> Data:
-        data = super().prepare(batch)
+        data = super().prepare(batch) | (self._foresight.prepare(batch) if self._foresight else {})
         return data | {"noise": self.settings.smoothing(data["action"].shape, self.generator)}
 
     def critic_loss(self, batch: Transitions) -> Scored:
         ops, after = self.ops, batch.next_observation
         next_action = ops.clip(ops.tanh(self.target_actor(after)) + batch["noise"], -1.0, 1.0)
-        target = batch.bootstrap(lowest(ops, [critic(after, next_action)[:, 0] for critic in self.target_critics]))
-        return regression(ops, [critic(batch.observation, batch.action)[:, 0] for critic in self.critics], target)
+        next_values, later = self._ask(after, next_action, self.target_critics)
+        values, now = self._ask(batch.observation, batch.action, self.critics)
+        loss, metrics = regression(ops, values, batch.bootstrap(lowest(ops, next_values)))
+        if self._foresight:
+            on_changes, on_nearing = self._foresight.errors(batch, now, later)
+            loss = loss + self.settings.foresight * on_changes + self.settings.nearing * on_nearing
+        return loss, metrics
 
     def actor_loss(self, batch: Transitions) -> Tensor:
         ops, settings = self.ops, self.settings
         action = ops.tanh(self.actor(batch.observation))
+        (value,), foreseen = self._ask(batch.observation, action, self.critics[:1])
         penalty = settings.action_penalty * ops.mean(action * action, axis=-1)
-        return (
-            penalty
-            + settings.imitation * imitation(ops, batch, action)
-            - self.critics[0](batch.observation, action)[:, 0]
-        )
+        loss = penalty + settings.imitation * imitation(ops, batch, action) - value
+        return loss - settings.nearing * foreseen[:, 0] if self._foresight else loss
+
+    def _ask(self, observation: Observation, action: Tensor, critics: list[Critic]) -> tuple[list[Tensor], Tensor]:
+        """Each critic's values, and what the first one foresees, if it does."""
+        if not self._foresight:
+            return [critic(observation, action)[:, 0] for critic in critics], action[:, :0]
+        first, foreseen = self._foresight.look(observation, action, trailing=critics is self.target_critics)
+        return [first, *(critic(observation, action)[:, 0] for critic in critics[1:])], foreseen
 
     def value(self, observation: Observation) -> Tensor:
         action = self.policy_network.best_action(observation)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from goalrl.agents import Algorithm
 from goalrl.agents.settings import AgentSettings
 from goalrl.api.episodes import MOST_EPISODES
 from goalrl.api.presets import ALGORITHMS, PRESETS, Algo, Trainable
@@ -184,6 +185,14 @@ def make_plan(
     else:
         feeding = {key: value for key, value in (stored or {}).items() if key in _FEEDING}
         agent_settings = _settings_of(agent, feeding | named)
+        if stored and isinstance(agent, Algorithm):
+            # The call that began an old run could not switch off what came later.
+            kept = {
+                name: value
+                for name, value in agent_settings.as_before().items()
+                if name not in agent.named_settings and stored.get(name, value) == value
+            }
+            agent_settings = dataclasses.replace(agent_settings, **kept)
         name, kind, implied = find_algorithm(type(agent))
 
     replay_type = HindsightSettings if is_goal_space(spec.observation_space) else ReplaySettings

@@ -48,6 +48,8 @@ PRESETS: Mapping[str, Mapping[str, object]] = {
         "relative_goal": False,
         "focus": 0.0,
         "imitation": 0.0,
+        "foresight": 0.0,
+        "nearing": 0.0,
         "approach_after": 0,
         "hold_probability": 0.0,
         "averaging_rate": 1.0,

@@ -59,8 +59,9 @@ class Adam:
     def load(self, state: State) -> None:
         self.runtime.write(self.count, state["count"])
         for name, mean, square in zip(self.names, self.means, self.squares, strict=True):
-            self.runtime.write(mean, state["means"][name])
-            self.runtime.write(square, state["squares"][name])
+            if name in state["means"]:  # An aid's may be lacking.
+                self.runtime.write(mean, state["means"][name])
+                self.runtime.write(square, state["squares"][name])
 
     def zeros_like(self, variable: Variable, shape: tuple[int, ...] | None = None) -> Variable:
         raise NotImplementedError

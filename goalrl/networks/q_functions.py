@@ -26,11 +26,11 @@ class ContinuousMLPQFunction(QFunction):
         self.output_dim = checked("quantiles", quantiles, int, low=1)
         self.trunk = self.make_trunk()
         self.choice_count = self.actions.scored.size if getattr(self.actions, "scored", None) else 0  # type: ignore[union-attr]
-        joint = blocks.hidden_layers(
+        self.joint = blocks.hidden_layers(
             self, self.trunk.size + self.actions.size - self.choice_count, *self.joint_layers()
         )
         outputs = self.output_dim * max(self.choice_count, 1)
-        self.top = blocks.Chain(outputs, joint, blocks.head(self, "head", joint.size, outputs))
+        self.top = blocks.Chain(outputs, self.joint, blocks.head(self, "head", self.joint.size, outputs))
 
     def make_trunk(self) -> Any:
         """The layers that read the observation alone."""
@@ -43,6 +43,11 @@ class ContinuousMLPQFunction(QFunction):
     def compute(self, *tensors: Tensor) -> Any:
         inputs, action = tensors
         return self.value_of(self.trunk(inputs), action)
+
+    def with_features(self, inputs: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The outputs for an action without choices, and the last hidden layer's, on one device."""
+        features = self.joint(self.ops.concat([self.trunk(inputs), action]))
+        return self.top.steps[-1](features), features
 
     def value_of(self, features: Tensor, action: Tensor) -> Tensor:
         """Of a mixed action, each choice has outputs of its own, so that its gradient is its true advantage."""
