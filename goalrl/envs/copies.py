@@ -72,6 +72,8 @@ def snapshot(env: gymnasium.Env, without: Collection[int] = ()) -> tuple[gymnasi
     for original, twin in zip(originals, twins, strict=True):
         for name, value in vars(original).items():
             trial = dict(memo)
+            # A memo holds its own id as a key. Were an earlier one freed, a new object could be taken for it.
+            trial[id(trial)] = [memo]
             try:
                 vars(twin)[name], memo = copy.deepcopy(value, trial), trial
             except Exception:  # Locks, sockets and simulators refuse, each in its own way.
