@@ -7,6 +7,7 @@ import argparse
 import time
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium_robotics.envs.maze.maps import LARGE_MAZE
 
@@ -28,6 +29,24 @@ POINT_TASKS = {
     "large, from a corner": (LARGE, EPISODIC | {"maze_map": CORNER_MAP}, 0.9, 60_000),
 }
 QUIET = {"eval_every": None, "progress": False, "threads": 1}
+PITS = ["#########", "#..o....#", "#..o..o.#", "#.....o.#", "#.oo....#", "#.....o.#", "#########"]
+"""A room in which each `o` is a pit."""
+
+
+class Pits(gymnasium.Wrapper):
+    """An episodic point maze that also ends, unrewarded, when the ball rolls into a pit."""
+
+    def __init__(self) -> None:
+        cells = [[{"#": 1, "o": 0, ".": "c"}[cell] for cell in row] for row in PITS]
+        super().__init__(gymnasium.make(LARGE, maze_map=cells, max_episode_steps=300, **EPISODIC))
+
+    def step(self, action: np.ndarray) -> tuple:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        y, x = self.unwrapped.maze.cell_xy_to_rowcol(observation["achieved_goal"])
+        return observation, reward, terminated or PITS[y][x] == "o", truncated, info
+
+
+gymnasium.register("Pits-v0", lambda **_: Pits(), max_episode_steps=300)
 
 
 def reached(achieved: np.ndarray, desired: np.ndarray, info: object) -> np.ndarray:
@@ -63,7 +82,7 @@ def point() -> None:
     for seed in SEEDS:
         for name, task in POINT_TASKS.items():
             runs.setdefault(name, []).append(solve(*task, seed))
-        write("mazes-point", summary(runs), runs=runs)
+            write("mazes-point", summary(runs), runs=runs)
 
 
 def grid() -> None:
@@ -72,6 +91,26 @@ def grid() -> None:
     # With a target of 0, the judge plays all its episodes.
     runs["off"] = [solve("goalrl/Maze-v0", {}, 0, steps, seed, steps, planning=False) for seed in SEEDS]
     write("mazes-grid", summary(runs), runs=runs)
+
+
+def crash() -> None:
+    """After 10,000 steps. With a target of 0, the judge plays all its episodes."""
+    runs = {
+        name: [solve("Pits-v0", EPISODIC, 0, 10_000, seed, 10_000, planning=planning) for seed in SEEDS]
+        for name, planning in (("auto", "auto"), ("off", False))
+    }
+    write("mazes-crash", summary(runs), runs=runs)
+
+
+def push() -> None:
+    """Where "auto" stays off, the run is the one that `planning=False` gives."""
+    runs = []
+    for seed, backend in SEEDS.items():
+        settings = {"steps": 1200, "seed": seed, "backend": backend, **QUIET}
+        auto, off = (goalrl.train("FetchPush-v4", planning=planning, **settings) for planning in ("auto", False))
+        np.testing.assert_equal(auto.agent.save()["networks"], off.agent.save()["networks"])
+        runs.append({"seed": seed, "backend": backend, "planning": auto.agent.planning, "same_weights": True})
+    write("mazes-push", {"steps": 1200, "runs": runs})
 
 
 def ant() -> None:
@@ -132,7 +171,7 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (point, grid, ant, peer, cost)}
+    parts = {part.__name__: part for part in (point, grid, crash, push, ant, peer, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for name in parser.parse_args().parts:
