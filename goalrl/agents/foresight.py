@@ -20,9 +20,9 @@ _LEAST_CHANGE = 1e-3
 """In normalised units. A number that changes less than this is not worth predicting."""
 _LARGEST_CHANGE = 4.0
 """In usual changes, so that one jolt does not drown a batch."""
-_NEAR_ENOUGH = 0.1
+NEAR_ENOUGH = 0.1
 """The share of the usual distance under which coming nearer counts for less and less."""
-_FADING = 0.8
+FADING = 0.8
 """A further discount on nearing. It looks a few steps ahead, and leaves detours to the value."""
 
 
@@ -54,9 +54,9 @@ class Foresight:
         nearing = np.zeros(count)
         if self._has_distances:
             before, after = (goal_distance(batch[ACHIEVED][:, row], batch[DESIRED][:, 0]) for row in (0, -1))
-            near = _NEAR_ENOUGH * before.mean() + np.finfo(np.float32).tiny
+            near = NEAR_ENOUGH * before.mean() + np.finfo(np.float32).tiny
             nearing = np.log((before + near) / (after + near))
-        return {"nearing": nearing, "fading": np.array(_FADING ** (length - 1))}
+        return {"nearing": nearing, "fading": np.array(FADING ** (length - 1))}
 
     def look(self, observation: Observation, action: Tensor, *, trailing: bool = False) -> tuple[Tensor, Tensor]:
         """The first critic's values `[B]`, and the head's outputs."""

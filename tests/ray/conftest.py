@@ -1,5 +1,6 @@
 """A real Ray that contacts nothing beyond loopback."""
 
+import signal
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,9 @@ def ray_cluster(loopback_only):
     cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
     try:
         cluster.add_node(**node)
+        handler = signal.getsignal(signal.SIGTERM)
         ray.init(address=cluster.address)
+        signal.signal(signal.SIGTERM, handler)  # Ray sets its own, which would outlive the cluster.
         yield cluster.address
     finally:
         ray.shutdown()

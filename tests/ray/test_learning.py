@@ -54,7 +54,7 @@ def test_her_learns_from_workers_with_parts_built_by_the_user(ray_cluster):
 def test_a_users_algorithm_and_explorer_run_in_workers_and_resume(ray_cluster, tmp_path):
     def counts(steps):
         explorers = [FadingDrift(0.5, half_life=25)]
-        settings = {"hidden_sizes": (16,), "warmup_steps": 100, "eval_every": None, "progress": False}
+        settings = {"hidden_sizes": (16,), "warmup_steps": 100, "batch_size": 32, "eval_every": None, "progress": False}
         run = goalrl.train(POINT, algo=MRN, explorers=explorers, workers=2, steps=steps, logdir=tmp_path, **settings)
         assert run.agent.updates >= steps - 100
         saved = storage.read_state(latest_checkpoint(tmp_path), "exploration")

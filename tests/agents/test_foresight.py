@@ -1,0 +1,71 @@
+"""The head that predicts what an action does."""
+
+from math import log
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import goalrl
+from goalrl import agents
+from goalrl.agents import foresight
+from goalrl.envs import GymEnv
+from tests.agents.parts import CONTINUOUS, QUIET, flags, small_agent
+from tests.agents.test_losses import CONTINUOUS as LINE
+from tests.agents.test_losses import close, linear, train, windows
+
+POINT = "goalrl/PointReach-v0"
+TINY = {"hidden_sizes": (4,), "batch_size": 8, "warmup_steps": 10}
+
+
+def test_the_losses_by_hand(backend_name):
+    plain = {"hidden_sizes": (1,), "layer_normalization": False, "action_penalty": 0, "imitation": 0}
+    agent = linear(agents.DDPG, LINE, backend_name, foresight=2, nearing=5, **plain)
+    heads = {"foresight": [[2], [3]], "target_foresight": [[1], [0]]}
+    critics = {name: {"hidden_0.weight": [[1, 1]]} for name in ("critic_0", "target_critic_0")}  # The feature: s + a.
+    given = critics | {name: {"head.weight": rows} for name, rows in heads.items()}
+    for name, network in agent.networks.items():
+        zeros = {key: np.zeros_like(value) for key, value in network.read_weights().items()}
+        network.write_weights(zeros | {key: np.array(rows, float) for key, rows in given.get(name, {}).items()})
+    result = train(agent, windows("F.", "FT", action=0.5))
+
+    # Every value is 0 and its target 1. The feature is 1.5, so the head says 3 and 4.5; at s = 2 its target says 2.
+    change = (4.5 - 1 / 1.001) ** 2
+    nearing = ((3 - foresight.FADING * 0.5 * 2) ** 2 + 3**2) / 2
+    assert result.critic_loss == close(1 + 2 * change + 5 * nearing)
+    assert result.actor_loss == close(-5 * 2)
+
+
+def test_nearing_is_the_fall_of_the_distances_logarithm(backend_name):
+    agent = agents.DDPG(GymEnv(POINT).spec, backend=backend_name, **TINY)
+    achieved = np.array([[[3, 0], [1, 0]], [[0, 1], [0, 2]]], np.float32)
+    batch = flags("F.", "F.") | {"achieved_goal": achieved, "desired_goal": np.zeros_like(achieved)}
+    near = foresight.NEAR_ENOUGH * 2
+    expected = [log((3 + near) / (1 + near)), log((1 + near) / (2 + near))]
+    assert agent._foresight.prepare(batch)["nearing"] == approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("settings", [{"foresight": 0, "nearing": 0}, {"hidden_sizes": ()}])
+def test_there_is_no_head_without_a_use_for_one(settings, backend_name):
+    assert "foresight" in small_agent("ddpg", backend_name).networks
+    assert "foresight" not in small_agent("ddpg", backend_name, **settings).networks
+
+
+def test_a_state_moves_between_agents_with_and_without_the_head(backend_name):
+    for first, second in ((0, 1), (1, 0)):
+        source = small_agent("td3", backend_name, foresight=first, nearing=first)
+        target = small_agent("td3", backend_name, foresight=second, nearing=second)
+        target.load(source.save())
+        np.testing.assert_equal(target.critics[0].read_weights(), source.critics[0].read_weights())
+    with pytest.raises(goalrl.UsageError, match="critic_2"):
+        agents.TD3(CONTINUOUS, backend=backend_name, hidden_sizes=(5,), critics=3).load(source.save())
+
+
+def test_a_built_agent_resumes_a_run_from_before_the_head_as_it_began(backend_name, tmp_path):
+    def run(steps, **settings):
+        agent = agents.DDPG(GymEnv(POINT).spec, backend=backend_name, **TINY, **settings)
+        return goalrl.train(POINT, agent=agent, steps=steps, logdir=tmp_path, **QUIET)
+
+    run(20, foresight=0, nearing=0)
+    resumed = run(30)
+    assert (resumed.steps, resumed.agent.settings.foresight, resumed.agent.settings.nearing) == (30, 0, 0)
