@@ -9,7 +9,7 @@ import numpy as np
 
 from goalrl.agents.declaring import Declarations
 from goalrl.agents.transitions import Data, Transitions
-from goalrl.goals.distances import goal_distance
+from goalrl.goals.distances import goal_distance, goal_moved
 from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals
 from goalrl.maths import Tensor
 from goalrl.networks.observation import Observation
@@ -20,9 +20,9 @@ _LEAST_CHANGE = 1e-3
 """In normalised units. A number that changes less than this is not worth predicting."""
 _LARGEST_CHANGE = 4.0
 """In usual changes, so that one jolt does not drown a batch."""
-NEAR_ENOUGH = 0.1
+NEAR_ENOUGH = 0.03
 """The share of the usual distance under which coming nearer counts for less and less."""
-FADING = 0.8
+FADING = 0.6
 """A further discount on nearing. It looks a few steps ahead, and leaves detours to the value."""
 
 
@@ -49,13 +49,17 @@ class Foresight:
         return cls(agent, critic) if has_numbers and is_plain else None
 
     def prepare(self, batch: Batch) -> Data:
-        """How far the logarithm of the distance to the goal fell over each window."""
+        """How far the logarithm of the distance to the goal fell over each window.
+
+        It counts by the share of windows in which the goal moves: where it mostly lies still, its jolts are noise.
+        """
         count, length = batch["is_last"].shape
         nearing = np.zeros(count)
         if self._has_distances:
             before, after = (goal_distance(batch[ACHIEVED][:, row], batch[DESIRED][:, 0]) for row in (0, -1))
             near = NEAR_ENOUGH * before.mean() + np.finfo(np.float32).tiny
-            nearing = np.log((before + near) / (after + near))
+            moving = goal_moved(batch[ACHIEVED][:, 0], batch[ACHIEVED][:, -1], before.mean()).mean()
+            nearing = moving * np.log((before + near) / (after + near))
         return {"nearing": nearing, "fading": np.array(FADING ** (length - 1))}
 
     def look(self, observation: Observation, action: Tensor, *, trailing: bool = False) -> tuple[Tensor, Tensor]:

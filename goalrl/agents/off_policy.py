@@ -72,7 +72,7 @@ class Algorithm(Declarations):
         if not any(isinstance(explorer, RandomActions) for explorer in self.explorers):
             self.explorers.append(RandomActions(0, hold_probability=self.settings.hold_probability))  # For the warm-up.
         self._planner = next((each for each in self.explorers if isinstance(each, Planner)), None)
-        if self.settings.planning and not self._planner:
+        if self.settings.may_plan(env_spec) and not self._planner:
             self._planner = Planner(is_forced=self.settings.planning is True)
             self.explorers.append(self._planner)
         self._update = self.compile(self._learn)
@@ -137,6 +137,10 @@ class Algorithm(Declarations):
     def planning(self) -> bool | str:
         """Whether the agent plans, or "auto" until its first update has shown whether goals are far."""
         return self._planner.verdict if self._planner else False
+
+    def run_outcome(self) -> dict[str, object]:
+        """For the run's record."""
+        return {"planning": self.planning}
 
     def init_policy(self, batch_size: int) -> Carry:
         return self._acting.begin(batch_size)

@@ -100,8 +100,10 @@ class AlgorithmSettings(AgentSettings):
             raise UsageError(f"planning must be True, False or 'auto', not {self.planning!r}.")
 
     def fitted_to(self, env_spec: EnvSpec) -> Self:
-        """Planning stays "auto" only if goals may be far, which the first steps will show."""
         if self.planning is True and (reason := obstacle(env_spec, may_learn=True)):
             raise UsageError(f"planning=True needs a graph of goals, but {reason}. Leave planning out.")
-        fitted = super().fitted_to(env_spec)
-        return replace(fitted, planning=False) if self.planning == "auto" and not may_be_far(env_spec) else fitted
+        return super().fitted_to(env_spec)
+
+    def may_plan(self, env_spec: EnvSpec) -> bool:
+        """Under "auto" the spec can rule it out. If it does not, the first steps decide."""
+        return self.planning is True or (self.planning == "auto" and may_be_far(env_spec))

@@ -85,6 +85,8 @@ def train(
     origin = StoredRun(from_checkpoint) if from_checkpoint and not resumed else None
     is_from_record = env is None and (dataset is None or bool(resumed and resumed.record))
     offline = env is None and ("updates" in resumed.record if resumed and is_from_record else dataset is not None)
+    if env is None and dataset is not None and not offline and "updates" in settings:
+        raise UsageError(f"{logdir} holds a run on an env. For a run on a dataset alone, use another logdir.")
     if is_from_record:
         env, backend = None if offline else _recorded_env(resumed, logdir), backend or _recorded_backend(resumed)
     if offline:

@@ -18,6 +18,7 @@ from goalrl.api.loading import load_policy
 from goalrl.api.outputs import check_output, drafting
 from goalrl.api.trust import stored_env
 from goalrl.envs.making import make_env
+from goalrl.envs.whole_states import with_goals_for
 from goalrl.errors import UsageError, require
 from goalrl.run.storage import PathLike
 
@@ -65,7 +66,7 @@ def record(
         raise UsageError("Only a run knows its env. To film a policy, pass env too.")
     else:
         policy = source
-    made = _make_filmable(env, env_kwargs, max_episode_length)
+    made = with_goals_for(policy, _make_filmable(env, env_kwargs, max_episode_length))
     with _closing(made) if isinstance(env, str) or callable(env) else nullcontext(), drafting(path) as draft:
         acting = as_policy(policy, made)
         _try_rendering(made)

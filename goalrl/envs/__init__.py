@@ -5,6 +5,7 @@ import gymnasium
 from goalrl.envs.dummies import DummyBoxEnv, DummyDictEnv, DummyDiscreteEnv, RandomEnv
 from goalrl.envs.grid_world import GridWorld
 from goalrl.envs.gym_env import GymEnv
+from goalrl.envs.whole_states import WholeStateGoals
 from goalrl.envs.wrappers import GoalWrapper, LatentGoalWrapper
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "GymEnv",
     "LatentGoalWrapper",
     "RandomEnv",
+    "WholeStateGoals",
 ]
 
 gymnasium.register("goalrl/Bandit-v0", "goalrl.envs.bandit:BatchedBandit")

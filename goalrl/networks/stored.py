@@ -108,6 +108,11 @@ class Stored:
     def clone(self) -> Self:
         """A sibling that starts from the same weights."""
         network = self.sibling()
+        if len(network.learned_variables) != len(self.learned_variables):
+            raise UsageError(
+                f"Weights of this {type(self).__name__} were frozen after it was built, and its copies would train "
+                "them. Freeze them in the constructor of a subclass, or in a module of your own."
+            )
         network.write_weights(self.read_weights())
         return network
 

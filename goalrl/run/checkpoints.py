@@ -8,7 +8,7 @@ import platform
 import re
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from goalrl.errors import UsageError
@@ -86,7 +86,7 @@ class RunFolder:
 
     def __init__(self, args: LoopArgs) -> None:
         self._path = Path(args.logdir or "").expanduser().absolute()
-        self._record = args.record
+        self._record, self._outcome = args.record, dict[str, object]()
         self._identity = {"seed": args.seed, **(args.identity or {})}
         self._keep = args.keep_checkpoints
         self._damaged: list[Path] = []
@@ -138,13 +138,7 @@ class RunFolder:
 
     def accept(self) -> None:
         """Record the run, and clear away what a crash left."""
-        run = {
-            "version": storage.FORMAT_VERSION,
-            "identity": self._identity,
-            "record": self._record,
-            "packages": _package_versions(),
-        }
-        storage.write_json(self._path / RECORD, run)
+        self._write_run()
         for leftover in self._path.glob(".ckpt-*"):
             shutil.rmtree(leftover, ignore_errors=True)
         # Under their own names they would count as the newest, and have sound checkpoints pruned.
@@ -153,6 +147,16 @@ class RunFolder:
             shutil.rmtree(target, ignore_errors=True)
             storage.rename_patiently(checkpoint.rename, target)
         self._damaged = []
+
+    def note(self, outcome: Mapping[str, object]) -> None:
+        """Record what the agent has decided by itself."""
+        if outcome != self._outcome:
+            self._outcome = dict(outcome)
+            self._write_run()
+
+    def _write_run(self) -> None:
+        run = {"version": storage.FORMAT_VERSION, "identity": self._identity, "record": self._record}
+        storage.write_json(self._path / RECORD, run | {"outcome": self._outcome, "packages": _package_versions()})
 
     def save(self, step: int, state: State) -> None:
         storage.write_state(self._path / f"ckpt-{step}", state)

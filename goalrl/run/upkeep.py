@@ -35,7 +35,9 @@ class Upkeep:
         """Record the run, and give a new one its first checkpoint."""
         if self._folder:
             self._folder.accept()
-            if not self._resumed:
+            if self._resumed:
+                self._note(self._folder)
+            else:
                 self._save(self._folder)
 
     def start(self) -> None:
@@ -97,3 +99,8 @@ class Upkeep:
     def _save(self, folder: RunFolder) -> None:
         exploration = {str(worker): part for worker, part in self.exploration.items()}
         folder.save(self._state.steps, self._trainer.save() | ({"exploration": exploration} if exploration else {}))
+        self._note(folder)
+
+    def _note(self, folder: RunFolder) -> None:
+        agent = self._state.agent
+        folder.note(agent.run_outcome() if hasattr(agent, "run_outcome") else {})

@@ -1,5 +1,7 @@
 import pickle
 
+import json
+
 import gymnasium
 import numpy as np
 import pytest
@@ -91,9 +93,19 @@ def test_a_maze_is_solved_with_planning_and_not_without():
     assert planned.success_rate >= 0.8 and plain.success_rate <= 0.4
 
 
+def test_the_record_says_which_ran_and_a_warm_start_decides_afresh(stored, tmp_path):
+    def recorded(logdir):
+        run = json.loads((logdir / "run.json").read_text())
+        return run["record"]["planning"], run["outcome"]["planning"]
+
+    train(logdir=tmp_path, max_episode_length=40)
+    assert (recorded(stored[0]), recorded(tmp_path)) == (("auto", True), ("auto", False))
+    assert train(from_checkpoint=tmp_path).agent.planning is True
+
+
 def test_a_short_task_has_no_planner():
     run = train("goalrl/PointReach-v0", steps=1)
-    assert run.settings["planning"] is run.agent.planning is False
+    assert run.agent.planning is False
     assert "Planner" not in [type(explorer).__name__ for explorer in run.agent.explorers]
 
 
