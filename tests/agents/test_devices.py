@@ -103,7 +103,7 @@ class FirstFormat:
 
 @pytest.mark.parametrize("wrap", [lambda agent: agent, FirstFormat])
 def test_an_agent_pickled_on_a_gpu_opens_without_one(backend_name, wrap):
-    agent = small_agent("ddpg", backend_name)
+    agent = small_agent("ddpg", backend_name, **agents.DDPG.settings_type.as_before())
     object.__setattr__(agent.settings, "device", "cuda:7")
     with pytest.warns(UserWarning, match="opens on the CPU"):
         opened = pickle.loads(pickle.dumps(wrap(agent)))

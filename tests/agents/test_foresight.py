@@ -38,10 +38,10 @@ def test_the_losses_by_hand(backend_name):
 
 def test_nearing_is_the_fall_of_the_distances_logarithm(backend_name):
     agent = agents.DDPG(GymEnv(POINT).spec, backend=backend_name, **TINY)
-    achieved = np.array([[[3, 0], [1, 0]], [[0, 1], [0, 2]]], np.float32)
-    batch = flags("F.", "F.") | {"achieved_goal": achieved, "desired_goal": np.zeros_like(achieved)}
+    achieved = np.array([[[3, 0], [1, 0]], [[0, 1], [0, 2]], [[2, 0], [2, 0]]], np.float32)
+    batch = flags("F.", "F.", "F.") | {"achieved_goal": achieved, "desired_goal": np.zeros_like(achieved)}
     near = foresight.NEAR_ENOUGH * 2
-    expected = [log((3 + near) / (1 + near)), log((1 + near) / (2 + near))]
+    expected = 2 / 3 * np.array([log((3 + near) / (1 + near)), log((1 + near) / (2 + near)), 0])  # Two of three move.
     assert agent._foresight.prepare(batch)["nearing"] == approx(expected, rel=1e-5)
 
 

@@ -33,7 +33,8 @@ def test_back_ends_agree_and_continue_from_each_others_state(backends, name):
 @pytest.mark.parametrize("name", ["dqn", "ddpg", "recurrent_ppo"])
 def test_the_gradient_over_two_devices_equals_that_on_one(backend_name, name):
     # The back ends agree on one device, so the quicker one to start can stand for both.
-    one, two = small_agent(name, "torch"), small_agent(name, backend_name, **TWO_DEVICES)
+    plain = {"foresight": 0, "nearing": 0} if name == "ddpg" else {}  # Several devices have no foresight.
+    one, two = small_agent(name, "torch", **plain), small_agent(name, backend_name, **TWO_DEVICES)
     batch = played_batch(one, seed=0, size=7)
     two.load(one.save())
     assert_same_update(one, two, batch)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from goalrl import agents
 from goalrl.errors import UsageError
 from tests.agents.parts import SMALL, assert_close, small_agent
 
@@ -73,3 +74,10 @@ def test_the_state_of_another_agent_is_refused(backend_name):
     with pytest.raises(UsageError, match="shape"):
         agent.load(small_agent("td3", "torch", hidden_sizes=(6,)).save())
     assert_close(agent.save(), before)
+
+
+def test_weights_that_were_frozen_after_building_are_refused_by_name():
+    policy = small_agent("ddpg", "torch").policy_network.sibling()
+    policy.head.weight.requires_grad_(False)
+    with pytest.raises(UsageError, match="frozen"):
+        agents.DDPG(policy.env_spec, policy)

@@ -8,8 +8,8 @@ import pytest
 import goalrl
 from goalrl.api.collecting import collect
 from goalrl.cli import main
+from goalrl.envs import WholeStateGoals
 from goalrl.envs.making import make_env
-from goalrl.envs.whole_states import WholeStateGoals
 from goalrl.errors import UsageError
 from tests.agents.parts import assert_close
 from tests.datasets.logs import TINY, Plane, as_file, as_paths, near, walks
@@ -79,6 +79,12 @@ def test_the_agent_carries_on_online(tmp_path, keeps):
     assert type(run.agent) is type(first.agent)
     assert run.agent.updates > first.agent.updates + 10
     assert np.array_equal(run.replay.paths()[0]["actions"], paths[0]["actions"]) == keeps
+
+
+def test_a_logdir_of_a_run_on_an_env_is_named_as_such(tmp_path):
+    goalrl.train("goalrl/PointReach-v0", logdir=tmp_path, eval_every=None, **ONLINE)
+    with pytest.raises(UsageError, match="holds a run on an env"):
+        goalrl.train(dataset=as_paths(walks()), logdir=tmp_path, **TINY)
 
 
 def test_the_usual_capacity_makes_room_for_many_demonstrations(tmp_path, monkeypatch):

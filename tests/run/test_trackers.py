@@ -57,6 +57,7 @@ def read_wandb(path):
 def test_wandb_gets_the_settings_and_metrics_and_resumes(tmp_path):
     import wandb
 
+    wandb.teardown()  # It reads the environment once, which an earlier test may have had it do.
     try:
         tracked_run(tmp_path / "run", WandbLogger(project="tests", config={"robot": "arm"}), 20)
         (first,) = (tmp_path / "run").glob("wandb/offline-run-*/*.wandb")
