@@ -5,6 +5,8 @@ number of the state changed, and how much nearer the goal came. A linear head on
 predicts both, so the layers under it learn the env's mechanics from the first update on.
 """
 
+from typing import cast
+
 import numpy as np
 
 from goalrl.agents.declaring import Declarations
@@ -36,7 +38,8 @@ class Foresight:
         outputs = 1 + sum(span.stop - span.start for span in self._spans)
         head = agent.add_mlp("foresight", critic.joint.size, outputs, hidden_sizes=())
         agent.aids.append("foresight")
-        self._now, self._trailing = (critic, head), (agent.target_critics[0], agent.add_target(head))
+        target = cast(ContinuousMLPQFunction, agent.target_critics[0])
+        self._now, self._trailing = (critic, head), (target, agent.add_target(head))
 
     @classmethod
     def if_possible(cls, agent: Declarations) -> "Foresight | None":
@@ -49,18 +52,21 @@ class Foresight:
         return cls(agent, critic) if has_numbers and is_plain else None
 
     def prepare(self, batch: Batch) -> Data:
-        """How far the logarithm of the distance to the goal fell over each window.
+        """How far the logarithm of the distance to the goal fell over each window, and how much that counts.
 
-        It counts by the share of windows in which the goal moves: where it mostly lies still, its jolts are noise.
+        It counts only as far as the goal moves in most windows. An object that mostly lies still is at first knocked
+        away more often than nearer, so the actor would learn to avoid it.
         """
         count, length = batch["is_last"].shape
-        nearing = np.zeros(count)
+        nearing, moving = np.zeros(count), 0.0
         if self._has_distances:
             before, after = (goal_distance(batch[ACHIEVED][:, row], batch[DESIRED][:, 0]) for row in (0, -1))
-            near = NEAR_ENOUGH * before.mean() + np.finfo(np.float32).tiny
-            moving = goal_moved(batch[ACHIEVED][:, 0], batch[ACHIEVED][:, -1], before.mean()).mean()
-            nearing = moving * np.log((before + near) / (after + near))
-        return {"nearing": nearing, "fading": np.array(FADING ** (length - 1))}
+            usual = before.mean()
+            near = NEAR_ENOUGH * usual + np.finfo(np.float32).tiny
+            nearing = np.log((before + near) / (after + near))
+            moving = goal_moved(batch[ACHIEVED][:, 0], batch[ACHIEVED][:, -1], usual).mean()
+        directness = np.array(max(2 * moving - 1, 0))
+        return {"nearing": nearing, "directness": directness, "fading": np.array(FADING ** (length - 1))}
 
     def look(self, observation: Observation, action: Tensor, *, trailing: bool = False) -> tuple[Tensor, Tensor]:
         """The first critic's values `[B]`, and the head's outputs."""
@@ -76,4 +82,4 @@ class Foresight:
         usual = ops.sqrt(ops.mean(change * change, axis=0)) + _LEAST_CHANGE
         miss = now[:, 1:] - ops.clip(change / usual, -_LARGEST_CHANGE, _LARGEST_CHANGE)
         gap = now[:, 0] - ops.stop_gradient(batch["nearing"] + batch["fading"] * batch.discount * later[:, 0])
-        return ops.mean(miss * miss, axis=-1), gap * gap
+        return ops.mean(miss * miss, axis=-1), batch["directness"] * gap * gap

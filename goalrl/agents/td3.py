@@ -44,7 +44,7 @@ class DeterministicSettings(ActorCriticSettings):
 class TD3Settings(DeterministicSettings):
     calm: float = 1.0
     foresight: float = setting(3.0, "Weight on the critic's predicting how the state changes; 0 for none", before=0.0)
-    nearing: float = setting(3.0, "Weight on coming nearer the goal in the next few steps; 0 for none", before=0.0)
+    nearing: float = setting(8.0, "Weight on coming nearer the goal in the next few steps; 0 for none", before=0.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ class TD3(Algorithm):
         (value,), foreseen = self._ask(batch.observation, action, self.critics[:1])
         penalty = settings.action_penalty * ops.mean(action * action, axis=-1)
         loss = penalty + settings.imitation * imitation(ops, batch, action) - value
-        return loss - settings.nearing * foreseen[:, 0] if self._foresight else loss
+        return loss - settings.nearing * batch["directness"] * foreseen[:, 0] if self._foresight else loss
 
     def _ask(self, observation: Observation, action: Tensor, critics: list[Critic]) -> tuple[list[Tensor], Tensor]:
         """Each critic's values, and what the first one foresees, if it does."""

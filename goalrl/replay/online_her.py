@@ -50,7 +50,8 @@ class OnlineHERBuffer(GoalBuffer):
         replay_k, self._focus = number("replay_k", replay_k), number("focus", focus, most=1)
         self._relabel_share = replay_k / (replay_k + 1)
         self._rarity_limit = number("rarity_limit", rarity_limit, least=1)
-        self._functions, self._strategy = (reward_fn, terminal_fn), StrategyMix(strategy)
+        self._functions = reward_fn, terminal_fn
+        self._strategy = self._given_strategy = StrategyMix(strategy)
         self._goals: dict[str, StrategyMix] = {}
         super().__init__(env_spec, capacity_in_transitions, prioritized=prioritized, seed=seed, **exponents)
         self._arguments |= {"replay_k": replay_k, "reward_fn": reward_fn, "terminal_fn": terminal_fn}

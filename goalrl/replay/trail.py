@@ -6,7 +6,7 @@ import numpy as np
 
 from goalrl.goals.evidence import TOLERANCE
 from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached
-from goalrl.goals.strategies import StrategyFunction, StrategyMix
+from goalrl.goals.strategies import StrategyFunction
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.online_her import OnlineHERBuffer
 
@@ -84,7 +84,7 @@ class Trail:
     def prefer(self, near: StrategyFunction) -> None:
         """Have `near` stand in for the strategies whose goals lie anywhere, in named goals too."""
         if isinstance(buffer := self._buffer, OnlineHERBuffer) and not self._is_narrowed:
-            buffer._strategy, self._is_narrowed = StrategyMix(buffer._arguments["strategy"]).narrowed(near), True
+            buffer._strategy, self._is_narrowed = buffer._given_strategy.narrowed(near), True
             buffer._goals = {name: mix.narrowed(near) for name, mix in buffer._goals.items()}
 
     def _rows(self, slots: np.ndarray, follows: np.ndarray) -> Rows:

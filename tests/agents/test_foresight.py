@@ -27,13 +27,15 @@ def test_the_losses_by_hand(backend_name):
     for name, network in agent.networks.items():
         zeros = {key: np.zeros_like(value) for key, value in network.read_weights().items()}
         network.write_weights(zeros | {key: np.array(rows, float) for key, rows in given.get(name, {}).items()})
+    prepared = {"nearing": np.zeros(2), "directness": np.array(0.5), "fading": np.array(0.8)}
+    agent._foresight.prepare = lambda batch: prepared
     result = train(agent, windows("F.", "FT", action=0.5))
 
     # Every value is 0 and its target 1. The feature is 1.5, so the head says 3 and 4.5; at s = 2 its target says 2.
     change = (4.5 - 1 / 1.001) ** 2
-    nearing = ((3 - foresight.FADING * 0.5 * 2) ** 2 + 3**2) / 2
-    assert result.critic_loss == close(1 + 2 * change + 5 * nearing)
-    assert result.actor_loss == close(-5 * 2)
+    nearing = ((3 - 0.8 * 0.5 * 2) ** 2 + 3**2) / 2
+    assert result.critic_loss == close(1 + 2 * change + 5 * 0.5 * nearing)
+    assert result.actor_loss == close(-5 * 0.5 * 2)
 
 
 def test_nearing_is_the_fall_of_the_distances_logarithm(backend_name):
@@ -41,8 +43,9 @@ def test_nearing_is_the_fall_of_the_distances_logarithm(backend_name):
     achieved = np.array([[[3, 0], [1, 0]], [[0, 1], [0, 2]], [[2, 0], [2, 0]]], np.float32)
     batch = flags("F.", "F.", "F.") | {"achieved_goal": achieved, "desired_goal": np.zeros_like(achieved)}
     near = foresight.NEAR_ENOUGH * 2
-    expected = 2 / 3 * np.array([log((3 + near) / (1 + near)), log((1 + near) / (2 + near)), 0])  # Two of three move.
-    assert agent._foresight.prepare(batch)["nearing"] == approx(expected, rel=1e-5)
+    data = agent._foresight.prepare(batch)
+    assert data["nearing"] == approx([log((3 + near) / (1 + near)), log((1 + near) / (2 + near)), 0], rel=1e-5)
+    assert data["directness"] == approx(2 * 2 / 3 - 1)  # Two of the three goals move.
 
 
 @pytest.mark.parametrize("settings", [{"foresight": 0, "nearing": 0}, {"hidden_sizes": ()}])

@@ -1,6 +1,5 @@
-import pickle
-
 import json
+import pickle
 
 import gymnasium
 import numpy as np
