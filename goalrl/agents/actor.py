@@ -33,8 +33,6 @@ class Turn:
     """This worker's number and the count of them, if there are workers."""
     is_warm: bool = False
     """Whether the agent was trained before this run."""
-    boldness: np.ndarray | float = 1.0
-    """From 0 to 1, and fixed for each episode. The built-in explorers scale their noise and random actions by it."""
 
     @property
     def warming_up(self) -> bool:
@@ -64,11 +62,10 @@ class Carry(NamedTuple):
     """The policy's."""
     action: np.ndarray
     explorers: dict[int, dict[str, np.ndarray]]
-    boldness: np.ndarray | float = 1.0
 
 
 class Actor:
-    def __init__(self, policy: Policy, explorers: Sequence[Explorer], calm: float = 0.0) -> None:
+    def __init__(self, policy: Policy, explorers: Sequence[Explorer]) -> None:
         if not isinstance(explorers, Sequence) or not all(isinstance(each, Explorer) for each in explorers):
             raise UsageError(f"explorers must be a list of goalrl.agents.Explorer objects, not {explorers!r}.")
         for explorer in explorers:
@@ -77,7 +74,7 @@ class Actor:
                     f"{type(explorer).__name__}.saved must be a tuple of attributes that its constructor sets, "
                     f"not {explorer.saved!r}."
                 )
-        self.policy, self.explorers, self.calm = policy, list(explorers), calm
+        self.policy, self.explorers = policy, list(explorers)
         self.worker: tuple[int, int] | None = None
 
     def begin(self, envs: int) -> Carry:
@@ -88,10 +85,8 @@ class Actor:
         self, carry: Carry, obs: Batch, generator: np.random.Generator, step: int, warmup: int, is_warm: bool
     ) -> Carry:
         """The carry holds the encoded actions to take."""
-        policy, seen, boldness = self.policy, obs, carry.boldness
-        if self.calm and (is_first := obs["is_first"]).any():
-            boldness = np.where(is_first, 1 - self.calm * generator.random(len(is_first), np.float32), boldness)
-        shared = generator, step, warmup, policy.actions, self.worker, is_warm, boldness
+        policy, seen = self.policy, obs
+        shared = generator, step, warmup, policy.actions, self.worker, is_warm
         turns = [Turn(obs, carry.action, dict(carry.explorers.get(id(each), ())), *shared) for each in self.explorers]
         for explorer, turn in zip(self.explorers, turns, strict=True):
             if not isinstance(seen := explorer.show(turn, seen), dict):
@@ -105,7 +100,7 @@ class Actor:
                     f"{type(explorer).__name__}.adjust must give an array {carry.action.shape}, not {action!r:.80}."
                 )
         memories = {id(explorer): turn.memory for explorer, turn in zip(self.explorers, turns, strict=True)}
-        return Carry(policy.remember(choice, action), action, memories, boldness)
+        return Carry(policy.remember(choice, action), action, memories)
 
     def save(self, *, taught: bool | None = None) -> State:
         """The explorers' state: all of it, or that of those which learn from batches, or of those which do not."""

@@ -13,8 +13,7 @@ class ActionNoise(Explorer):
         self.deviation = checked("deviation", deviation, float)
 
     def adjust(self, turn: Turn, action: np.ndarray) -> np.ndarray:
-        noise = self.deviation * turn.generator.standard_normal(action.shape, np.float32)
-        return action + (noise.T * turn.boldness).T
+        return action + self.deviation * turn.generator.standard_normal(action.shape, np.float32)
 
 
 class RandomActions(Explorer):
@@ -31,7 +30,7 @@ class RandomActions(Explorer):
         return self.share
 
     def adjust(self, turn: Turn, action: np.ndarray) -> np.ndarray:
-        share, hold = 1.0 if turn.warming_up else self.share_at(turn) * turn.boldness, self.hold_probability
+        share, hold = 1.0 if turn.warming_up else self.share_at(turn), self.hold_probability
         draws = turn.generator.random((2, len(action)))
         held = (draws[0] < hold) & turn.memory.get("was_random", False) & ~turn.observation["is_first"]
         is_random = turn.memory["was_random"] = held | (draws[1] < share * (1 - hold) / (1 - share * hold))

@@ -67,8 +67,9 @@ class Algorithm(Declarations):
                 raise UsageError(f"{self.name}.build must call self.{call}.")
         self._readers = list(dict.fromkeys([self.actor.inputs, *(each.inputs for each in self.networks.values())]))
         usual = [Practice(env_spec, self.settings.practice), *self.usual_explorers()]
-        chosen = explorers(usual) if callable(explorers) else usual if explorers is None else explorers
-        self._acting = Actor(self.actor, chosen, self.settings.calm)
+        self._acting = Actor(
+            self.actor, explorers(usual) if callable(explorers) else usual if explorers is None else explorers
+        )
         if not any(isinstance(explorer, RandomActions) for explorer in self.explorers):
             self.explorers.append(RandomActions(0, hold_probability=self.settings.hold_probability))  # For the warm-up.
         self._planner = next((each for each in self.explorers if isinstance(each, Planner)), None)

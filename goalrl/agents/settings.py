@@ -84,7 +84,6 @@ class AlgorithmSettings(AgentSettings):
         high=1,
     )
     hold_probability: float = setting(0.6, "Chance that a random action is repeated in the next step", high=0.99)
-    calm: float = setting(0.0, "Each episode explores less, by a random share up to this", high=1, before=0.0)
     practice: float = setting(0.0, "Share of episodes with a practice goal, where goals often lie still", high=1)
     planning: object = setting(
         "auto",

@@ -42,7 +42,6 @@ class DeterministicSettings(ActorCriticSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Settings(DeterministicSettings):
-    calm: float = 1.0
     foresight: float = setting(3.0, "Weight on the critic's predicting how the state changes; 0 for none", before=0.0)
     nearing: float = setting(8.0, "Weight on coming nearer the goal in the next few steps; 0 for none", before=0.0)
 

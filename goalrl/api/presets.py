@@ -50,7 +50,6 @@ PRESETS: Mapping[str, Mapping[str, object]] = {
         "imitation": 0.0,
         "foresight": 0.0,
         "nearing": 0.0,
-        "calm": 0.0,
         "approach_after": 0,
         "hold_probability": 0.0,
         "averaging_rate": 1.0,

@@ -119,15 +119,3 @@ def test_dqn_takes_a_policy_only_with_its_own_qf(backend):
     assert agents.DQN(DISCRETE, policy, qf).policy_network is policy
     with pytest.raises(UsageError, match="of the given qf"):
         agents.DQN(DISCRETE, policy, other)
-
-
-@pytest.mark.parametrize("calm", [0, 1])
-def test_each_episode_explores_with_a_boldness_of_its_own(calm):
-    agent = small_agent("ddpg", "torch", calm=calm, warmup_steps=0, random_actions=0, action_noise=0.1)
-    carry, actions = agent.init_policy(300), []
-    for step in range(100):
-        seen = {"observation": np.zeros((300, 3), np.float32), "is_first": np.full(300, step == 0)}
-        carry = agent.policy(carry, seen)[0]
-        actions.append(carry.action[:, 0])
-    expected = [0.1 * (1 - calm * share) for share in (0.75, 0.5, 0.25)]
-    np.testing.assert_allclose(np.quantile(np.std(actions, axis=0), [0.25, 0.5, 0.75]), expected, atol=0.012)
