@@ -22,7 +22,7 @@ from goalrl.networks.pickling import portable
 from goalrl.networks.policy import Policy
 from goalrl.rows import Batch, State
 from goalrl.seeding import make_generator
-from goalrl.settings import scheduled
+from goalrl.settings import Settings, scheduled
 from goalrl.spec import EnvSpec, require_spec
 
 Metrics = dict[str, np.ndarray]
@@ -79,6 +79,11 @@ class Learner(Parts):
         return self.settings.discount
 
     # Building
+
+    def take_settings(self, settings: Settings) -> None:
+        """Those of the run that this agent, already built, is to train in."""
+        assert isinstance(settings, AgentSettings)
+        self.settings = settings
 
     def register(self, **networks: Network) -> None:
         """Name networks for storage and move them to the devices."""

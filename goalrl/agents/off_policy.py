@@ -76,10 +76,13 @@ class Algorithm(Declarations):
         if self.settings.may_plan(env_spec) and not self._planner:
             self._planner = Planner(is_forced=self.settings.planning is True)
             self.explorers.append(self._planner)
-        self._update = self.compile(self._learn)
-        self._value = self.backend.runtime.compile(self._value_of, self.devices[0], False)
+        self._compile_afresh()
         if not self._is_built_in:
             try_out(self)
+
+    def _compile_afresh(self) -> None:
+        self._update = self.compile(self._learn)
+        self._value = self.backend.runtime.compile(self._value_of, self.devices[0], False)
 
     # What a subclass supplies
 

@@ -3,7 +3,7 @@
 From Plappert et al. (2018) come the clipped targets, the penalty on large actions and the random actions.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,8 +17,8 @@ from goalrl.maths import Tensor
 from goalrl.networks.adam import Scored
 from goalrl.networks.critic import Critic
 from goalrl.networks.observation import Observation
-from goalrl.rows import Batch
-from goalrl.settings import setting
+from goalrl.rows import Batch, State
+from goalrl.settings import Settings, setting
 from goalrl.spec import EnvSpec
 
 
@@ -44,6 +44,7 @@ class DeterministicSettings(ActorCriticSettings):
 class TD3Settings(DeterministicSettings):
     foresight: float = setting(3.0, "Weight on the critic's predicting how the state changes; 0 for none", before=0.0)
     nearing: float = setting(8.0, "Weight on coming nearer the goal in the next few steps; 0 for none", before=0.0)
+    smooth_critic: bool = setting(True, "The default critics have SiLU where they would have ReLU", before=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,10 +59,14 @@ class TD3(Algorithm):
     settings: TD3Settings
     discrete, alternatives = False, "DQN, SAC or PPO"
     _foresight: Foresight | None = None
+    _smooth: bool | None = None
+    """Whether the critics have SiLU. None if that is not for `smooth_critic` to say."""
 
     def build(self) -> None:
         self.add_policy(self.backend.ContinuousMLPPolicy)
         self.add_critics(self.backend.ContinuousMLPQFunction, self.settings.critics)
+        if self.take("qf") is None and self.settings.hidden_nonlinearity == "relu":
+            self._set_smooth(self.settings.smooth_critic)
         self.target_actor = self.add_target(self.actor)
         if (self.settings.foresight or self.settings.nearing) and type(self).critic_loss is TD3.critic_loss:
             self._foresight = Foresight.if_possible(self)
@@ -104,6 +109,26 @@ class TD3(Algorithm):
     def value(self, observation: Observation) -> Tensor:
         action = self.policy_network.best_action(observation)
         return lowest(self.ops, [critic(observation, action) for critic in self.critics])
+
+    def save(self) -> State:
+        return super().save() | {"smooth_critic": bool(self._smooth)}
+
+    def load(self, state: State) -> None:
+        """The critics take the nonlinearity that the weights were trained with."""
+        super().load(state)
+        if self._smooth is not None:
+            self.take_settings(replace(self.settings, smooth_critic=state.get("smooth_critic", False)))
+
+    def take_settings(self, settings: Settings) -> None:
+        super().take_settings(settings)
+        if self._smooth not in (None, self.settings.smooth_critic):
+            self._set_smooth(self.settings.smooth_critic)
+            self._compile_afresh()
+
+    def _set_smooth(self, smooth: bool) -> None:
+        self._smooth = smooth
+        for critic in (*self.critics, *self.target_critics):
+            critic.set_nonlinearity("silu" if smooth else "relu")
 
 
 class DDPG(TD3):

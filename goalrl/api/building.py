@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from goalrl.agents import Algorithm
+from goalrl.agents.base import Learner
 from goalrl.api.datasets import DatasetSource, check_declared_spaces
 from goalrl.api.evaluation import check_fit
 from goalrl.api.plan import HindsightSettings, Plan, ReplaySettings
@@ -74,7 +75,9 @@ def adopt_agent(spec: EnvSpec, plan: Plan, backend: str | None, agent: Trainable
     if backend not in (None, own := getattr(agent, "backend_name", backend)):
         raise UsageError(f"backend is {backend!r}, but the agent's networks are on {own!r}.")
     check_fit(agent.policy_network, spec)
-    agent.settings, agent.generator = plan.agent, make_generator()
+    if isinstance(agent, Learner):
+        agent.take_settings(plan.agent)
+    agent.generator = make_generator()
     return agent
 
 

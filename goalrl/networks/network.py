@@ -1,5 +1,6 @@
 """What every network is, apart from its framework."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -173,6 +174,10 @@ class Network(Stored):
         self.backend.runtime.place(self, devices[0])
         self.devices = devices
         self._cache.functions, self._cache.learned, self._cache.may_fuse = {}, [], fused
+
+    def set_nonlinearity(self, name: str) -> None:
+        """In place of another named one. Whoever compiled a call of this network must compile it again."""
+        self.options, self._cache.functions = dataclasses.replace(self.options, hidden_nonlinearity=name), {}
 
     def arguments(self) -> dict[str, object]:
         return self.options.as_dict()

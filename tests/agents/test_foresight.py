@@ -1,4 +1,4 @@
-"""The head that predicts what an action does."""
+"""What DDPG's and TD3's critics add: the head that predicts what an action does, and smoothness."""
 
 from math import log
 
@@ -10,7 +10,7 @@ import goalrl
 from goalrl import agents
 from goalrl.agents import foresight
 from goalrl.envs import GymEnv
-from tests.agents.parts import CONTINUOUS, QUIET, flags, small_agent
+from tests.agents.parts import CONTINUOUS, QUIET, flags, played_batch, small_agent
 from tests.agents.test_losses import CONTINUOUS as LINE
 from tests.agents.test_losses import close, linear, train, windows
 
@@ -20,7 +20,7 @@ TINY = {"hidden_sizes": (4,), "batch_size": 8, "warmup_steps": 10}
 
 def test_the_losses_by_hand(backend_name):
     plain = {"hidden_sizes": (1,), "layer_normalization": False, "action_penalty": 0, "imitation": 0}
-    agent = linear(agents.DDPG, LINE, backend_name, foresight=2, nearing=5, **plain)
+    agent = linear(agents.DDPG, LINE, backend_name, foresight=2, nearing=5, smooth_critic=False, **plain)
     heads = {"foresight": [[2], [3]], "target_foresight": [[1], [0]]}
     critics = {name: {"hidden_0.weight": [[1, 1]]} for name in ("critic_0", "target_critic_0")}  # The feature: s + a.
     given = critics | {name: {"head.weight": rows} for name, rows in heads.items()}
@@ -69,6 +69,25 @@ def test_a_built_agent_resumes_a_run_from_before_the_head_as_it_began(backend_na
         agent = agents.DDPG(GymEnv(POINT).spec, backend=backend_name, **TINY, **settings)
         return goalrl.train(POINT, agent=agent, steps=steps, logdir=tmp_path, **QUIET)
 
-    run(20, foresight=0, nearing=0)
+    run(20, foresight=0, nearing=0, smooth_critic=False)
     resumed = run(30)
     assert (resumed.steps, resumed.agent.settings.foresight, resumed.agent.settings.nearing) == (30, 0, 0)
+    assert resumed.agent.critics[0].options.hidden_nonlinearity == "relu"
+
+
+@pytest.mark.parametrize(("given", "critic"), [("relu", "silu"), ("tanh", "tanh")])
+def test_only_a_relu_critic_is_made_smooth(given, critic, backend_name):
+    agent = small_agent("td3", backend_name, hidden_nonlinearity=given)
+    assert agent.policy_network.options.hidden_nonlinearity == given
+    assert {each.options.hidden_nonlinearity for each in (*agent.critics, *agent.target_critics)} == {critic}
+
+
+@pytest.mark.parametrize("smooth", [False, True])
+def test_a_loaded_critic_keeps_the_nonlinearity_that_it_was_trained_with(smooth, backend_name):
+    source, target = (small_agent("ddpg", backend_name, smooth_critic=each) for each in (smooth, not smooth))
+    batch, seen = played_batch(source), np.ones((2, 3), np.float32)
+    target.get_value(seen), target.train(None, batch)  # What it has compiled must not outlive the load.
+    target.load(source.save())
+    np.testing.assert_allclose(target.get_value(seen), source.get_value(seen), atol=1e-6)
+    first, second = (agent.train(None, batch)[2]["critic_loss"] for agent in (source, target))
+    assert first == approx(second, rel=1e-5)
