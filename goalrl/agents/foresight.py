@@ -61,7 +61,7 @@ class Foresight:
         nearing, moving = np.zeros(count), 0.0
         if self._has_distances:
             before, after = (goal_distance(batch[ACHIEVED][:, row], batch[DESIRED][:, 0]) for row in (0, -1))
-            usual = before.mean()
+            usual = before.mean() or after.mean()  # Every window may start on its goal.
             near = NEAR_ENOUGH * usual + np.finfo(np.float32).tiny
             nearing = np.log((before + near) / (after + near))
             moving = goal_moved(batch[ACHIEVED][:, 0], batch[ACHIEVED][:, -1], usual).mean()

@@ -10,6 +10,8 @@ from goalrl.goals.fields import MOVEMENT
 def goal_distance(one: np.ndarray, other: np.ndarray, *, batched: bool = True) -> np.ndarray:
     """The Euclidean distances `[n]` between goals `[n, ...]`, or the distance between two single goals."""
     gaps = one - other
+    if gaps.dtype == np.float16:  # Its squares overflow from 256 on.
+        gaps = gaps.astype(np.float32)
     if batched:
         return np.linalg.norm(gaps.reshape(len(gaps), math.prod(gaps.shape[1:])), axis=1)
     return math.sqrt(np.vdot(gaps, gaps))  # type: ignore[return-value]

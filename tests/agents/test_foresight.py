@@ -91,3 +91,16 @@ def test_a_loaded_critic_keeps_the_nonlinearity_that_it_was_trained_with(smooth,
     np.testing.assert_allclose(target.get_value(seen), source.get_value(seen), atol=1e-6)
     first, second = (agent.train(None, batch)[2]["critic_loss"] for agent in (source, target))
     assert first == approx(second, rel=1e-5)
+
+
+
+
+@pytest.mark.parametrize(
+    ("dtype", "before", "after", "ratio"),
+    [(np.float16, 1000, 500, 103 / 53), (np.float32, 0, 1, 3 / 103), (np.float32, 0, 0, 1)],
+)
+def test_nearing_stays_moderate_at_extreme_distances(dtype, before, after, ratio, backend_name):
+    agent = agents.DDPG(GymEnv(POINT).spec, backend=backend_name, **TINY)
+    achieved = np.array([[[before, 0], [after, 0]]], dtype)
+    batch = flags("F.") | {"achieved_goal": achieved, "desired_goal": np.zeros_like(achieved)}
+    assert agent._foresight.prepare(batch)["nearing"] == approx([log(ratio)], rel=1e-5)
