@@ -48,7 +48,7 @@ class Foresight:
         if type(critic) is not agent.backend.ContinuousMLPQFunction or len(agent.devices) > 1:
             return None
         has_numbers = any(segment.kind == "vector" for segment in critic.inputs.state_segments)
-        is_plain = critic.is_called_plainly() and critic.options.hidden_sizes and not critic.choice_count
+        is_plain = critic.options.hidden_sizes and not critic.choice_count
         return cls(agent, critic) if has_numbers and is_plain else None
 
     def prepare(self, batch: Batch) -> Data:
@@ -72,6 +72,8 @@ class Foresight:
         """The first critic's values `[B]`, and the head's outputs."""
         critic, head = self._trailing if trailing else self._now
         values, features = critic.with_features(observation.read_by(self._reader), action)
+        if not critic.is_called_plainly():  # Only a call runs its hooks.
+            values = critic(observation, action)
         return values[:, 0], head(features)
 
     def errors(self, batch: Transitions, now: Tensor, later: Tensor) -> tuple[Tensor, Tensor]:

@@ -104,3 +104,12 @@ def test_nearing_stays_moderate_at_extreme_distances(dtype, before, after, ratio
     achieved = np.array([[[before, 0], [after, 0]]], dtype)
     batch = flags("F.") | {"achieved_goal": achieved, "desired_goal": np.zeros_like(achieved)}
     assert agent._foresight.prepare(batch)["nearing"] == approx([log(ratio)], rel=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*misses the fast path")
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_hook_on_the_critic_is_called(fused):
+    pytest.importorskip("torch")
+    agent = small_agent("ddpg", "torch", fused=fused)
+    agent.critics[0].register_forward_hook(lambda module, inputs, values: 0 * values + 7)
+    assert agent.train(None, played_batch(agent, 0))[2]["q"] == 7
