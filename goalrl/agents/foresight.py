@@ -37,6 +37,7 @@ class Foresight:
         self._has_distances = has_float_goals(agent.env_spec.observation_space)
         outputs = 1 + sum(span.stop - span.start for span in self._spans)
         head = agent.add_mlp("foresight", critic.joint.size, outputs, hidden_sizes=())
+        head.inputs = critic.inputs  # Or each batch would be encoded once more, for a head that never reads it.
         agent.aids.append("foresight")
         target = cast(ContinuousMLPQFunction, agent.target_critics[0])
         self._now, self._trailing = (critic, head), (target, agent.add_target(head))

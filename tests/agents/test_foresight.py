@@ -10,6 +10,7 @@ import goalrl
 from goalrl import agents
 from goalrl.agents import foresight
 from goalrl.envs import GymEnv
+from goalrl.networks.backends import load_backend
 from tests.agents.parts import CONTINUOUS, QUIET, flags, played_batch, small_agent
 from tests.agents.test_losses import CONTINUOUS as LINE
 from tests.agents.test_losses import close, linear, train, windows
@@ -113,3 +114,13 @@ def test_a_hook_on_the_critic_is_called(fused):
     agent = small_agent("ddpg", "torch", fused=fused)
     agent.critics[0].register_forward_hook(lambda module, inputs, values: 0 * values + 7)
     assert agent.train(None, played_batch(agent, 0))[2]["q"] == 7
+
+
+def test_the_head_adds_no_encoding_to_networks_that_were_given(backend_name):
+    spec, backend = GymEnv(POINT).spec, load_backend(backend_name)
+    options = {"hidden_sizes": (4,), "observation_keys": ("observation", "desired_goal")}
+    agent = agents.DDPG(
+        spec, backend.ContinuousMLPPolicy(spec, **options), backend.ContinuousMLPQFunction(spec, **options)
+    )
+    assert "foresight" in agent.networks
+    assert {network.inputs for network in agent.networks.values()} == {agent.actor.inputs}
