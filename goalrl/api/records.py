@@ -15,6 +15,7 @@ from goalrl.api.datasets import DatasetSource
 from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, ONLY_WITH_AN_ENV, Plan
 from goalrl.api.sources import EnvSource
 from goalrl.api.stored import StoredRun
+from goalrl.errors import UsageError
 from goalrl.networks.custom import Custom
 from goalrl.networks.network import Network
 from goalrl.run.checkpoints import latest_checkpoint
@@ -88,6 +89,17 @@ def identity(source: EnvSource | DatasetSource, plan: Plan, parts: Mapping[str, 
         "the env's spaces (a digest)": hashlib.sha256(spaces.encode()).hexdigest()[:12],
     }
     return _plain({**env, "algo": plan.algo.rpartition(":")[2], **learning, **parts})
+
+
+def refuse_later_settings(plan: Plan, resumed: StoredRun) -> None:
+    """A run's identity lacks the settings that came after it began. They may not change either."""
+    for name, before in plan.agent.as_before().items() if resumed.record.get("algo") else ():
+        now = _plain(getattr(plan.agent, name))
+        if name not in (*resumed.identity, *FREE_TO_CHANGE, *ADJUSTABLE) and now != _plain(before):
+            raise UsageError(
+                f"{resumed.path} holds a run from before the setting {name}, which was thus {before!r} and is now "
+                f"{now!r}. Leave it out to resume the run, or start a new one from it with from_checkpoint."
+            )
 
 
 def architectures(agent: object) -> dict[str, str]:

@@ -110,6 +110,8 @@ def train(
         if origin:
             origin.check_spaces(source.spec)
         plan = make_plan(source.spec, algo, preset, settings, agent, replay is not None, stored, offline)
+        if resumed:
+            records.refuse_later_settings(plan, resumed)
         beside = {"demonstrations": demonstrations, "dataset": None if offline else dataset}
         recordings = {key: open_dataset(each) for key, each in beside.items() if each is not None and not resumed}
         plan = building.with_room_for(recordings, source.spec, plan)

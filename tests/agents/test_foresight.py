@@ -1,5 +1,6 @@
 """What DDPG's and TD3's critics add: the head that predicts what an action does, and smoothness."""
 
+import json
 from math import log
 
 import numpy as np
@@ -124,3 +125,14 @@ def test_the_head_adds_no_encoding_to_networks_that_were_given(backend_name):
     )
     assert "foresight" in agent.networks
     assert {network.inputs for network in agent.networks.values()} == {agent.actor.inputs}
+
+
+def test_a_run_from_before_the_head_cannot_gain_one_on_a_resume(backend_name, tmp_path):
+    goalrl.train(POINT, backend=backend_name, steps=5, logdir=tmp_path, foresight=0, nearing=0, **TINY, **QUIET)
+    run = json.loads((path := tmp_path / "run.json").read_text())
+    for part in ("record", "identity"):
+        del run[part]["foresight"], run[part]["nearing"]
+    path.write_text(json.dumps(run))
+    with pytest.raises(goalrl.UsageError, match=r"before the setting foresight.*from_checkpoint"):
+        goalrl.train(logdir=tmp_path, steps=6, foresight=3)
+    assert goalrl.train(logdir=tmp_path, steps=6).settings["foresight"] == 0
