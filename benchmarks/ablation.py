@@ -10,6 +10,7 @@ ENV, STEPS, SEEDS = "FetchPush-v4", 25_000, (6, 7)
 SWITCHES = {
     "foresight": 0,
     "nearing": 0,
+    "smooth_critic": False,
     "approach_after": 0,
     "focus": 0,
     "imitation": 0,

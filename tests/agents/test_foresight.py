@@ -95,8 +95,6 @@ def test_a_loaded_critic_keeps_the_nonlinearity_that_it_was_trained_with(smooth,
     assert first == approx(second, rel=1e-5)
 
 
-
-
 @pytest.mark.parametrize(
     ("dtype", "before", "after", "ratio"),
     [(np.float16, 1000, 500, 103 / 53), (np.float32, 0, 1, 3 / 103), (np.float32, 0, 0, 1)],
