@@ -27,10 +27,8 @@ def head(network: Network, name: str, inputs: int, outputs: int) -> Module:
 
 def _nonlinearity(network: Network) -> list[Callable[[Tensor], Tensor]]:
     chosen = network.options.hidden_nonlinearity
-    if isinstance(chosen, str):
-        return [
-            lambda x: getattr(network.ops, network.options.hidden_nonlinearity)(x)
-        ]  # `set_nonlinearity` may rename it.
+    if isinstance(chosen, str):  # Looked up at each call, since `set_nonlinearity` may change it.
+        return [lambda x: getattr(network.ops, network.options.hidden_nonlinearity)(x)]
     if isinstance(chosen, type):
         return [chosen()]
     return [] if chosen is None else [chosen]

@@ -87,7 +87,7 @@ def test_only_a_relu_critic_is_made_smooth(given, critic, backend_name):
 @pytest.mark.parametrize("smooth", [False, True])
 def test_a_loaded_critic_keeps_the_nonlinearity_that_it_was_trained_with(smooth, backend_name):
     source, target = (small_agent("ddpg", backend_name, smooth_critic=each) for each in (smooth, not smooth))
-    batch, seen = played_batch(source), np.ones((2, 3), np.float32)
+    batch, seen = played_batch(source, 0), np.ones((2, 3), np.float32)
     target.get_value(seen), target.train(None, batch)  # What it has compiled must not outlive the load.
     target.load(source.save())
     np.testing.assert_allclose(target.get_value(seen), source.get_value(seen), atol=1e-6)
