@@ -180,7 +180,8 @@ def test_a_list_replaces_the_explorers_but_for_the_warm_up():
 def test_rates_follow_their_schedules_and_the_critic_has_its_own(backend_name):
     rates = {"learning_rate": {0: 0.0, 100: 0.02}, "critic_learning_rate": lambda step: 1e-5 * step}
     settings = {"hidden_sizes": (3,), "critic_hidden_sizes": (5, 4), "averaging_rate": 1, "actor_every": 1}
-    agent, batch = DDPG(SPEC, backend=backend_name, **rates, **settings), train().replay.sample(8)
+    agent = DDPG(SPEC, backend=backend_name, smooth_critic=False, **rates, **settings)
+    batch = train().replay.sample(8)
     assert dataclasses.replace(agent.critics[0].options, hidden_sizes=(3,)) == agent.actor.options
     assert agent.critics[0].options.hidden_sizes == (5, 4)
     before = agent.get_weights()

@@ -37,13 +37,14 @@ def ray_cluster(loopback_only):
     from ray.cluster_utils import Cluster
 
     node = {"num_cpus": 1, "object_store_memory": 100 * 2**20}
+    handler = signal.getsignal(signal.SIGTERM)  # Ray sets its own at each start, which would outlive the cluster.
     cluster = Cluster(initialize_head=True, head_node_args={**node, "include_dashboard": False})
     try:
         cluster.add_node(**node)
-        handler = signal.getsignal(signal.SIGTERM)
         ray.init(address=cluster.address)
-        signal.signal(signal.SIGTERM, handler)  # Ray sets its own, which would outlive the cluster.
+        signal.signal(signal.SIGTERM, handler)
         yield cluster.address
     finally:
         ray.shutdown()
         cluster.shutdown()
+        signal.signal(signal.SIGTERM, handler)
