@@ -62,7 +62,8 @@ def goals_are_far(points: np.ndarray, follows: np.ndarray, desired: np.ndarray) 
     # An episode that is shorter than that counts once, whole.
     rows = rows[(rows + SHORT <= lasts) | ~follows]
     travel = np.linalg.norm(points[np.minimum(rows + SHORT, lasts[rows])] - points[rows], axis=1)
-    # Every start is paired with every goal, since a warm-up may hold only two episodes.
+    # Every start is paired with every goal, since a warm-up may hold only two episodes. Some goals lie near by chance,
+    # so it is enough that a quarter of them are far.
     some = starts[:: max(len(starts) // 100, 1)]
-    distance = np.linalg.norm(points[some, None] - desired[some], axis=-1).mean()
+    distance = np.quantile(np.linalg.norm(points[some, None] - desired[some], axis=-1), 0.75)
     return bool(np.median(travel) > MOVEMENT * distance and np.quantile(travel, 0.9) < distance)

@@ -152,3 +152,9 @@ def test_goals_are_far_if_chance_moves_towards_them_but_slowly(step, moving, is_
     moves = generator.normal(0, step, (5, 200, 2)) * (generator.random((5, 200, 1)) < moving)
     points = moves.cumsum(axis=1).reshape(-1, 2)
     assert goals_are_far(points, np.arange(1000) % 200 > 0, np.full((1000, 2), 2.0)) is is_far
+
+
+def test_goals_are_far_though_some_of_a_short_warm_up_lie_near_by_chance():
+    points = np.tile(np.arange(200) / 50, 2)[:, None]  # It travels 1 in 50 steps.
+    desired = np.repeat([0.1, 1.5], 200)[:, None]
+    assert goals_are_far(points, np.arange(400) % 200 > 0, desired)
