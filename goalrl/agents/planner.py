@@ -10,13 +10,15 @@ from goalrl.networks.policy import Policy
 from goalrl.planning.frontier import Scout
 from goalrl.planning.graph import Graph, as_points
 from goalrl.planning.routes import REACH, Guide
-from goalrl.planning.scales import MOST_DIMENSIONS, cell_radius, goals_are_far, success_radius
+from goalrl.planning.scales import MOST_DIMENSIONS, cell_radius, goals_are_far, success_radius, usual_travel
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.trail import Rows, Trail
 from goalrl.rows import Batch, State
 
 _LEAST_STEPS = 200
 """Distances are judged at the first update, but from no fewer steps than this."""
+_ENOUGH_EPISODES = 10
+"""The goals of fewer may all lie near by chance, so they are judged again whenever the steps have doubled."""
 _GROW_EVERY = 100
 _CELLS_TO_A_GOAL = 12
 """Sets the radius where rewards do not show one."""
@@ -25,11 +27,14 @@ _CELLS_TO_A_GOAL = 12
 class Planner(Explorer):
     """Leads each env along the graph, to its frontier or to the env's own goal. Without landmarks it does nothing."""
 
-    saved = ("graph", "is_needless", "steps_read", "reward_unit")
+    saved = ("graph", "is_needless", "steps_read", "reward_unit", "travel", "next_look")
 
     def __init__(self, *, is_forced: bool) -> None:
         self.graph, self.is_forced, self.is_needless = Graph(), is_forced, False
         self.steps_read, self.reward_unit = 0, 1.0
+        self.travel: list[float] = []
+        """That of the first episodes, since later ones are no longer aimless."""
+        self.next_look: int | None = None
         self._trail: Trail | None = None
 
     def __getstate__(self) -> State:
@@ -53,7 +58,7 @@ class Planner(Explorer):
 
     def begin_run(self) -> None:
         """Keep another run's graph, if it had one, and read this run's buffer from its start."""
-        self.is_needless, self.steps_read = False, 0
+        self.is_needless, self.steps_read, self.travel, self.next_look = False, 0, [], None
 
     def load(self, state: State) -> None:
         super().load(state)
@@ -76,18 +81,24 @@ class Planner(Explorer):
                 raise UsageError("Planning reads the buffer. In a loop of your own, call agent.attach(replay) first.")
             return
         new = trail.steps - self.steps_read
-        if self.verdict is False or new < (_GROW_EVERY if len(self.graph) else _LEAST_STEPS):
+        is_due = self.verdict is not False or (self.next_look is not None and trail.steps >= self.next_look)
+        if not is_due or new < (_GROW_EVERY if len(self.graph) else _LEAST_STEPS):
             return
         rows = trail.latest(new) if self.steps_read else trail.episodes()
         if not len(self.graph):
-            points, desired = as_points(rows.achieved), as_points(rows.desired)
-            if not (self.is_forced or goals_are_far(points, rows.follows, desired)):
-                self.is_needless = True
+            self.is_needless = not (self.is_forced or self._finds_goals_far(rows, trail.steps))
+            if self.is_needless:
                 return
             self._measure(trail, rows)
         self.graph.add(rows.achieved, rows.follows, crashed=rows.crashed)
         self.steps_read = trail.steps
         self._keep_goals_near()
+
+    def _finds_goals_far(self, rows: Rows, steps: int) -> bool:
+        points, firsts = as_points(rows.achieved), ~rows.follows
+        self.travel = self.travel or usual_travel(points, rows.follows)
+        self.next_look = 2 * steps if firsts.sum() < _ENOUGH_EPISODES else None
+        return goals_are_far(self.travel, points[firsts], as_points(rows.desired[firsts]))
 
     def _measure(self, trail: Trail, rows: Rows) -> None:
         """Find the graph's radius, and what a step near the goal costs in the env's rewards."""

@@ -51,19 +51,23 @@ def cell_radius(points: np.ndarray, follows: np.ndarray, success_radius: float |
     return max(success_radius or extent / _CELLS_ACROSS, extent / _MOST_CELLS_ACROSS, step) or 1.0
 
 
-def goals_are_far(points: np.ndarray, follows: np.ndarray, desired: np.ndarray) -> bool:
-    """Whether aimless episodes move the achieved goal, but in `SHORT` steps seldom as far as the `desired` ones lie.
-
-    Where it mostly lies still, as an object does, the hard part is to move it at all, and a graph of it is no help.
-    """
+def usual_travel(points: np.ndarray, follows: np.ndarray) -> list[float]:
+    """How far these episodes move the achieved goal in `SHORT` steps: the median, and what they seldom exceed."""
     (starts,) = (~follows).nonzero()
     lasts = np.append(starts[1:], len(points))[np.cumsum(~follows) - 1] - 1
     rows = np.arange(len(points))
     # An episode that is shorter than that counts once, whole.
     rows = rows[(rows + SHORT <= lasts) | ~follows]
     travel = np.linalg.norm(points[np.minimum(rows + SHORT, lasts[rows])] - points[rows], axis=1)
-    # Every start is paired with every goal, since a warm-up may hold only two episodes. Some goals lie near by chance,
-    # so it is enough that a quarter of them are far.
-    some = starts[:: max(len(starts) // 100, 1)]
-    distance = np.quantile(np.linalg.norm(points[some, None] - desired[some], axis=-1), 0.75)
-    return bool(np.median(travel) > MOVEMENT * distance and np.quantile(travel, 0.9) < distance)
+    return np.quantile(travel, [0.5, 0.9]).tolist()
+
+
+def goals_are_far(travel: list[float], starts: np.ndarray, desired: np.ndarray) -> bool:
+    """Whether aimless episodes move the achieved goal, but their `travel` falls short of a quarter of the goals.
+
+    Where it mostly lies still, as an object does, the hard part is to move it at all, and a graph of it is no help.
+    """
+    # Every start is paired with every goal, since a warm-up may hold only two episodes.
+    stride = max(len(starts) // 100, 1)
+    distance = np.quantile(np.linalg.norm(starts[::stride, None] - desired[::stride], axis=-1), 0.75)
+    return bool(travel[0] > MOVEMENT * distance and travel[1] < distance)

@@ -6,7 +6,7 @@ from goalrl.planning import graph as graphs
 from goalrl.planning.frontier import Scout
 from goalrl.planning.graph import Graph, nearest, shortest_paths
 from goalrl.planning.routes import Guide, Route
-from goalrl.planning.scales import cell_radius, goals_are_far
+from goalrl.planning.scales import cell_radius, goals_are_far, usual_travel
 
 U = [(0, 0), (1, 0), (2, 0), (3, 0), (3, 1), (3, 2), (2, 2), (1, 2), (0, 2)]
 
@@ -151,10 +151,9 @@ def test_goals_are_far_if_chance_moves_towards_them_but_slowly(step, moving, is_
     generator = np.random.default_rng(0)
     moves = generator.normal(0, step, (5, 200, 2)) * (generator.random((5, 200, 1)) < moving)
     points = moves.cumsum(axis=1).reshape(-1, 2)
-    assert goals_are_far(points, np.arange(1000) % 200 > 0, np.full((1000, 2), 2.0)) is is_far
+    travel = usual_travel(points, np.arange(1000) % 200 > 0)
+    assert goals_are_far(travel, points[::200], np.full((5, 2), 2.0)) is is_far
 
 
 def test_goals_are_far_though_some_of_a_short_warm_up_lie_near_by_chance():
-    points = np.tile(np.arange(200) / 50, 2)[:, None]  # It travels 1 in 50 steps.
-    desired = np.repeat([0.1, 1.5], 200)[:, None]
-    assert goals_are_far(points, np.arange(400) % 200 > 0, desired)
+    assert goals_are_far([0.5, 1], np.zeros((2, 1)), np.array([[0.1], [1.5]]))

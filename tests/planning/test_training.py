@@ -53,6 +53,22 @@ class Corridor(gymnasium.Env):
         return {"observation": self.place, "achieved_goal": self.place, "desired_goal": np.full(1, 5, np.float32)}
 
 
+class ChosenGoal(Corridor):
+    next_goal = 0
+
+    def reset(self, *, seed=None, options=None):
+        self.goal = self.next_goal
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        seen, _, crashed, truncated, _ = super().step(action)
+        reward = float(self.compute_reward(seen["achieved_goal"], seen["desired_goal"], {}))
+        return seen, reward, crashed, truncated, {"is_success": reward == 0}
+
+    def observe(self):
+        return super().observe() | {"desired_goal": np.full(1, self.goal, np.float32)}
+
+
 class NumberedMaze(gymnasium.ObservationWrapper):
     """Its goals are the cells' numbers."""
 
@@ -259,3 +275,14 @@ def test_the_maze_keeps_the_contract_and_has_one_way_between_any_two_cells():
     is_open = Maze().is_open
     assert (is_open[1:] & is_open[:-1]).sum() + (is_open[:, 1:] & is_open[:, :-1]).sum() == is_open.sum() - 1 == 198
     assert Maze(render_mode="rgb_array").render().shape == (336, 336, 3)
+
+
+def test_auto_looks_again_if_the_few_goals_of_the_warm_up_lay_near():
+    env, verdicts = ChosenGoal(), {}
+
+    def note(state):
+        verdicts[state.steps] = state.agent.planning
+        env.next_goal = 5 * (state.steps > 350)
+
+    goalrl.train(env, **TINY | {"steps": 700}, callback=note)
+    assert [verdicts[step] for step in (340, 550, 700)] == [False, False, True]
