@@ -10,7 +10,7 @@ from goalrl.api.evaluation import check_spaces
 from goalrl.api.plan import HindsightSettings, RunSettings
 from goalrl.api.scheduled_evaluation import ScheduledEvaluation
 from goalrl.api.sources import Callback, Keeper, Watched
-from goalrl.envs.making import episode_limit, make_env
+from goalrl.envs.making import episode_limit, find_attribute, make_env
 from goalrl.envs.scoring import goal_function
 from goalrl.envs.whole_states import WholeStateGoals
 from goalrl.errors import UsageError
@@ -78,7 +78,8 @@ class DatasetSource:
             raise UsageError(
                 f"The dataset's {recording.steps:,} steps do not fit a capacity of {settings.capacity:,}. Leave it out."
             )
-        reward_fn = given or goal_function(self._env, "compute_reward")
+        is_whole = find_attribute(self._env, "has_whole_state_goals")  # Then the env's own knows nothing of goals.
+        reward_fn = given or (None if is_whole else goal_function(self._env, "compute_reward"))
         if settings.replay_k == 0 and reward_fn is None:
             raise UsageError("With no reward function, a dataset is learned from by hindsight. Leave replay_k out.")
         try:

@@ -141,6 +141,13 @@ def test_ogbench_envs_show_their_goals_and_repeat_under_a_seed(env_id):
         env.reset(options={"task_id": 6})
 
 
+def test_the_cubes_own_reward_function_is_left_alone_without_a_warning(recwarn):
+    paths = as_paths([(np.random.default_rng(0).random((6, 28)), np.zeros((5, 5)))])
+    run = goalrl.train(dataset=paths, eval_env="cube-single-v0", eval_every=None, **TINY)
+    assert run.agent.updates == TINY["updates"]
+    assert not [each for each in recwarn if "compute_reward" in str(each.message)]
+
+
 @pytest.mark.parametrize("env", ["goalrl/PointReach-v0", "goalrl/BitFlip-v0"])
 def test_collect_writes_a_dataset_that_minari_reads_and_goalrl_trains_on(tmp_path, capsys, env):
     policy = goalrl.train(env, logdir=tmp_path / "run", eval_every=None, **ONLINE).policy
