@@ -1,11 +1,12 @@
 """Foresight: the first critic's features must also tell what an action does.
 
 A sparse reward gives one bit for each sample, and none until the goal is near. Every step, though, shows how each
-number of the state changed, and how much nearer the goal came. A linear head on the critic's last hidden layer
-predicts both, so the layers under it learn the env's mechanics from the first update on.
+number of the state changed. A linear head on the critic's last hidden layer predicts that, so the layers under it
+learn the env's mechanics from the first update on. It also predicts how the achieved goal moves, which tells the actor
+along every axis of the goal how to come nearer.
 """
 
-from typing import cast
+import math
 
 import numpy as np
 
@@ -19,28 +20,27 @@ from goalrl.networks.q_functions import ContinuousMLPQFunction
 from goalrl.rows import Batch
 
 _LEAST_CHANGE = 1e-3
-"""In normalised units. A number that changes less than this is not worth predicting."""
+"""In normalised units, or usual distances. A number that changes less than this is not worth predicting."""
 _LARGEST_CHANGE = 4.0
 """In usual changes, so that one jolt does not drown a batch."""
 NEAR_ENOUGH = 0.03
 """The share of the usual distance under which coming nearer counts for less and less."""
-FADING = 0.6
-"""A further discount on nearing. It looks a few steps ahead, and leaves detours to the value."""
+_STEPS_AHEAD = 2.0
+"""A move is judged as if it went on for so many steps, so that the actor brakes before the goal."""
 
 
 class Foresight:
-    """The head gives the nearing, and then the change of each number of the state."""
+    """The head gives the change of each number of the state, and then the move of a goal of floats."""
 
     def __init__(self, agent: Declarations, critic: ContinuousMLPQFunction) -> None:
-        self._ops, self._reader = agent.ops, critic.inputs
+        space = agent.env_spec.observation_space
+        self._ops, self._critic, self.sees_goal = agent.ops, critic, has_float_goals(space)
         self._spans = [segment.span for segment in critic.inputs.state_segments if segment.kind == "vector"]
-        self._has_distances = has_float_goals(agent.env_spec.observation_space)
-        outputs = 1 + sum(span.stop - span.start for span in self._spans)
-        head = agent.add_mlp("foresight", critic.joint.size, outputs, hidden_sizes=())
-        head.inputs = critic.inputs  # Or each batch would be encoded once more, for a head that never reads it.
+        self._changes = sum(span.stop - span.start for span in self._spans)
+        outputs = self._changes + (math.prod(space[ACHIEVED].shape) if self.sees_goal else 0)
+        self._head = agent.add_mlp("foresight", critic.joint.size, outputs, hidden_sizes=())
+        self._head.inputs = critic.inputs  # Or each batch would be encoded once more, for a head that never reads it.
         agent.aids.append("foresight")
-        target = cast(ContinuousMLPQFunction, agent.target_critics[0])
-        self._now, self._trailing = (critic, head), (target, agent.add_target(head))
 
     @classmethod
     def if_possible(cls, agent: Declarations) -> "Foresight | None":
@@ -53,36 +53,51 @@ class Foresight:
         return cls(agent, critic) if has_numbers and is_plain else None
 
     def prepare(self, batch: Batch) -> Data:
-        """How far the logarithm of the distance to the goal fell over each window, and how much that counts.
+        """Of each window's first step: the `gap` to the goal and the usual `stride` along each of its axes, both in
+        usual distances; the goal's `move`, in strides; and the `directness`, by which all this counts.
 
-        It counts only as far as the goal moves in most windows. An object that mostly lies still is at first knocked
+        It counts only as far as the goal moves in most steps. An object that mostly lies still is at first knocked
         away more often than nearer, so the actor would learn to avoid it.
         """
-        count, length = batch["is_last"].shape
-        nearing, moving = np.zeros(count), 0.0
-        if self._has_distances:
-            before, after = (goal_distance(batch[ACHIEVED][:, row], batch[DESIRED][:, 0]) for row in (0, -1))
-            usual = before.mean() or after.mean()  # Every window may start on its goal.
-            near = NEAR_ENOUGH * usual + np.finfo(np.float32).tiny
-            nearing = np.log((before + near) / (after + near))
-            moving = goal_moved(batch[ACHIEVED][:, 0], batch[ACHIEVED][:, -1], usual).mean()
-        directness = np.array(max(2 * moving - 1, 0))
-        return {"nearing": nearing, "directness": directness, "fading": np.array(FADING ** (length - 1))}
+        if not self.sees_goal:
+            return {}
+        before, after, desired = (
+            goals.reshape(len(goals), -1).astype(np.float64)
+            for goals in (batch[ACHIEVED][:, 0], batch[ACHIEVED][:, 1], batch[DESIRED][:, 0])
+        )
+        # Every window may start on its goal, and may stay there.
+        usual = goal_distance(before, desired).mean() or goal_distance(after, desired).mean() or 1.0
+        move = (after - before) / usual
+        stride = np.sqrt((move * move).mean(axis=0)) + _LEAST_CHANGE
+        return {
+            "gap": (desired - before) / usual,
+            "stride": stride,
+            "move": (move / stride).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE),
+            "directness": np.array(max(2 * goal_moved(before, after, usual).mean() - 1, 0)),
+        }
 
-    def look(self, observation: Observation, action: Tensor, *, trailing: bool = False) -> tuple[Tensor, Tensor]:
+    def look(self, observation: Observation, action: Tensor) -> tuple[Tensor, Tensor]:
         """The first critic's values `[B]`, and the head's outputs."""
-        critic, head = self._trailing if trailing else self._now
-        values, features = critic.with_features(observation.read_by(self._reader), action)
-        if not critic.is_called_plainly():  # Only a call runs its hooks.
-            values = critic(observation, action)
-        return values[:, 0], head(features)
+        values, features = self._critic.with_features(observation.read_by(self._critic.inputs), action)
+        if not self._critic.is_called_plainly():  # Only a call runs its hooks.
+            values = self._critic(observation, action)
+        return values[:, 0], self._head(features)
 
-    def errors(self, batch: Transitions, now: Tensor, later: Tensor) -> tuple[Tensor, Tensor]:
-        """The squared errors `[B]` of the outputs `now`: on the changes, and on the nearing."""
-        ops = self._ops
-        change = batch.next_observation.read_by(self._reader) - batch.observation.read_by(self._reader)
+    def change_error(self, batch: Transitions, foreseen: Tensor) -> Tensor:
+        """The head's mean squared error `[B]` on the state's changes."""
+        ops, reader = self._ops, self._critic.inputs
+        change = batch.next_observation.read_by(reader) - batch.observation.read_by(reader)
         change = ops.concat([change[:, span] for span in self._spans])
         usual = ops.sqrt(ops.mean(change * change, axis=0)) + _LEAST_CHANGE
-        miss = now[:, 1:] - ops.clip(change / usual, -_LARGEST_CHANGE, _LARGEST_CHANGE)
-        gap = now[:, 0] - ops.stop_gradient(batch["nearing"] + batch["fading"] * batch.discount * later[:, 0])
-        return ops.mean(miss * miss, axis=-1), batch["directness"] * gap * gap
+        miss = foreseen[:, : self._changes] - ops.clip(change / usual, -_LARGEST_CHANGE, _LARGEST_CHANGE)
+        return ops.mean(miss * miss, axis=-1)
+
+    def move_error(self, batch: Transitions, foreseen: Tensor) -> Tensor:
+        """The same on the goal's move."""
+        miss = foreseen[:, self._changes :] - batch["move"]
+        return batch["directness"] * self._ops.mean(miss * miss, axis=-1)
+
+    def distance_left(self, batch: Transitions, foreseen: Tensor) -> Tensor:
+        """The logarithm `[B]` of the distance to the goal after the foreseen move. It stays steep close to the goal."""
+        gap = batch["gap"] - _STEPS_AHEAD * foreseen[:, self._changes :] * batch["stride"]
+        return 0.5 * batch["directness"] * self._ops.log(self._ops.sum(gap * gap, axis=-1) + NEAR_ENOUGH**2)

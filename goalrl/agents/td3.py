@@ -15,7 +15,6 @@ from goalrl.agents.off_policy import Algorithm
 from goalrl.agents.transitions import Data, Transitions
 from goalrl.maths import Tensor
 from goalrl.networks.adam import Scored
-from goalrl.networks.critic import Critic
 from goalrl.networks.observation import Observation
 from goalrl.rows import Batch, State
 from goalrl.settings import Settings, setting
@@ -43,7 +42,7 @@ class DeterministicSettings(ActorCriticSettings):
 @dataclass(frozen=True, kw_only=True)
 class TD3Settings(DeterministicSettings):
     foresight: float = setting(3.0, "Weight on the critic's predicting how the state changes; 0 for none", before=0.0)
-    nearing: float = setting(8.0, "Weight on coming nearer the goal in the next few steps; 0 for none", before=0.0)
+    nearing: float = setting(8.0, "Weight on moves that are foreseen to near the goal; 0 for none", before=0.0)
     smooth_critic: bool = setting(True, "The default critics have SiLU where they would have ReLU", before=False)
 
 
@@ -83,28 +82,31 @@ class TD3(Algorithm):
     def critic_loss(self, batch: Transitions) -> Scored:
         ops, after = self.ops, batch.next_observation
         next_action = ops.clip(ops.tanh(self.target_actor(after)) + batch["noise"], -1.0, 1.0)
-        next_values, later = self._ask(after, next_action, self.target_critics)
-        values, now = self._ask(batch.observation, batch.action, self.critics)
-        loss, metrics = regression(ops, values, batch.bootstrap(lowest(ops, next_values)))
-        if self._foresight:
-            on_changes, on_nearing = self._foresight.errors(batch, now, later)
-            loss = loss + self.settings.foresight * on_changes + self.settings.nearing * on_nearing
+        next_value = lowest(ops, [critic(after, next_action)[:, 0] for critic in self.target_critics])
+        first, foreseen = self._ask_first(batch.observation, batch.action)
+        values = [first, *(critic(batch.observation, batch.action)[:, 0] for critic in self.critics[1:])]
+        loss, metrics = regression(ops, values, batch.bootstrap(next_value))
+        if foresight := self._foresight:
+            loss = loss + self.settings.foresight * foresight.change_error(batch, foreseen)
+            if foresight.sees_goal:
+                loss = loss + self.settings.nearing * foresight.move_error(batch, foreseen)
         return loss, metrics
 
     def actor_loss(self, batch: Transitions) -> Tensor:
         ops, settings = self.ops, self.settings
         action = ops.tanh(self.actor(batch.observation))
-        (value,), foreseen = self._ask(batch.observation, action, self.critics[:1])
+        value, foreseen = self._ask_first(batch.observation, action)
         penalty = settings.action_penalty * ops.mean(action * action, axis=-1)
         loss = penalty + settings.imitation * imitation(ops, batch, action) - value
-        return loss - settings.nearing * batch["directness"] * foreseen[:, 0] if self._foresight else loss
+        if self._foresight and self._foresight.sees_goal:
+            return loss + settings.nearing * self._foresight.distance_left(batch, foreseen)
+        return loss
 
-    def _ask(self, observation: Observation, action: Tensor, critics: list[Critic]) -> tuple[list[Tensor], Tensor]:
-        """Each critic's values, and what the first one foresees, if it does."""
-        if not self._foresight:
-            return [critic(observation, action)[:, 0] for critic in critics], action[:, :0]
-        first, foreseen = self._foresight.look(observation, action, trailing=critics is self.target_critics)
-        return [first, *(critic(observation, action)[:, 0] for critic in critics[1:])], foreseen
+    def _ask_first(self, observation: Observation, action: Tensor) -> tuple[Tensor, Tensor]:
+        """The first critic's values, and what it foresees, if it does."""
+        if self._foresight:
+            return self._foresight.look(observation, action)
+        return self.critics[0](observation, action)[:, 0], action[:, :0]
 
     def value(self, observation: Observation) -> Tensor:
         action = self.policy_network.best_action(observation)

@@ -23,31 +23,55 @@ TINY = {"hidden_sizes": (4,), "batch_size": 8, "warmup_steps": 10}
 def test_the_losses_by_hand(backend_name):
     plain = {"hidden_sizes": (1,), "layer_normalization": False, "action_penalty": 0, "imitation": 0}
     agent = linear(agents.DDPG, LINE, backend_name, foresight=2, nearing=5, smooth_critic=False, **plain)
-    heads = {"foresight": [[2], [3]], "target_foresight": [[1], [0]]}
-    critics = {name: {"hidden_0.weight": [[1, 1]]} for name in ("critic_0", "target_critic_0")}  # The feature: s + a.
-    given = critics | {name: {"head.weight": rows} for name, rows in heads.items()}
+    given = {"foresight": {"head.weight": [[3]]}, "critic_0": {"hidden_0.weight": [[1, 1]]}}  # The feature: s + a.
     for name, network in agent.networks.items():
         zeros = {key: np.zeros_like(value) for key, value in network.read_weights().items()}
         network.write_weights(zeros | {key: np.array(rows, float) for key, rows in given.get(name, {}).items()})
-    prepared = {"nearing": np.zeros(2), "directness": np.array(0.5), "fading": np.array(0.8)}
-    agent._foresight.prepare = lambda batch: prepared
     result = train(agent, windows("F.", "FT", action=0.5))
 
-    # Every value is 0 and its target 1. The feature is 1.5, so the head says 3 and 4.5; at s = 2 its target says 2.
-    change = (4.5 - 1 / 1.001) ** 2
-    nearing = ((3 - 0.8 * 0.5 * 2) ** 2 + 3**2) / 2
-    assert result.critic_loss == close(1 + 2 * change + 5 * 0.5 * nearing)
-    assert result.actor_loss == close(-5 * 0.5 * 2)
+    # Every value is 0 and its target 1. The feature is 1.5, so the head says 4.5. There is no goal to near.
+    assert result.critic_loss == close(1 + 2 * (4.5 - 1 / 1.001) ** 2)
+    assert result.actor_loss == close(0)
 
 
-def test_nearing_is_the_fall_of_the_distances_logarithm(backend_name):
+def steps(achieved, dtype=np.float32):
+    """Windows of two rows, whose goal is the origin."""
+    achieved = np.array(achieved, dtype)
+    return flags(*["F."] * len(achieved)) | {"achieved_goal": achieved, "desired_goal": np.zeros_like(achieved)}
+
+
+def test_moves_are_measured_in_strides_and_gaps_in_usual_distances(backend_name):
     agent = agents.DDPG(GymEnv(POINT).spec, backend=backend_name, **TINY)
-    achieved = np.array([[[3, 0], [1, 0]], [[0, 1], [0, 2]], [[2, 0], [2, 0]]], np.float32)
-    batch = flags("F.", "F.", "F.") | {"achieved_goal": achieved, "desired_goal": np.zeros_like(achieved)}
-    near = foresight.NEAR_ENOUGH * 2
-    data = agent._foresight.prepare(batch)
-    assert data["nearing"] == approx([log((3 + near) / (1 + near)), log((1 + near) / (2 + near)), 0], rel=1e-5)
+    data = agent._foresight.prepare(steps([[[3, 0], [1, 0]], [[0, 1], [0, 2]], [[2, 0], [2, 0]]]))
+    across, up = np.sqrt([1 / 3, 0.25 / 3]) + 0.001  # The usual distance is 2.
+    np.testing.assert_allclose(data["gap"], [[-1.5, 0], [0, -0.5], [-1, 0]])
+    np.testing.assert_allclose(data["stride"], [across, up])
+    np.testing.assert_allclose(data["move"], [[-1 / across, 0], [0, 0.5 / up], [0, 0]])
     assert data["directness"] == approx(2 * 2 / 3 - 1)  # Two of the three goals move.
+
+
+def test_the_losses_of_nearing_by_hand(backend_name):
+    spec = GymEnv(POINT).spec
+    plain = {"foresight": 0, "action_penalty": 0, "imitation": 0, "actor_every": 1, "learning_rate": 1e-12}
+    prepared = {"gap": [[5, 8]], "stride": [1, 0.5], "move": [[0, 1]], "directness": 0.5}
+
+    def losses(nearing):
+        agent = agents.DDPG(spec, backend=backend_name, nearing=nearing, **plain, **TINY)
+        for name, network in agent.networks.items():
+            weights = {key: np.zeros_like(value) for key, value in network.read_weights().items()}
+            if name == "foresight":
+                weights["head.bias"][-2:] = 1, 4
+            network.write_weights(weights)
+        batch = steps([[[1, 0], [2, 0]]]) | {"reward": np.ones((1, 2)), "action": np.zeros((1, 2, 2))}
+        batch["observation"] = np.zeros((1, 2, *spec.observation_space["observation"].shape))
+        if nearing:
+            agent._foresight.prepare = lambda batch: {key: np.array(each, float) for key, each in prepared.items()}
+        metrics = agent.train(None, batch)[2]
+        return np.array([metrics["critic_loss"], metrics["actor_loss"]])
+
+    # The head is off by (1, 3). Two of its moves, of (1, 2) each, leave a gap of (3, 4).
+    left = np.hypot(5, foresight.NEAR_ENOUGH)
+    assert losses(6) - losses(0) == approx([6 * 0.5 * (1 + 9) / 2, 6 * 0.5 * log(left)], rel=1e-4)
 
 
 @pytest.mark.parametrize("settings", [{"foresight": 0, "nearing": 0}, {"hidden_sizes": ()}])
@@ -96,14 +120,13 @@ def test_a_loaded_critic_keeps_the_nonlinearity_that_it_was_trained_with(smooth,
 
 
 @pytest.mark.parametrize(
-    ("dtype", "before", "after", "ratio"),
-    [(np.float16, 1000, 500, 103 / 53), (np.float32, 0, 1, 3 / 103), (np.float32, 0, 0, 1)],
+    ("dtype", "before", "after", "gap", "move"),
+    [(np.float16, 1000, 500, -1, -0.5 / 0.501), (np.float32, 0, 1, 0, 1 / 1.001), (np.float32, 0, 0, 0, 0)],
 )
-def test_nearing_stays_moderate_at_extreme_distances(dtype, before, after, ratio, backend_name):
+def test_nearing_stays_moderate_at_extreme_distances(dtype, before, after, gap, move, backend_name):
     agent = agents.DDPG(GymEnv(POINT).spec, backend=backend_name, **TINY)
-    achieved = np.array([[[before, 0], [after, 0]]], dtype)
-    batch = flags("F.") | {"achieved_goal": achieved, "desired_goal": np.zeros_like(achieved)}
-    assert agent._foresight.prepare(batch)["nearing"] == approx([log(ratio)], rel=1e-5)
+    data = agent._foresight.prepare(steps([[[before, 0], [after, 0]]], dtype))
+    np.testing.assert_allclose([data["gap"][0], data["move"][0]], [[gap, 0], [move, 0]])
 
 
 @pytest.mark.filterwarnings("ignore:.*misses the fast path")
