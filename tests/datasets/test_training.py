@@ -12,7 +12,7 @@ from goalrl.envs import WholeStateGoals
 from goalrl.envs.making import make_env
 from goalrl.errors import UsageError
 from tests.agents.parts import assert_close
-from tests.datasets.logs import TINY, Plane, as_file, as_paths, near, walks
+from tests.datasets.logs import KEYS, PLANE, TINY, Plane, as_file, as_paths, near, walks
 
 ONLINE = {key: value for key, value in TINY.items() if key != "updates"} | {"steps": 30, "warmup_steps": 10}
 FLAGS = ["--hidden-sizes", "4", "--batch-size", "8", "--no-progress", "--no-fused", "--eval-episodes", "1"]
@@ -139,6 +139,22 @@ def test_ogbench_envs_show_their_goals_and_repeat_under_a_seed(env_id):
     assert reward == -1
     with pytest.raises(UsageError, match="Task ID"):
         env.reset(options={"task_id": 6})
+
+
+def test_an_envs_reward_function_that_needs_unrecorded_info_is_set_aside_with_a_warning(tmp_path):
+    class Keyed(Plane):
+        observation_space = gymnasium.spaces.Dict(dict.fromkeys(KEYS, PLANE))
+
+    class Fussy(Keyed):
+        def compute_reward(self, achieved, desired, info):
+            return near(achieved, desired) - info["effort"]
+
+    settings = TINY | {"dataset": as_paths(walks(goals=True)), "eval_every": None, "logdir": tmp_path}
+    with pytest.warns(UserWarning, match="cannot score the dataset(?s:.*)effort"):
+        goalrl.train(eval_env=Fussy, **settings)
+    with pytest.raises(UsageError, match="having a reward function"):
+        goalrl.train(eval_env=Keyed, reward_fn=near, **settings | {"updates": 6})
+    assert goalrl.train(eval_env=Keyed, **settings | {"updates": 6}).agent.updates == 6
 
 
 def test_the_cubes_own_reward_function_is_left_alone_without_a_warning(recwarn):
