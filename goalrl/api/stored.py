@@ -142,7 +142,8 @@ class StoredRun:
             if (stored := self.identity.get(name, built)) != built:
                 raise UsageError(
                     f"In {self.path}, {name} is {stored}, and here it is {built}. "
-                    "Pass networks like the stored ones, as policy=, qf= or value_function=."
+                    "Leave out settings that change it, such as smooth_critic. If the run was given networks, "
+                    "pass ones like them, as policy=, qf= or value_function=."
                 )
 
     def _refuse_code(self, settings: State) -> None:

@@ -204,7 +204,7 @@ def _recorded_backend(resumed: StoredRun | None) -> str | None:
 
 def _start_from(origin: StoredRun, agent: Trainable, plan: Plan) -> None:
     settings = records.settings_record(None, plan, None)
-    for name in (*SHAPING, "normalize"):
+    for name in (*SHAPING, "critic_hidden_sizes", "normalize"):
         if (stored := origin.identity.get(name, settings.get(name))) != settings.get(name):
             raise UsageError(
                 f"The networks in {origin.path} have {name}={stored!r}, which cannot change. Leave it out."

@@ -106,6 +106,8 @@ def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path):
         ("Pendulum-v1", {}, r"other spaces.*achieved_goal.*the env has Box"),
         (reordered, {}, "other spaces"),
         (POINT, {"hidden_nonlinearity": "tanh"}, "hidden_nonlinearity='relu', which cannot change"),
+        (POINT, {"smooth_critic": False}, "silu.*Leave out.*smooth_critic"),
+        (POINT, {"critic_hidden_sizes": (3,)}, "critic_hidden_sizes=None, which cannot change"),
         (POINT, {"algo": "sac"}, "is of a DDPG|the network"),
     ]:
         with pytest.raises(UsageError, match=cause):
