@@ -1,4 +1,4 @@
-"""Success on FetchPush-v4 at a fixed budget, with each addition to textbook HER switched off in turn."""
+"""Success at a fixed budget, with each addition to textbook HER switched off in turn."""
 
 import argparse
 from functools import partial
@@ -6,37 +6,51 @@ from functools import partial
 import goalrl
 from benchmarks.common import EPISODES, EVALUATION_SEED, in_processes, write
 
-ENV, STEPS, SEEDS = "FetchPush-v4", 25_000, (6, 7)
+SEEDS = (6, 7)
 SWITCHES = {
     "foresight": 0,
-    "nearing": 0,
     "smooth_critic": False,
-    "approach_after": 0,
     "focus": 0,
     "imitation": 0,
     "strategy": "future",
+    "layer_normalization": False,
+    "approach_after": 0,
     "relative_goal": False,
     "hold_probability": 0,
-    "layer_normalization": False,
     "actor_every": 1,
     "averaging_rate": 1,
+    "nearing": 0,
 }
+TASKS = {
+    "push": ("FetchPush-v4", 25_000, [*SWITCHES]),
+    "pick": (
+        "FetchPickAndPlace-v4",
+        40_000,
+        ["approach_after", "relative_goal", "hold_probability", "actor_every", "averaging_rate"],
+    ),
+    "hand": ("HandReach-v3", 30_000, ["nearing"]),
+}
+"""An env, its budget, and what is switched off. The later ones take up what makes no clear difference to pushing."""
 
 
-def success(**settings: object) -> float:
-    run = goalrl.train(ENV, steps=STEPS, threads=1, eval_every=None, progress=False, **settings)
-    rate = goalrl.evaluate(run.policy, ENV, episodes=EPISODES, seed=EVALUATION_SEED).success_rate
-    print(settings, rate, flush=True)
+def success(env: str, **settings: object) -> float:
+    run = goalrl.train(env, threads=1, eval_every=None, progress=False, **settings)
+    rate = goalrl.evaluate(run.policy, env, episodes=EPISODES, seed=EVALUATION_SEED).success_rate
+    print(env, settings, rate, flush=True)
     return rate
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=TASKS)
     parser.add_argument("--jobs", type=int, default=1, help="runs side by side")
-    cases = {"defaults": {}} | {f"{name}={value}": {name: value} for name, value in SWITCHES.items()}
-    calls = (partial(success, seed=seed, **settings) for settings in cases.values() for seed in SEEDS)
-    rates = iter(in_processes(calls, parser.parse_args().jobs))
-    write("ablation", {label: [next(rates) for _ in SEEDS] for label in cases}, steps=STEPS, seeds=SEEDS)
+    arguments = parser.parse_args()
+    env, steps, names = TASKS[arguments.task]
+    cases = {"defaults": {}} | {f"{name}={SWITCHES[name]}": {name: SWITCHES[name]} for name in names}
+    calls = (partial(success, env, steps=steps, seed=seed, **case) for case in cases.values() for seed in SEEDS)
+    rates = iter(in_processes(calls, arguments.jobs))
+    summary = {label: [next(rates) for _ in SEEDS] for label in cases}
+    write(f"ablation-{arguments.task}", summary, env=env, steps=steps, seeds=SEEDS)
 
 
 if __name__ == "__main__":
