@@ -28,7 +28,7 @@ TASKS = {
         40_000,
         ["approach_after", "relative_goal", "hold_probability", "actor_every", "averaging_rate"],
     ),
-    "hand": ("HandReach-v3", 30_000, ["nearing"]),
+    "hand": ("HandReach-v3", 30_000, ["relative_goal", "averaging_rate", "nearing"]),
 }
 """An env, its budget, and what is switched off. The later ones take up what makes no clear difference to pushing."""
 
