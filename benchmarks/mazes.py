@@ -119,7 +119,7 @@ def ant() -> None:
 
 
 def peer() -> None:
-    """SAC with HER on the large maze, continuing, at our budget and with networks like ours."""
+    """SAC with HER on the large maze, continuing, at our budget and with small networks."""
     import torch
     from stable_baselines3 import SAC
 
