@@ -6,6 +6,7 @@ from goalrl.agents.actor import Explorer, Turn
 from goalrl.errors import UsageError
 from goalrl.goals.distances import goal_distance
 from goalrl.goals.fields import ACHIEVED, DESIRED
+from goalrl.goals.strategies import Picker
 from goalrl.networks.policy import Policy
 from goalrl.planning.frontier import Scout
 from goalrl.planning.graph import Graph, as_points
@@ -116,7 +117,7 @@ class Planner(Explorer):
 
     def _keep_goals_near(self) -> None:
         if self._trail and len(self.graph):
-            self._trail.prefer(self._near)
+            self._trail.prefer(self._soon, Picker(self._beside))
 
     def rescore(self, batch: Batch, discount: float) -> Batch:
         """Rewards in the planner's unit, whatever the env's: 0 at the goal, and about -1 for a step towards it.
@@ -132,10 +133,19 @@ class Planner(Explorer):
             reward[trail.crashes(batch["is_terminal"], batch["reward"])] -= discount / max(1 - discount, 1e-3)
         return batch | {"reward": reward}
 
-    def _near(self, steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    def _soon(self, steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         """The strategy of goals from the next few cells."""
         ahead = np.minimum(lengths - steps, self.graph.horizon)
         return steps + 1 + (generator.random(len(steps)) * ahead).astype(np.intp)
+
+    def _beside(self, starts: np.ndarray, offered: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+        """The strategy of goals a few cells off, wherever the episode went.
+
+        If every goal were one that it went on to reach, being stuck would look as good as arriving.
+        """
+        axes = zip(self.graph.locate(starts).T, self.graph.locate(offered).T, strict=True)
+        gaps = np.sqrt(sum((ours[:, None] - theirs) ** 2 for ours, theirs in axes))
+        return np.abs(gaps - self.graph.radius * generator.uniform(1, 2 * REACH, (len(gaps), 1))).argmin(axis=1)
 
     # Collecting
 

@@ -69,10 +69,23 @@ WITHIN_EPISODE |= {"next": ahead(1), "geometric": geometric(0.99)}
 ACROSS_EPISODES = ("random", "desired")
 
 
+@dataclasses.dataclass(frozen=True)
+class Picker:
+    """A strategy that picks among a few stored achieved goals, from any episodes.
+
+    `pick` takes the goals `[n, ...]` from which the steps start and those on offer, and gives an index `[n]`.
+    """
+
+    pick: Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
+
+
+_Part = str | StrategyFunction | Picker
+
+
 class StrategyMix:
     """One strategy or several with weights, checked."""
 
-    def __init__(self, strategy: Strategy) -> None:
+    def __init__(self, strategy: Strategy | Mapping[_Part, float]) -> None:
         parts: list[object] = list(strategy) if isinstance(strategy, Mapping) else [strategy]
         weights = list(strategy.values()) if isinstance(strategy, Mapping) else [1.0]
         valid = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
@@ -82,18 +95,17 @@ class StrategyMix:
         self._parts = [_resolve(part) for part in parts]
         self._bounds = np.cumsum(weights)[:-1] / sum(weights)
 
-    def narrowed(self, near: StrategyFunction) -> "StrategyMix":
-        """With `near` in place of the strategies whose goals may lie far away."""
-        weights: dict[str | StrategyFunction, float] = {}
+    def narrowed(self, soon: StrategyFunction, beside: Picker) -> "StrategyMix":
+        """With `soon` in place of those that look far ahead in the episode, and `beside` of those that look outside."""
+        weights: dict[_Part, float] = {}
         for (given, weight), part in zip(self._given, self._parts, strict=True):
-            is_far = given in ("future", future, *ACROSS_EPISODES) or isinstance(part, geometric)
-            weights[near if is_far else given] = weights.get(near if is_far else given, 0) + weight
+            looks_ahead = given in ("future", future) or isinstance(part, geometric)
+            key = beside if given in ACROSS_EPISODES else soon if looks_ahead else given
+            weights[key] = weights.get(key, 0) + weight
         return StrategyMix(weights)
 
-    def deal(
-        self, count: int, generator: np.random.Generator
-    ) -> Iterator[tuple[str | StrategyFunction, np.ndarray | slice]]:
-        """Each strategy, as a function or a name in `ACROSS_EPISODES`, and the index of the rows it gets."""
+    def deal(self, count: int, generator: np.random.Generator) -> Iterator[tuple[_Part, np.ndarray | slice]]:
+        """Each strategy, by name only if it is in `ACROSS_EPISODES`, and the index of the rows it gets."""
         if len(self._parts) == 1:
             yield self._parts[0], slice(None)
             return
@@ -104,7 +116,9 @@ class StrategyMix:
                 yield part, rows
 
 
-def _resolve(part: object) -> str | StrategyFunction:
+def _resolve(part: object) -> _Part:
+    if isinstance(part, Picker):
+        return part
     if callable(part):
         return part if isinstance(part, ahead | geometric) else _checked(part)
     if not isinstance(part, str):

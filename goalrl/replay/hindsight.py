@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.goals.fields import take_rows
+from goalrl.goals.fields import ACHIEVED, take_rows
 from goalrl.goals.judge import Scores
-from goalrl.goals.strategies import StrategyMix
+from goalrl.goals.strategies import Picker, StrategyMix
 from goalrl.replay.episodes import Windows, clear_stray_rewards
 from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.rows import Batch
+
+_ON_OFFER = 64
+"""The goals among which a `Picker` picks."""
 
 
 class NewGoals(NamedTuple):
@@ -79,6 +82,11 @@ def _choose(
         if callable(strategy):
             chosen = strategy(own, lengths[dealt], generator)
             slots[dealt], is_ahead[dealt] = store.index.take(origins[dealt] + chosen), chosen > own
+        elif isinstance(strategy, Picker):
+            goals, offered = store.table[ACHIEVED], store.arrivals(store.starts.draw(_ON_OFFER, generator))
+            slots[dealt] = offered[
+                strategy.pick(goals[store.index.take(origins[dealt] + own)], goals[offered], generator)
+            ]
         else:
             slots[dealt] = store.arrivals(store.starts.draw(len(own), generator))
             asked = dealt if strategy == "desired" else asked

@@ -6,7 +6,7 @@ import numpy as np
 
 from goalrl.goals.evidence import TOLERANCE
 from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached
-from goalrl.goals.strategies import StrategyFunction
+from goalrl.goals.strategies import Picker, StrategyFunction
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.online_her import OnlineHERBuffer
 
@@ -81,11 +81,11 @@ class Trail:
         lost = [reward.one(one, one, info) - reward.one(one, other, info) for one, other in zip(*pairs, strict=True)]
         return np.linalg.norm(gaps, axis=1), np.abs(lost) * (np.abs(lost) > TOLERANCE)
 
-    def prefer(self, near: StrategyFunction) -> None:
-        """Have `near` stand in for the strategies whose goals lie anywhere, in named goals too."""
+    def prefer(self, soon: StrategyFunction, beside: Picker) -> None:
+        """Have these stand in for the strategies whose goals lie anywhere, in named goals too."""
         if isinstance(buffer := self._buffer, OnlineHERBuffer) and not self._is_narrowed:
-            buffer._strategy, self._is_narrowed = buffer._given_strategy.narrowed(near), True
-            buffer._goals = {name: mix.narrowed(near) for name, mix in buffer._goals.items()}
+            buffer._strategy, self._is_narrowed = buffer._given_strategy.narrowed(soon, beside), True
+            buffer._goals = {name: mix.narrowed(soon, beside) for name, mix in buffer._goals.items()}
 
     def _rows(self, slots: np.ndarray, follows: np.ndarray) -> Rows:
         store = self._buffer._played.store

@@ -157,6 +157,15 @@ def test_the_radius_comes_from_the_reward_function_and_goals_from_near_by(algo):
     assert np.mean(batch["desired_goal"][:, 0] == 5) < 0.2
 
 
+def test_some_goals_lie_beside_the_way_that_the_episode_took():
+    run = train(Corridor, strategy="desired", replay_k=1e6)
+    batch, stored = run.replay.sample(500), Trail(run.replay).episodes().achieved
+    goals = batch["desired_goal"][:, 0]
+    gaps = np.abs(goals - batch["achieved_goal"][:, 0])
+    assert np.isin(goals, stored).all() and not batch["leads_to_goal"].any()
+    assert np.mean((gaps > 0.2) & (gaps < 1.1)) > 0.9
+
+
 def test_the_convention_of_rewards_changes_nothing():
     scaled = train(lambda: Corridor(pay=lambda distance: 8.0 * (distance <= 0.2) + 2))
     assert same_weights(scaled.policy, train(Corridor).policy)
