@@ -29,6 +29,7 @@ TASKS = {
         ["approach_after", "relative_goal", "hold_probability", "actor_every", "averaging_rate"],
     ),
     "hand": ("HandReach-v3", 30_000, ["relative_goal", "averaging_rate", "nearing"]),
+    "maze": ("PointMaze_Large-v3", 12_000, ["relative_goal", "averaging_rate"]),
 }
 """An env, its budget, and what is switched off. The later ones take up what makes no clear difference to pushing."""
 

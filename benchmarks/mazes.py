@@ -1,6 +1,6 @@
 """Far goals with the defaults: `python -m benchmarks.mazes PART...`. See docs/planning.md.
 
-Each run has one thread, and times are CPU seconds. Seeds 0 and 1 run on PyTorch, and seed 2 on TensorFlow.
+Each run has one thread, and times are CPU seconds. Seeds 3 and 4 run on PyTorch, and seed 5 on TensorFlow.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from benchmarks.common import EPISODES, EVALUATION_SEED, RESULTS, Judge, write
 from goalrl.api.mapping import draw_map
 from goalrl.envs.making import make_env
 
-SEEDS = {0: "torch", 1: "torch", 2: "tf"}
+SEEDS = {3: "torch", 4: "torch", 5: "tf"}
 LARGE, EPISODIC = "PointMaze_Large-v3", {"continuing_task": False}
 CORNERS = {(7, 1): "r", (7, 10): "g"}
 """A corner, and the cell that is furthest from it."""
@@ -29,6 +29,7 @@ POINT_TASKS = {
     "large, from a corner": (LARGE, EPISODIC | {"maze_map": CORNER_MAP}, 0.9, 60_000),
 }
 QUIET = {"eval_every": None, "progress": False, "threads": 1}
+GENTLE = {"action_penalty": 50, "random_actions": 0, "imitation": 0}
 PITS = ["#########", "#..o....#", "#..o..o.#", "#.....o.#", "#.oo....#", "#.....o.#", "#########"]
 """A room in which each `o` is a pit."""
 
@@ -114,12 +115,18 @@ def push() -> None:
 
 
 def ant() -> None:
-    runs = {"umaze": [solve("AntMaze_UMaze-v5", {}, 0.8, 600_000, 0, 50_000)]}
+    runs = {"umaze": [solve("AntMaze_UMaze-v5", {}, 0.8, 600_000, 3, 50_000)]}
     write("mazes-ant", summary(runs), runs=runs)
 
 
+def gentle() -> None:
+    """The ant again, with the settings for a body that can fall over."""
+    runs = {"umaze": [solve("AntMaze_UMaze-v5", {}, 0.8, 600_000, 3, 25_000, **GENTLE)]}
+    write("mazes-gentle", summary(runs), settings=GENTLE, runs=runs)
+
+
 def peer() -> None:
-    """SAC with HER on the large maze, continuing, at our budget and with small networks."""
+    """SAC with HER on the large maze, continuing, at our budget and with networks of our size."""
     import torch
     from stable_baselines3 import SAC
 
@@ -127,7 +134,7 @@ def peer() -> None:
 
     torch.set_num_threads(1)
     settings = {"learning_rate": 1e-3, "learning_starts": 1000, "batch_size": 256, "gamma": 0.99}
-    settings |= {"policy_kwargs": {"net_arch": [64, 64]}}
+    settings |= {"policy_kwargs": {"net_arch": [128, 128, 128]}}
     start = time.process_time()
     model = SAC("MultiInputPolicy", make_env(LARGE), seed=0, **HER, **settings).learn(30_000)
     seconds = round(time.process_time() - start)
@@ -171,7 +178,7 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (point, grid, crash, push, ant, peer, cost)}
+    parts = {part.__name__: part for part in (point, grid, crash, push, ant, gentle, peer, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for name in parser.parse_args().parts:
