@@ -1,6 +1,7 @@
 """Paths, the form in which users hand over whole episodes, checked and packed into records."""
 
 import dataclasses
+import os
 from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import NamedTuple
 
@@ -47,6 +48,8 @@ class Path:
 
 
 def check_keys(path: object) -> Mapping[str, object]:
+    if isinstance(path, str | os.PathLike):
+        raise UsageError(f"A path is an episode, as a dict, and {path} is a file's name. Join several files into one.")
     if not isinstance(path, Mapping):
         raise UsageError(f"A path must be a dict with the keys {[*REQUIRED_KEYS, 'rewards']}, not {path!r:.80}.")
     if missing := [key for key in REQUIRED_KEYS if key not in path]:

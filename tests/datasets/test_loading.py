@@ -137,6 +137,21 @@ def test_arrays_as_people_save_them_give_the_same_episodes(tmp_path):
     np.testing.assert_equal(pickle.loads(pickle.dumps(replay)).sample(5)["action"], replay.sample(5)["action"])
 
 
+def test_observations_are_kept_beside_an_achieved_goal(tmp_path):
+    arrays = as_arrays(walks())
+    np.savez(tmp_path / "log.npz", **arrays, **{"observations/achieved_goal": arrays["observations"][:, :1]})
+    seen = held(goalrl.train(dataset=tmp_path / "log.npz", **TINY).replay)[0]["observations"]
+    np.testing.assert_equal(seen["observation"], arrays["observations"][:6])
+    np.testing.assert_equal(seen["achieved_goal"], arrays["observations"][:6, :1])
+
+
+@pytest.mark.parametrize(("actions", "space"), [(np.arange(28.0) % 4, "Box"), (np.arange(28) * 10, "Discrete")])
+def test_whole_numbers_in_an_unlikely_dtype_bring_a_warning(tmp_path, actions, space):
+    np.savez(tmp_path / "log.npz", **as_arrays(walks()) | {"actions": actions})
+    with pytest.warns(UserWarning, match=f"read as {space}"):
+        open_recording(tmp_path / "log.npz").spec()
+
+
 def test_actions_lie_within_the_bounds_that_were_guessed_from_them(tmp_path):
     episodes = [(seen, np.c_[1000.1 + actions.astype(float) / 100, [0.1] * 6]) for seen, actions in walks()]
     assert goalrl.train(dataset=as_file(episodes, tmp_path), **TINY).replay.n_transitions_stored == 24
@@ -174,6 +189,8 @@ def test_spaces_that_differ_from_the_envs_are_named(tmp_path, form, name):
         ({"observations": np.array([{"joints": 1}] * 28)}, "could run code"),
         ({"actions": np.zeros((28, 0))}, "rows hold nothing"),
         ({"observations/desired_goal": np.zeros((28, 2))}, "no 'achieved_goal'"),
+        ({"observations/observation": np.zeros((28, 2))}, "Keep one"),
+        ({"terminals": np.zeros((28, 5))}, "must be reshaped"),
     ],
 )
 def test_a_malformed_file_is_refused(tmp_path, change, message):
@@ -198,6 +215,8 @@ def test_what_is_no_dataset_is_refused(tmp_path):
     refused(path, "Cannot read")
     refused(tmp_path / "other.npz", "no file")
     refused("pointmaze-large-stitch-v0", "download_datasets")
+    refused(tmp_path, "neither a Minari dataset nor a run")
+    refused([path, path], "Join several files")
     refused(3, "list of paths")
 
 

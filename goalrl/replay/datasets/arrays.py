@@ -56,7 +56,10 @@ class ArrayFile(Recording):
         with self._opened() as archive:
             keys = [name.removesuffix(".npy") for name in archive.namelist()]
             self._observed = {key: key.partition("/")[2] for key in keys if key.startswith("observations/")}
-            self._observed = self._observed or {"observations": OBSERVATION}
+            if "observations" in keys or not self._observed:
+                if OBSERVATION in self._observed.values():
+                    raise UsageError(f"{path} has both 'observations' and 'observations/{OBSERVATION}'. Keep one.")
+                self._observed["observations"] = OBSERVATION
             self._names = self._observed | {"actions": "action"} | ({"rewards": "reward"} if "rewards" in keys else {})
             ends = [key for key in _ENDS if key in keys] or ["terminals"]
             if missing := [key for key in (*self._names, *ends) if key not in keys]:
@@ -69,7 +72,10 @@ class ArrayFile(Recording):
             check_dataset_fits(count, self._row_bytes)
             for key in arrays.keys() & {*ends, "rewards"}:
                 if math.prod(arrays[key].shape) != count:
-                    raise UsageError(f"{key!r} in {path} must have one number in a row, not {arrays[key].shape[1:]}.")
+                    raise UsageError(
+                        f"{key!r} in {path} must have one number in a row, not {arrays[key].shape[1:]}. "
+                        "Arrays of the shape [episodes, steps, ...] must be reshaped to [episodes * steps, ...]."
+                    )
             lasts = np.unique(np.concatenate([self._marked(key, arrays[key].read(count)) for key in ends]))
         if not len(lasts):
             raise UsageError(f"{path} has no episode ends. Set terminals to true in the last row of each episode.")

@@ -63,6 +63,8 @@ def _open_named(name: str) -> Recording:
     may_be_minari = not is_ogbench or importlib.util.find_spec("minari")
     if may_be_minari and os.path.isdir(folder := minari_folder(name) / "data"):  # noqa: PTH112
         return open_minari(folder, name)
+    if os.path.isdir(path):  # noqa: PTH112
+        raise UsageError(f"The folder {path} is neither a Minari dataset nor a run. For an .npz in it, name the file.")
     if is_ogbench:
         raise UsageError(f"There is no {_ogbench_file(name)}. ogbench.download_datasets([{name!r}]) fetches it.")
     raise UsageError(

@@ -16,6 +16,8 @@ from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.paths import CLIP_THEM, Path, write_path
 from goalrl.spec import EnvSpec
 
+_MOST_CHOICES = 100
+"""Whole-number actions that span more are likely to be amounts, such as a servo's ticks."""
 BLOCK_BYTES = 2**19
 """Small enough that what is computed on a block stays in the cache, and adds nothing to the memory needed."""
 OBSERVATION = "observation"
@@ -208,7 +210,7 @@ def _refuse(block: Block, wrong: np.ndarray, values: np.ndarray, name: str, faul
 def guess_spec(observations: Mapping[str, np.ndarray], actions: Iterable[np.ndarray]) -> EnvSpec:
     """From examples of the observations' columns, and from all the actions.
 
-    Whole-number actions are choices. Others are bounded by -1 and 1 if they all lie within, and else by their extremes.
+    Integer actions are choices. Floats are bounded by -1 and 1 if they all lie within, and else by their extremes.
     """
     leaves: dict[str, gymnasium.Space] = {}
     for name, column in observations.items():
@@ -216,7 +218,11 @@ def guess_spec(observations: Mapping[str, np.ndarray], actions: Iterable[np.ndar
             leaves[name] = spaces.Box(0, 255, column.shape[1:], np.uint8)
         else:
             leaves[name] = spaces.Box(-np.inf, np.inf, column.shape[1:], np.result_type(column.dtype, np.float32).type)
-    extremes = np.concatenate([[np.fmin.reduce(part), np.fmax.reduce(part)] for part in actions])
+    ends, is_whole = [], True
+    for part in actions:
+        ends += [np.fmin.reduce(part), np.fmax.reduce(part)]
+        is_whole = is_whole and not (part % 1 > 0).any()
+    extremes = np.array(ends)
     extremes = np.where(np.isfinite(extremes), extremes, 0)  # Loading will name the episode.
     low, high = extremes.min(axis=0), extremes.max(axis=0)
     acted: gymnasium.Space
@@ -230,6 +236,12 @@ def guess_spec(observations: Mapping[str, np.ndarray], actions: Iterable[np.ndar
         acted = spaces.Box(-1, 1, low.shape or (1,), np.float32)
     else:
         acted = spaces.Box(np.array(low, np.float32, ndmin=1), np.array(high, np.float32, ndmin=1))
+    if is_whole and (extremes.dtype.kind == "f") == (float(high.max()) - float(low.min()) < _MOST_CHOICES):
+        warnings.warn(
+            f"The actions are whole numbers of the dtype {extremes.dtype}, so they are read as {acted}. "
+            "Save choices as integers and amounts as floats, or pass eval_env.",
+            stacklevel=1,
+        )
     return EnvSpec(leaves[OBSERVATION] if list(leaves) == [OBSERVATION] else _nest(leaves), acted)
 
 
