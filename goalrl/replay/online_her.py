@@ -67,6 +67,7 @@ class OnlineHERBuffer(GoalBuffer):
         ):
             raise UsageError(f"goals must be a dict of names, without slashes, to strategies, not {goals!r}.")
         self._goals = {name: StrategyMix(strategy) for name, strategy in goals.items()}
+        self._strategy = self._given_strategy  # An earlier agent's planner may have narrowed it.
 
     def _new_episodes(self) -> GoalEpisodes:
         rarity_limit = self._rarity_limit if self._focus else None

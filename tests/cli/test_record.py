@@ -64,6 +64,14 @@ def test_a_function_is_filmed_on_an_env_that_stays_open(monkeypatch):
         goalrl.record(lambda observation: [0, 0], "a.gif")
 
 
+def test_a_run_that_plans_is_filmed_and_mapped(succeed):
+    settings = {"steps": 310, "warmup_steps": 300, "hidden_sizes": (4,), "eval_every": None, "progress": False}
+    assert goalrl.train("goalrl/Maze-v0", logdir="maze", max_episode_length=60, **settings).agent.planning is True
+    succeed("record maze --episodes 1 --output a.gif")
+    succeed("map maze --output a.svg --start 1 1 --goal 19 19 --axes 1 0")
+    assert imageio.mimread("a.gif")[0].shape[:2] == (336, 336) and "Route" in Path("a.svg").read_text()
+
+
 def test_a_failure_leaves_the_old_file(point_run):
     Path("a.gif").write_text("old")
     with pytest.raises(RuntimeError, match="broke"):

@@ -11,6 +11,7 @@ from goalrl.agents import DQN
 from goalrl.api.mapping import draw_map
 from goalrl.envs import GymEnv
 from goalrl.envs.maze import Maze
+from goalrl.replay import OnlineHERBuffer
 from goalrl.replay.trail import Trail
 from goalrl.spaces import Box, Dict, Discrete
 from tests.api.small import same_weights
@@ -164,6 +165,16 @@ def test_some_goals_lie_beside_the_way_that_the_episode_took():
     gaps = np.abs(goals - batch["achieved_goal"][:, 0])
     assert np.isin(goals, stored).all() and not batch["leads_to_goal"].any()
     assert np.mean((gaps > 0.2) & (gaps < 1.1)) > 0.9
+
+
+def test_a_buffer_has_its_own_strategy_again_in_a_run_that_does_not_plan():
+    env = GymEnv(Corridor())
+    replay = OnlineHERBuffer(env.spec, 1000, 1e6, env.compute_reward, strategy="desired")
+    shares = []
+    for planning in (True, False):
+        train(Corridor, replay=replay, planning=planning)
+        shares.append(np.mean(replay.sample(100)["desired_goal"][:, 0] == 5))
+    assert shares == [0, 1]
 
 
 def test_the_convention_of_rewards_changes_nothing():
