@@ -221,7 +221,7 @@ def guess_spec(observations: Mapping[str, np.ndarray], actions: Iterable[np.ndar
     ends, is_whole = [], True
     for part in actions:
         ends += [np.fmin.reduce(part), np.fmax.reduce(part)]
-        is_whole = is_whole and not (part % 1 > 0).any()
+        is_whole = is_whole and not (np.floor(part) < part).any()
     extremes = np.array(ends)
     extremes = np.where(np.isfinite(extremes), extremes, 0)  # Loading will name the episode.
     low, high = extremes.min(axis=0), extremes.max(axis=0)
@@ -236,7 +236,9 @@ def guess_spec(observations: Mapping[str, np.ndarray], actions: Iterable[np.ndar
         acted = spaces.Box(-1, 1, low.shape or (1,), np.float32)
     else:
         acted = spaces.Box(np.array(low, np.float32, ndmin=1), np.array(high, np.float32, ndmin=1))
-    if is_whole and (extremes.dtype.kind == "f") == (float(high.max()) - float(low.min()) < _MOST_CHOICES):
+    seem_choices = is_whole and float(high.max()) - float(low.min()) < _MOST_CHOICES
+    are_choices = not isinstance(acted, spaces.Box)
+    if seem_choices != are_choices:
         warnings.warn(
             f"The actions are whole numbers of the dtype {extremes.dtype}, so they are read as {acted}. "
             "Save choices as integers and amounts as floats, or pass eval_env.",
