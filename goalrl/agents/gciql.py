@@ -29,8 +29,8 @@ class GCIQLSettings(AlgorithmSettings):
     expectile: float = setting(
         0.9, "Which of the recorded actions set a state's value: 0.5 for all, 1 the best", high=1
     )
-    cloning: float = setting(0.3, "Weight on repeating the recorded actions, beside climbing the critics")
-    advantage_weight: float = setting(1.0, "A cloned action counts e to this times its advantage; 0 for all alike")
+    cloning: float = setting(0.1, "Weight on repeating the recorded actions, beside climbing the critics")
+    advantage_weight: float = setting(0.2, "A cloned action counts e to this times its advantage; 0 for all alike")
 
 
 class GCIQL(Algorithm):
