@@ -26,11 +26,9 @@ GROUPS: dict[str, list[dict[str, Any]]] = {
     "mazes": [{"name": name, "updates": 3000} for name in MAZES],
     "arm": [{"name": ARM, "updates": 10_000, "algo": algo} for algo in ("gciql", "gcbc")],
     "push": [{"name": PUSH, "updates": 20_000, "algo": algo} for algo in ("gciql", "gcbc")],
-    "cube": [{"name": CUBE, "updates": 300_000}],
+    "cube": [{"name": CUBE, "updates": 200_000}],
 }
 """Only the number of updates differs between tasks."""
-LEARNING_RATE = {100_000: 1e-3, 300_000: 5e-5}
-"""The default, but for a fall in a long run."""
 
 
 def learn(folder: Path, name: str, **settings: Any) -> dict[str, Any]:
@@ -39,7 +37,7 @@ def learn(folder: Path, name: str, **settings: Any) -> dict[str, Any]:
     env = {ARM: make_arm, PUSH: "FetchPush-v4"}[name] if is_ours else name.rsplit("-", 2)[0] + "-v0"
     began = time.process_time()
     quiet = {"eval_every": None, "threads": 1, "progress": False}
-    run = goalrl.train(dataset=path, eval_env=env, learning_rate=LEARNING_RATE, **quiet, **settings)
+    run = goalrl.train(dataset=path, eval_env=env, **quiet, **settings)
     seconds = time.process_time() - began
     tasks = None if is_ours else [{"task_id": task} for task in range(1, 6)]
     success = goalrl.evaluate(run.policy, env, episodes=100, seed=12345 + settings["seed"], reset_options=tasks)

@@ -2,6 +2,8 @@
 
 import argparse
 import functools
+import itertools
+import os
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +15,7 @@ import ogbench  # noqa: F401
 from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
 
 import goalrl
+from benchmarks.common import in_processes
 from goalrl.envs import GoalWrapper
 from goalrl.envs.making import make_env
 
@@ -87,12 +90,22 @@ def maze_episodes(size: str, kind: str) -> Iterator[Episode]:
         yield episode
 
 
-def cube_episodes(episodes: int) -> Iterator[Episode]:
-    """Episodes of 1,001 steps, in which the package's scripted controller moves the cube to one place after another."""
+def cube_episodes() -> Iterator[Episode]:
+    """A million steps, in which the package's scripted controller moves the cube to one place after another.
+
+    Simulating them takes about an hour of one core, so every core takes a share.
+    """
+    shares = (functools.partial(_cube_share, range(first, first + 50)) for first in range(0, 1000, 50))
+    return itertools.chain.from_iterable(in_processes(shares, jobs=os.cpu_count() or 1))
+
+
+def _cube_share(numbers: range) -> list[Episode]:
     env = gymnasium.make("cube-single-v0", terminate_at_goal=False, mode="data_collection").unwrapped
     env.pre_step = lambda: None  # It only notes the state before a step, for the info.
     oracle = CubePlanOracle(env=env, noise=0.1, noise_smoothing=0.5)
-    for number in range(episodes):
+    episodes = []
+    for number in numbers:
+        np.random.seed(number)
         observation, info = env.reset(seed=number)
         oracle.reset(observation, info)
         observations, actions = [], []
@@ -102,7 +115,8 @@ def cube_episodes(episodes: int) -> Iterator[Episode]:
             observation, _, _, _, info = env.step(actions[-1])
             if oracle.done:
                 oracle.reset(*env.set_new_target(p_stack=0.0))
-        yield {"observations": np.array(observations), "actions": np.array(actions)}
+        episodes.append({"observations": np.array(observations), "actions": np.array(actions)})
+    return episodes
 
 
 def played(env: gymnasium.Env, act: Callable[[dict], np.ndarray], seed: int) -> Episode:
@@ -154,19 +168,19 @@ def arm_episodes() -> Iterator[Episode]:
     return (played(env, control, 2**31 + number) for number in range(100))
 
 
-def regenerate(name: str, folder: Path, cube_count: int = 1000) -> Path:
+def regenerate(name: str, folder: Path) -> Path:
     """A dataset's file, which is made if it is not there."""
     path = folder / f"{name}.npz"
     if not path.exists():
-        began = time.process_time()
+        began = time.perf_counter()
         np.random.seed(0)  # The envs and controllers draw on NumPy's global generator.
-        recipes = {CUBE: lambda: cube_episodes(cube_count), PUSH: push_episodes, ARM: arm_episodes}
+        recipes = {CUBE: cube_episodes, PUSH: push_episodes, ARM: arm_episodes}
         episodes = list(recipes[name]() if name in recipes else maze_episodes(*name.split("-")[1:3]))
         columns = {key: np.concatenate([each[key] for each in episodes], dtype=np.float32) for key in episodes[0]}
         terminals = np.concatenate([np.arange(len(each["actions"]))[::-1] == 0 for each in episodes])
         folder.mkdir(parents=True, exist_ok=True)
         np.savez_compressed(path, **columns, terminals=terminals)
-        print(f"{name}: {len(terminals):,} rows in {time.process_time() - began:.0f} s", flush=True)
+        print(f"{name}: {len(terminals):,} rows in {time.perf_counter() - began:.0f} s", flush=True)
     return path
 
 
@@ -174,10 +188,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=[*MAZES, ARM, PUSH, CUBE])
-    parser.add_argument("--cube-episodes", type=int, default=1000)
     arguments = parser.parse_args()
     for name in arguments.names:
-        regenerate(name, arguments.folder, arguments.cube_episodes)
+        regenerate(name, arguments.folder)
 
 
 if __name__ == "__main__":
