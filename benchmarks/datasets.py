@@ -47,15 +47,14 @@ def learn(folder: Path, name: str, **settings: Any) -> dict[str, Any]:
     return result
 
 
-def load(source: str) -> dict[str, float]:
+def load(source: str, is_scored: bool) -> dict[str, float]:
     """The time to load, and the most memory that it adds to a fresh process."""
     open_recording(source)  # Imports its library.
     before, began = psutil.Process().memory_info().rss, time.process_time()
     recording = open_recording(source)
     own = recording.spec()
     spec = EnvSpec(with_goals(own.observation_space), own.action_space)
-    reward_fn = _near if recording.declares_spaces else None
-    buffer = DatasetBuffer.of(recording, spec, reward_fn, replay_k=9, focus=0.7)
+    buffer = DatasetBuffer.of(recording, spec, _near if is_scored else None, replay_k=9, focus=0.7)
     buffer.digest()
     seconds, peak = time.process_time() - began, _peak_bytes() - before
     return {"steps": buffer.n_transitions_stored, "cpu_seconds": round(seconds, 2), "peak_bytes": peak}
@@ -101,12 +100,16 @@ def loading(folder: Path) -> list[dict[str, Any]]:
         size = sum(array.nbytes for array in arrays.values())
         longer = Path(scratch) / "longer.npz"
         np.savez_compressed(longer, **{key: np.concatenate([array] * 10) for key, array in arrays.items()})
-        sources = {"npz": (path, size), "npz, ten times": (longer, 10 * size)}
-        sources["Minari, 3,360 episodes"] = ("maze-v0", _write_minari(3360, 298))
-        results = in_processes(partial(load, str(source)) for source, _ in sources.values())
+        sources = {
+            "npz": (path, False, size),
+            "npz, ten times": (longer, False, 10 * size),
+            "npz, with a reward function": (path, True, size),
+            "Minari, 3,360 episodes": ("maze-v0", True, _write_minari(3360, 298)),
+        }
+        results = in_processes(partial(load, str(source), is_scored) for source, is_scored, _ in sources.values())
     return [
         {"source": name, **result, "bytes": size, "times_its_bytes": round(result["peak_bytes"] / size, 2)}
-        for (name, (_, size)), result in zip(sources.items(), results, strict=True)
+        for (name, (*_, size)), result in zip(sources.items(), results, strict=True)
     ]
 
 

@@ -11,6 +11,7 @@ from goalrl.api.presets import ALGORITHMS
 from goalrl.api.scheduled_evaluation import BEST
 from goalrl.api.trust import refuse_stored_code
 from goalrl.errors import UsageError, unknown
+from goalrl.goals.fields import is_goal_space
 from goalrl.networks.description import rebuild
 from goalrl.rows import State
 from goalrl.run.checkpoints import RECORD, latest_checkpoint, read_agent, read_run
@@ -134,7 +135,9 @@ class StoredRun:
                 ]:
                     raise UsageError(f"Its {name} is {getattr(own, name)}, and the env has {getattr(spec, name)}.")
         except UsageError as error:
-            raise UsageError(f"The checkpoint {self.path} is for other spaces. {error}") from None
+            lacks_goals = is_goal_space(own.observation_space) and spec.observation_space.shape is not None
+            advice = " Give it the goal keys, with goalrl.envs.WholeStateGoals or a GoalWrapper." if lacks_goals else ""
+            raise UsageError(f"The checkpoint {self.path} is for other spaces. {error}{advice}") from None
 
     def check_networks(self, architectures: Mapping[str, str]) -> None:
         """Weights alone would fit networks that compute something else."""

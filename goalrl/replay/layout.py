@@ -94,7 +94,7 @@ class TransitionLayout(RecordLayout):
         return math.ceil(self.dtype.itemsize * (1 + 1 / (self.env_spec.max_episode_length or 50))) + BOOKKEEPING_BYTES
 
     def share(self, twins: Mapping[str, str]) -> None:
-        """For records that are only read, and whose rewards are never used. Rows cannot be packed afterwards."""
+        """For whole episodes that are written once. Rewards shrink to float32. Rows cannot be packed afterwards."""
         kept = [
             (name, np.float32 if name == "reward" else self.dtype[name]) for name in self.names if name not in twins
         ]

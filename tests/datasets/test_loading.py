@@ -95,6 +95,25 @@ def test_a_minari_episode_is_cut_where_its_task_ended():
     assert first["infos"][-1] == {"is_success": True}
 
 
+def scaled(achieved, desired, info):
+    """Asking the info makes a dataset load step by step."""
+    return near(achieved, desired) * info.get("scale", 1)
+
+
+@pytest.mark.parametrize("reward_fn", [near, scaled])
+def test_with_a_reward_function_an_observation_still_stands_for_its_achieved_goal(reward_fn):
+    paths = as_paths(walks())
+    buffer = DatasetBuffer.of(open_recording(paths), SPEC, reward_fn, replay_k=0)
+    table = buffer._episodes.store.table
+    assert np.shares_memory(table["observation"], table["achieved_goal"])
+    for path, stored in zip(paths, pickle.loads(pickle.dumps(buffer)).paths(), strict=True):
+        for key in ("observation", "achieved_goal"):
+            np.testing.assert_equal(stored["observations"][key], path["observations"])
+        assert (stored["observations"]["desired_goal"] == path["next_observations"][-1]).all()
+    batch = buffer.sample(100)
+    np.testing.assert_equal(batch["reward"][:, 1], near(batch["observation"][:, 1], batch["desired_goal"][:, 0]))
+
+
 def test_a_file_loads_in_under_two_and_a_half_times_its_bytes(tmp_path):
     generator, count = np.random.default_rng(0), 1_000_000
     arrays = {key: generator.random((count, 2), np.float32) for key in ("observations", "actions")}

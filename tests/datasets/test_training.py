@@ -50,6 +50,16 @@ def test_a_resume_refuses_other_data(tmp_path):
         goalrl.train(dataset=tmp_path, **TINY)
 
 
+@pytest.mark.filterwarnings("ignore:.*reward")
+@pytest.mark.parametrize("key", ["rewards", "terminals"])
+def test_a_resume_refuses_other_rewards_or_endings(tmp_path, key):
+    paths = as_paths(walks(goals=True))
+    goalrl.train(dataset=paths, reward_fn=near, logdir=tmp_path, **TINY)
+    paths[1][key][-1] += True
+    with pytest.raises(UsageError, match="the dataset was '24 steps"):
+        goalrl.train(dataset=paths, reward_fn=near, logdir=tmp_path, updates=8)
+
+
 def test_the_env_is_evaluated_on_and_changes_nothing_that_is_learned(tmp_path, capsys):
     settings = TINY | {"dataset": as_paths(walks()), "discount": 0.9}
     alone = goalrl.train(**settings)
@@ -79,6 +89,12 @@ def test_the_agent_carries_on_online(tmp_path, keeps):
     assert type(run.agent) is type(first.agent)
     assert run.agent.updates > first.agent.updates + 10
     assert np.array_equal(run.replay.paths()[0]["actions"], paths[0]["actions"]) == keeps
+
+
+def test_carrying_on_with_flat_observations_names_the_wrapper(tmp_path):
+    goalrl.train(dataset=as_paths(walks()), logdir=tmp_path, **TINY)
+    with pytest.raises(UsageError, match="WholeStateGoals"):
+        goalrl.train(Plane, from_checkpoint=tmp_path, eval_every=None, **ONLINE)
 
 
 def test_a_logdir_of_a_run_on_an_env_is_named_as_such(tmp_path):

@@ -22,11 +22,13 @@ from goalrl.spec import EnvSpec
 class DatasetBuffer(OnlineHERBuffer):
     """Holds one dataset and no more, so `save` gives only what sampling changes. A pickle holds the data too.
 
-    With `whole_states`, an observation is stored once and also stands for both goals. Without a `reward_fn` every
-    sample gets a new goal, since the recorded rewards may be on another scale than those of hindsight.
+    Without a `reward_fn` every sample gets a new goal, since the recorded rewards may be on another scale than those
+    of hindsight. With `whole_states`, an observation also stands for the achieved goal, and for a desired one that is
+    never sampled.
     """
 
     _kind = "DatasetBuffer"
+    _uses_recorded_rewards = False
 
     def __init__(
         self,
@@ -48,24 +50,28 @@ class DatasetBuffer(OnlineHERBuffer):
     def of(
         cls, recording: Recording, spec: EnvSpec, reward_fn: GoalCallable | None, **settings: Any
     ) -> "DatasetBuffer":
-        recorded = next(recording.blocks(_layout(spec, False))).columns
-        whole_states = reward_fn is None and not any(name.partition("/")[0] == ACHIEVED for name in recorded)
+        recorded = next(recording.blocks(_layout(spec, False, reward_fn))).columns
+        keys = {name.partition("/")[0] for name in recorded}
+        whole_states = ACHIEVED not in keys
         if whole_states:  # They change at every step, so there is nothing to focus on.
             settings["focus"] = 0.0
-        size = _layout(spec, whole_states).dtype.itemsize + BOOKKEEPING_BYTES
+        size = _layout(spec, whole_states, reward_fn).dtype.itemsize + BOOKKEEPING_BYTES
         check_dataset_fits(recording.steps + recording.episodes, size)
         settings |= {"episodes": recording.episodes, "whole_states": whole_states}
         buffer = cls(spec, max(recording.steps, 1), reward_fn=reward_fn, **settings)
         buffer._add_dataset(recording)
+        buffer._uses_recorded_rewards = reward_fn is not None and {"reward", DESIRED} <= keys
         return buffer
 
     def digest(self) -> str:
-        """Differs for other data."""
-        store = self._episodes.store
-        checksum = zlib.crc32(store.used_episodes["last"].tobytes())
+        """Differs for other data. Rewards that were computed are left out: their last bits may differ by machine."""
+        store, entries = self._episodes.store, self._episodes.store.used_episodes
+        checksum = zlib.crc32(entries["last"].tobytes() + entries["terminal"].tobytes())
+        checksum = zlib.crc32(self._played.sparse_columns["flags"].save().tobytes(), checksum)
+        left_out = {*self._layout.shared, *(() if self._uses_recorded_rewards else ("reward",))}
         for start in range(0, store.slots_used, step := max(2**20 // store.table.itemsize, 1)):
             records = store.table[start : min(start + step, store.slots_used)]
-            for name in sorted({*self._layout.names} - {*self._layout.shared, "reward"}):
+            for name in sorted({*self._layout.names} - left_out):
                 checksum = zlib.crc32(records[name].tobytes(), checksum)
         return f"{self.n_transitions_stored} steps with the checksum {checksum:08x}"
 
@@ -86,7 +92,7 @@ class DatasetBuffer(OnlineHERBuffer):
         return {**super().__getstate__(), "state": super().save()}
 
     def _new_layout(self, env_spec: EnvSpec) -> TransitionLayout:
-        return _layout(env_spec, self._whole_states)
+        return _layout(env_spec, self._whole_states, self._functions[0])
 
     def _new_store(self, slots: int | None = None) -> Store:
         store = super()._new_store(self._slots)
@@ -99,14 +105,14 @@ class DatasetBuffer(OnlineHERBuffer):
         super()._relabel(windows)
 
 
-def _layout(spec: EnvSpec, whole_states: bool) -> TransitionLayout:
+def _layout(spec: EnvSpec, whole_states: bool, reward_fn: GoalCallable | None) -> TransitionLayout:
     layout = TransitionLayout(spec)
     layout.keeps_extras = False
     if whole_states:
         space = spec.observation_space
         twins = {
             name: ACHIEVED + name[len(key) :]
-            for key in (DESIRED, OBSERVATION)
+            for key in ((DESIRED, OBSERVATION) if reward_fn is None else (OBSERVATION,))
             if key in space.spaces
             for name in rows.leaf_spaces(space[key], key)
         }
