@@ -25,7 +25,7 @@ from goalrl.spec import EnvSpec
 GROUPS: dict[str, list[dict[str, Any]]] = {
     "mazes": [{"name": name, "updates": 3000} for name in MAZES],
     "arm": [{"name": ARM, "updates": 10_000, "algo": algo} for algo in ("gciql", "gcbc")],
-    "push": [{"name": PUSH, "updates": 20_000, "algo": algo} for algo in ("gciql", "gcbc")],
+    "push": [{"name": PUSH, "updates": 80_000, "algo": algo} for algo in ("gciql", "gcbc")],
     "cube": [{"name": CUBE, "updates": 200_000}],
 }
 """Only the number of updates differs between tasks."""

@@ -93,7 +93,7 @@ def maze_episodes(size: str, kind: str) -> Iterator[Episode]:
 def cube_episodes() -> Iterator[Episode]:
     """A million steps, in which the package's scripted controller moves the cube to one place after another.
 
-    Simulating them takes about an hour of one core, so every core takes a share.
+    Simulating them can take hours of one core, so every core takes a share.
     """
     shares = (functools.partial(_cube_share, range(first, first + 50)) for first in range(0, 1000, 50))
     return itertools.chain.from_iterable(in_processes(shares, jobs=os.cpu_count() or 1))
