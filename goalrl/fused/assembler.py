@@ -64,7 +64,7 @@ def _arithmetic(operation: str, reflected: bool = False) -> Callable[["Vector", 
 
 
 class Vector:
-    """`WIDTH` floats. A comparison gives the flags that `where` takes."""
+    """`WIDTH` floats. A comparison gives the flags that `select` takes."""
 
     def __init__(self, code: "Assembler", name: str) -> None:
         self.code, self.name = code, name
@@ -130,7 +130,7 @@ class Flags(NamedTuple):
     name: str
 
 
-def where(flags: Flags, chosen: Vector | float, other: Vector | float) -> Vector:
+def select(flags: Flags, chosen: Vector | float, other: Vector | float) -> Vector:
     code = flags.code
     return code.vector(f"select {_FLAGS} {flags.name}, {FLOATS} {code.floats(chosen)}, {FLOATS} {code.floats(other)}")
 

@@ -2,7 +2,7 @@
 
 import math
 
-from goalrl.fused.assembler import Vector, where
+from goalrl.fused.assembler import Vector, select
 
 _LOG_TWO_HIGH = 0.693359375
 """log(2) to so few bits that its multiples are exact."""
@@ -11,7 +11,7 @@ _LOG_TWO_HIGH = 0.693359375
 def _split_exp(x: Vector) -> tuple[Vector, Vector]:
     """A power of two and a small number, with `exp(x) = power * (1 + small)`."""
     x = clip(x, -88.0, 89.0)
-    twos = (where(x > -math.inf, x, 0.0) * (1 / math.log(2))).apply("rint")
+    twos = (select(x > -math.inf, x, 0.0) * (1 / math.log(2))).apply("rint")
     rest = x - twos * _LOG_TWO_HIGH - twos * (math.log(2) - _LOG_TWO_HIGH)
     series = rest * (1 / math.factorial(7))
     for order in range(6, 0, -1):
@@ -31,11 +31,11 @@ def exp_less_one(x: Vector) -> Vector:
 
 
 def clip(x: Vector, low: Vector | float, high: Vector | float) -> Vector:
-    return where(x < low, low, where(x > high, high, x))
+    return select(x < low, low, select(x > high, high, x))
 
 
 def maximum(first: Vector, second: Vector) -> Vector:
-    return where(first < second, second, first)
+    return select(first < second, second, first)
 
 
 def tanh(x: Vector) -> Vector:
@@ -51,9 +51,9 @@ def softplus(x: Vector) -> Vector:
     small = exp(-x.apply("fabs"))
     # Dividing by what was really added to 1 takes the rounding of that sum out again.
     added = (1 + small) - 1
-    return where(x < 0, 0.0, x) + where(added > 0, (1 + small).apply("log") * small / added, small)
+    return select(x < 0, 0.0, x) + select(added > 0, (1 + small).apply("log") * small / added, small)
 
 
 def flushed(x: Vector) -> Vector:
     """Zero in place of numbers so small that processors slow down on them."""
-    return where(x.apply("fabs") < 1e-30, 0.0, x)
+    return select(x.apply("fabs") < 1e-30, 0.0, x)

@@ -9,14 +9,14 @@ from typing import NoReturn
 import numpy as np
 
 from goalrl.fused import arrays, formulas
-from goalrl.fused.assembler import where
+from goalrl.fused.assembler import select
 from goalrl.fused.symbols import Operand, Pullback, Symbol, apply, symbol
 from goalrl.fused.trace import UnfitError
 from goalrl.maths.interface import Axis
 
 
 def abs(x: Symbol) -> Symbol:
-    return apply(lambda a: a.apply("fabs"), [x], lambda g, a: where(a > 0, g, where(a < 0, -g, 0.0)))
+    return apply(lambda a: a.apply("fabs"), [x], lambda g, a: select(a > 0, g, select(a < 0, -g, 0.0)))
 
 
 def exp(x: Symbol) -> Symbol:
@@ -47,11 +47,11 @@ def sigmoid(x: Symbol) -> Symbol:
 
 
 def relu(x: Symbol) -> Symbol:
-    return apply(lambda a: where(a < 0, 0.0, a), [x], lambda g, y: where(y > 0, g, 0.0))
+    return apply(lambda a: select(a < 0, 0.0, a), [x], lambda g, y: select(y > 0, g, 0.0))
 
 
 def elu(x: Symbol) -> Symbol:
-    return apply(lambda a: where(a > 0, a, formulas.exp_less_one(a)), [x], lambda g, y: where(y > 0, g, g * (y + 1)))
+    return apply(lambda a: select(a > 0, a, formulas.exp_less_one(a)), [x], lambda g, y: select(y > 0, g, g * (y + 1)))
 
 
 def silu(x: Symbol) -> Symbol:
@@ -66,15 +66,20 @@ def clip(x: Symbol, low: Operand, high: Operand) -> Symbol:
     return apply(
         formulas.clip,
         [x, low, high],
-        lambda g, a, y: where(a.equals(y), g, 0.0),
-        lambda g, a, b: where(a < b, g, 0.0),
-        lambda g, a, c: where(a > c, g, 0.0),
+        lambda g, a, y: select(a.equals(y), g, 0.0),
+        lambda g, a, b: select(a < b, g, 0.0),
+        lambda g, a, c: select(a > c, g, 0.0),
     )
 
 
+def where(condition: Symbol, chosen: Operand, other: Operand) -> Symbol:
+    slopes = lambda g, c: select(c.equals(0.0), 0.0, g), lambda g, c: select(c.equals(0.0), g, 0.0)
+    return apply(lambda a, b, c: select(c.equals(0.0), b, a), [chosen, other, condition], *slopes)
+
+
 def minimum(first: Symbol, second: Symbol) -> Symbol:
-    slopes = lambda g, a, b: where(a <= b, g, 0.0), lambda g, a, b: where(a <= b, 0.0, g)
-    return apply(lambda a, b: where(a <= b, a, b), [first, second], *slopes)
+    slopes = lambda g, a, b: select(a <= b, g, 0.0), lambda g, a, b: select(a <= b, 0.0, g)
+    return apply(lambda a, b: select(a <= b, a, b), [first, second], *slopes)
 
 
 def maximum(first: Symbol, second: Symbol) -> Symbol:
@@ -134,8 +139,24 @@ def mean(x: Symbol, axis: Axis = None) -> Symbol:
     return sum(x, axis) / math.prod(x.shape[each] for each in _axes(x, axis))
 
 
-def max(x: Symbol) -> Symbol:
-    return sum(_chosen(one_hot_argmax(x), x), -1)
+def _as_last(x: Symbol, axis: int) -> Symbol:
+    (moved,) = _axes(x, axis)
+    return transpose(x, [*(each for each in range(len(x.shape)) if each != moved), moved])
+
+
+def max(x: Symbol, axis: int = -1) -> Symbol:
+    x = _as_last(x, axis)
+    return sum(where(one_hot_argmax(x), x, 0.0), -1)
+
+
+def min(x: Symbol, axis: int = -1) -> Symbol:
+    return -max(-x, axis)
+
+
+def logsumexp(x: Symbol, axis: int = -1) -> Symbol:
+    x = _as_last(x, axis)
+    shift = apply(lambda a: select(a.apply("fabs") < math.inf, a, 0.0), [_highest(x)])
+    return log(sum(exp(x - shift), -1)) + shift[..., 0]
 
 
 def _highest(x: Symbol) -> Symbol:
@@ -143,23 +164,18 @@ def _highest(x: Symbol) -> Symbol:
     return Symbol(arrays.reduce(x.view, [len(x.shape) - 1], formulas.maximum, -math.inf))
 
 
-def _chosen(flags: Symbol, x: Symbol) -> Symbol:
-    """Unlike a product, this gives zero for infinity too."""
-    return apply(lambda a, b: where(b > 0, a, 0.0), [x, flags], lambda g, b: where(b > 0, g, 0.0))
-
-
 def sort(x: Symbol) -> Symbol:
     """Rows are short, so each number's place is counted, with ties in their own order."""
     places = np.arange(x.shape[-1])
     before = apply(
-        lambda a, b, c: where(a < b, 1.0, where(a.equals(b), c, 0.0)),
+        lambda a, b, c: select(a < b, 1.0, select(a.equals(b), c, 0.0)),
         [x[..., :, None], x[..., None, :], symbol(places[:, None] < places)],
     )
     ranks = sum(before, -2)[..., :, None]
     moved = apply(
-        lambda a, b, c: where(b.equals(c), a, 0.0),
+        lambda a, b, c: select(b.equals(c), a, 0.0),
         [x[..., :, None], ranks, symbol(places)],
-        lambda g, b, c: where(b.equals(c), g, 0.0),
+        lambda g, b, c: select(b.equals(c), g, 0.0),
     )
     return sum(moved, -2)
 
@@ -171,7 +187,7 @@ def log_softmax(x: Symbol) -> Symbol:
 
 def one_hot_argmax(x: Symbol) -> Symbol:
     countdown = symbol(np.arange(x.shape[-1], 0, -1))
-    candidates = apply(lambda a, b, c: where(a < b, 0.0, c), [x, _highest(x), countdown])
+    candidates = apply(lambda a, b, c: select(a < b, 0.0, c), [x, _highest(x), countdown])
     return candidates >= _highest(candidates)
 
 

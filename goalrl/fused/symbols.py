@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn, TypeVar, cast
 import numpy as np
 
 from goalrl.fused import arrays
-from goalrl.fused.assembler import where
+from goalrl.fused.assembler import select
 from goalrl.fused.kernels import Formula
 from goalrl.fused.trace import Buffer, UnfitError, View, current
 
@@ -86,10 +86,10 @@ class Symbol:
         )
 
     def __lt__(self, other: "Operand") -> "Symbol":
-        return apply(lambda a, b: where(a < b, 1.0, 0.0), [self, other])
+        return apply(lambda a, b: select(a < b, 1.0, 0.0), [self, other])
 
     def __le__(self, other: "Operand") -> "Symbol":
-        return apply(lambda a, b: where(a <= b, 1.0, 0.0), [self, other])
+        return apply(lambda a, b: select(a <= b, 1.0, 0.0), [self, other])
 
     def __gt__(self, other: "Operand") -> "Symbol":
         return symbol(other) < self

@@ -39,16 +39,28 @@ def unstack(x: Tensor, axis: int) -> list[Tensor]:
     return tf.unstack(x, axis=axis)
 
 
-def max(x: Tensor) -> Tensor:
+def where(condition: Tensor, chosen: Tensor | float, other: Tensor | float) -> Tensor:
+    return tf.where(tf.cast(condition, tf.bool), to_float(chosen), to_float(other))
+
+
+def max(x: Tensor, axis: int = -1) -> Tensor:
     """At a tie the whole gradient goes to the first, as in PyTorch; `tf.reduce_max` would share it out."""
-    return tf.gather(x, tf.argmax(x, -1), batch_dims=x.shape.rank - 1)
+    return sum(where(tf.one_hot(tf.argmax(x, axis), x.shape[axis], axis=axis % x.shape.rank), x, 0.0), axis)
+
+
+def min(x: Tensor, axis: int = -1) -> Tensor:
+    return -max(-x, axis)
+
+
+def logsumexp(x: Tensor, axis: int = -1) -> Tensor:
+    return tf.reduce_logsumexp(x, axis)
 
 
 def one_hot_argmax(x: Tensor) -> Tensor:
     return tf.one_hot(tf.argmax(x, -1), x.shape[-1])
 
 
-def to_float(x: Tensor) -> Tensor:
+def to_float(x: Tensor | float) -> Tensor:
     return tf.cast(x, tf.float32)
 
 

@@ -44,6 +44,10 @@ def mean(x: Tensor, axis: Axis = None) -> Tensor:
     return x.mean(axis)
 
 
+def where(condition: Tensor, chosen: Tensor | float, other: Tensor | float) -> Tensor:
+    return torch.where(condition.bool(), chosen, other).float()
+
+
 def minimum(first: Tensor, second: Tensor) -> Tensor:
     """At a tie the whole gradient goes to `first`, as in TensorFlow; `torch.minimum` would halve it."""
     return torch.where(first <= second, first, second)
@@ -53,8 +57,16 @@ def maximum(first: Tensor, second: Tensor) -> Tensor:
     return torch.where(first >= second, first, second)
 
 
-def max(x: Tensor) -> Tensor:
-    return x.max(-1).values
+def max(x: Tensor, axis: int = -1) -> Tensor:
+    return x.max(axis).values
+
+
+def min(x: Tensor, axis: int = -1) -> Tensor:
+    return x.min(axis).values
+
+
+def logsumexp(x: Tensor, axis: int = -1) -> Tensor:
+    return x.logsumexp(axis)
 
 
 def sort(x: Tensor) -> Tensor:

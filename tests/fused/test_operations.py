@@ -30,6 +30,8 @@ FUNCTIONS = {
     "log and sqrt": lambda ops, x, y: ops.log(x * x + 0.1) / ops.sqrt(y * y + 0.1),
     "arithmetic": lambda ops, x, y: (1 - x) * 2 / (3 + y**2) - 1 / (x * x + 1) ** 1.5,
     "extremes": lambda ops, x, y: ops.minimum(x, y) * ops.maximum(x, -y) + ops.clip(x, -0.5, 0.25),
+    "along an axis": lambda ops, x, y: ops.min(x, 0) * ops.logsumexp(y, 0) + ops.max(x, -2)[0] + ops.logsumexp(y)[0, 0],
+    "where": lambda ops, x, y: ops.where(x > y, x * y, y[0]) + ops.where(ops.to_float(y[0] < 0), 2, x),
     "comparisons": lambda ops, x, y: x * ops.to_float(x < y) + y * ops.to_float(x >= 0.2) * ops.one_hot_argmax(x),
     "broadcasting": lambda ops, x, y: x[:, :1] * y[0] + ops.sum(x, axis=(0, 2))[:, None] + ops.mean(y, axis=1)[:, None],
     "views": lambda ops, x, y: ops.reshape(ops.transpose(x, (2, 0, 1)), (-1,)) * ops.reshape(y, (-1,)),
@@ -79,6 +81,11 @@ def test_extreme_numbers(name):
     x = np.array([-np.inf, -200, -80, -20, -1e-6, 0, 1e-6, 20, 80, 200, np.inf, np.nan], np.float32)
     expected = getattr(torch_ops, name)(torch.tensor(x))
     assert_allclose(run(getattr(ops, name), x), expected, rtol=2e-6, atol=1e-37)
+
+
+def test_logsumexp_of_extreme_numbers():
+    x = np.array([[-np.inf, -np.inf], [-np.inf, 1], [1000, 1000], [np.inf, 0], [np.nan, 0]], np.float32)
+    assert_allclose(run(ops.logsumexp, x), [-np.inf, 1, 1000 + np.log(2), np.inf, np.nan], rtol=1e-6)
 
 
 def test_ties_go_to_the_first():

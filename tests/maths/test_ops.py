@@ -35,6 +35,9 @@ OTHERS = {
     "minimum": (lambda op, x: op(x, -x), -abs(X)),
     "maximum": (lambda op, x: op(x, -x), abs(X)),
     "max": (lambda op, x: op(x), X.max(-1)),
+    "min": (lambda op, x: op(x, 0), X.min(0)),
+    "logsumexp": (lambda op, x: op(x + 100, axis=1) - 100, special.logsumexp(X, 1)),
+    "where": (lambda op, x: op(x > 0, x, -1) + op(x[0] * 0, np.inf, 2), np.where(X > 0, X, -1) + 2),
     "sort": (lambda op, x: op(x), np.sort(X)),
     "log_softmax": (lambda op, x: op(x + 100), special.log_softmax(X, -1)),
     "one_hot_argmax": (lambda op, x: op(x), np.eye(4)[X.argmax(-1)]),
@@ -79,6 +82,9 @@ def test_other_ops(backend, name):
 def test_ties_and_corners_go_the_same_way(backend):
     ops = backend.ops
     assert_allclose(gradients(backend, ops.minimum, [1, 2, 3], [2, 2, 2]), [[1, 1, 0], [0, 0, 1]])
+    assert_allclose(gradients(backend, lambda x: ops.min(x, 0), [[1, 2], [1, 0]]), [[[1, 0], [0, 1]]])
+    assert_allclose(gradients(backend, lambda x: ops.where(x > 0, 2 * x, -x), [0, 1]), [[-1, 2]])
+    assert_allclose(gradients(backend, ops.logsumexp, X)[0], special.softmax(X, -1), rtol=1e-5)
     assert_allclose(gradients(backend, lambda x: ops.clip(x, 0.0, 1.0), [-1, 0, 0.5, 1, 2]), [[0, 1, 1, 1, 0]])
     assert_allclose(gradients(backend, lambda x: ops.abs(x) + ops.relu(x), [0]), [[0]])
     assert_allclose(gradients(backend, lambda x: x * ops.stop_gradient(x), [3]), [[3]])
