@@ -4,13 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from goalrl.errors import UsageError, refuse_newer
+from goalrl.errors import UsageError
 from goalrl.rows import State, leaf_spaces
 from goalrl.settings import checked
 from goalrl.spaces import from_gym
 from goalrl.spaces.exporting import space_from_json, space_to_json
-
-FORMAT_VERSION = 1
+from goalrl.stored.migrations import current, upgrade
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +36,7 @@ class EnvSpec:
     def to_json(self) -> State:
         """A dict of strict JSON values, for `json.dumps` or a saved state."""
         return {
-            "version": FORMAT_VERSION,
+            "version": current("env spec"),
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
             "max_episode_length": self.max_episode_length,
@@ -46,7 +45,7 @@ class EnvSpec:
     @classmethod
     def from_json(cls, data: State) -> "EnvSpec":
         """Undo `to_json`."""
-        refuse_newer("This env spec", data["version"], FORMAT_VERSION)
+        data = upgrade("env spec", data)
         return cls(
             space_from_json(data["observation_space"]),
             space_from_json(data["action_space"]),

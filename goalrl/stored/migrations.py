@@ -1,0 +1,150 @@
+"""All that goalrl knows of how earlier releases stored things. The rest of the code reads only the present formats.
+
+A step takes a dict of one version to the next, and leaves its argument as it was. Version 1 grew over two releases, so
+the first steps fill in what the earlier of them lacked.
+"""
+
+from collections.abc import Callable, Mapping
+
+from goalrl.errors import UsageError
+from goalrl.rows import State
+
+Step = Callable[[State], State]
+
+
+def current(kind: str) -> int:
+    """The version in which this release writes a format."""
+    return 1 + len(STEPS[kind])
+
+
+def upgrade(kind: str, data: State, subject: object = None, *, version: int | None = None) -> State:
+    """`data` in the present version of its format. One of a later release is refused, as `subject`.
+
+    The version is under "version", where none means 1, and is brought up to date there. If it is kept apart, give it.
+    """
+    stored = data.get("version", 1) if version is None else version
+    if stored > current(kind):
+        raise UsageError(
+            f"{subject or f'This {kind}'} has format version {stored}, and this goalrl reads up to version "
+            f"{current(kind)}. Upgrade goalrl."
+        )
+    for step in STEPS[kind][stored - 1 :]:
+        data = step(data)
+    return {**data, "version": current(kind)} if version is None else data
+
+
+def _without(data: State, *keys: str) -> State:
+    return {key: value for key, value in data.items() if key not in keys}
+
+
+# Runs
+
+
+def _settings_2(settings: State) -> State:
+    """A setting that came later gets the value that keeps the old behaviour. One beside it shows who has it."""
+    before: State = {}
+    if "max_gradient_norm" in settings:
+        before |= {"critic_learning_rate": None, "critic_hidden_sizes": None, "fused": True}
+    if "averaging_rate" in settings:
+        before |= {"planning": False}
+    if "target_noise" in settings and "sequence_length" not in settings:
+        before |= {"foresight": 0.0, "nearing": 0.0, "smooth_critic": False}
+    kept = _without(settings, "practice", "rarity_limit", "overlap")
+    return kept | _without(before, *kept)
+
+
+def _run_2(run: State) -> State:
+    if not run["record"].get("algo"):  # A loop of the user's own records what it likes.
+        return run
+    return run | {part: _settings_2(run[part]) for part in ("record", "identity")}
+
+
+def _checkpoint_2(parts: State) -> State:
+    """The agent and the buffer have versions of their own. `parts` may be only some of a checkpoint's."""
+    exploration = {worker: _explorers_2(state) for worker, state in parts.get("exploration", {}).items()}
+    return parts | ({"exploration": exploration} if exploration else {})
+
+
+# Agents
+
+
+def _agent_2(state: State) -> State:
+    if "networks" not in state:
+        return state
+    scalars = {name: state[name] for name in ("log_temperature",) if name in state}
+    before = {"aids": [], "is_warm": False, "smooth_critic": False, "scalars": scalars, "given": None}
+    return before | _explorers_2(_without(state, *scalars))
+
+
+def _explorers_2(state: State) -> State:
+    approach = {"explorer/Approach/0": state["approach"]} if "approach" in state else {}
+    return _without(state, "approach", "practice") | approach
+
+
+def networks_given(state: State, record: State) -> State:
+    """Descriptions of the networks that a run was given. In the first checkpoints only its record tells of them."""
+    if state.get("given") is not None:
+        return state["given"]
+    return {"policy": state.get("policy")} if {"policy", "agent"} & record.keys() else {}
+
+
+def is_first_pickle(settings: Mapping[str, object]) -> bool:
+    """The first release's pickles call an agent's constructor itself, with every setting that there was."""
+    return {"max_gradient_norm", "precision", "device", "devices", "threads"} <= settings.keys() and (
+        "fused" not in settings
+    )
+
+
+# Buffers
+
+
+def _buffer_2(state: State) -> State:
+    return state | {part: _episodes_2(state[part]) for part in ("experience", "played") if part in state}
+
+
+def _episodes_2(state: State) -> State:
+    hindsight = state["hindsight"] and {"flags": None} | state["hindsight"]
+    return {"extras": {"count": 0}, "shown_late": None} | state | {"hindsight": hindsight}
+
+
+def _pickled_buffer_2(pickled: State) -> State:
+    return pickled | {"arguments": _without(pickled["arguments"], "rarity_limit")}
+
+
+STEPS: Mapping[str, tuple[Step, ...]] = {
+    "run": (_run_2,),
+    "checkpoint": (_checkpoint_2,),
+    "agent": (_agent_2,),
+    "settings": (_settings_2,),
+    "network": (),
+    "buffer": (_buffer_2,),
+    "pickled buffer": (_pickled_buffer_2,),
+    "env spec": (),
+}
+"""For each format, the steps from version 1 on."""
+
+
+# Objects that are pickled by their attributes
+
+ATTRIBUTES: Mapping[str, Step] = {
+    "GoalWrapper": lambda old: dict.fromkeys(("_desired_goal", "_observation", "_own_reward")) | old,
+}
+"""By the name of a class. These have no version, so a step must leave present attributes as they are."""
+
+
+def restore_attributes(self: object, attributes: State) -> None:
+    """The `__setstate__` of the classes in `ATTRIBUTES`."""
+    for kind in reversed(type(self).__mro__):
+        if kind.__module__.startswith("goalrl.") and kind.__name__ in ATTRIBUTES:
+            attributes = ATTRIBUTES[kind.__name__](attributes)
+    vars(self).update(attributes)
+
+
+class Practice:
+    """Takes the place of an explorer that is gone, in the pickles that hold one."""
+
+
+MOVED: Mapping[str, str] = {
+    "goalrl.agents.practice": __name__,
+}
+"""The modules that old pickles name, and where their contents are now."""
