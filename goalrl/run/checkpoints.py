@@ -17,6 +17,7 @@ from goalrl.run import storage
 from goalrl.run.args import LoopArgs
 from goalrl.run.guard import StoppedError
 from goalrl.run.storage import DamagedError, PathLike
+from goalrl.stored.migrations import current, upgrade
 
 RECORD = "run.json"
 _LOCK = ".lock"
@@ -66,14 +67,14 @@ def read_run(logdir: PathLike) -> State:
     try:
         run = storage.read_json(path)
         for part in ("identity", "record"):
-            if not isinstance(run.get(part), dict):
+            if run["version"] <= current("run") and not isinstance(run.get(part), dict):
                 raise DamagedError(f"{path} is damaged: it has no {part}.")
     except DamagedError as error:
         raise DamagedError(
             f"{error} Restore it from a copy. Or delete it and repeat the call that made the run, "
             "which resumes from the checkpoints and writes it anew."
         ) from None
-    return run
+    return upgrade("run", run, path)
 
 
 def read_record(logdir: PathLike) -> State:
@@ -155,7 +156,7 @@ class RunFolder:
             self._write_run()
 
     def _write_run(self) -> None:
-        run = {"version": storage.FORMAT_VERSION, "identity": self._identity, "record": self._record}
+        run = {"version": current("run"), "identity": self._identity, "record": self._record}
         storage.write_json(self._path / RECORD, run | {"outcome": self._outcome, "packages": _package_versions()})
 
     def save(self, step: int, state: State) -> None:

@@ -15,10 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
-from goalrl.errors import UsageError, refuse_newer
+from goalrl.errors import UsageError
 from goalrl.rows import State
+from goalrl.stored.migrations import current, upgrade
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = current("checkpoint")
 INDEX = "state.json"
 _CHUNK_BYTES = 2**20
 _LARGEST_JSON_BYTES = 2**28
@@ -40,7 +41,7 @@ def write_state(folder: PathLike, state: State) -> None:
     partial.mkdir()  # Without parents, so that a logdir that was moved away does not come back in part.
     try:
         tree = _Writer(partial).encode(state, "state")
-        write_json(partial / INDEX, {"version": FORMAT_VERSION, "crc32": _tree_checksum(tree), "state": tree})
+        write_json(partial / INDEX, {"version": current("checkpoint"), "crc32": _tree_checksum(tree), "state": tree})
         _sync_folder(partial)
         # A rename cannot replace a folder. Between the next two, `read_state` finds the old one set aside.
         if folder.exists():
@@ -59,6 +60,7 @@ def read_state(folder: PathLike, part: str | None = None) -> State:
     if not folder.exists() and _beside(folder, "replaced").exists():
         folder = _beside(folder, "replaced")
     index = read_json(folder / INDEX)
+    upgrade("checkpoint", {}, folder, version=index["version"])  # A newer one must not be taken for a damaged one.
     if not isinstance(index.get("state"), dict) or index.get("crc32") != _tree_checksum(index["state"]):
         raise DamagedError(f"{folder / INDEX} is damaged: its checksum does not match.")
     if part is not None and part not in index["state"]:
@@ -71,7 +73,8 @@ def read_state(folder: PathLike, part: str | None = None) -> State:
         raise DamagedError(f"{folder / INDEX} is damaged ({error}).") from None
     if not isinstance(state, dict):
         raise DamagedError(f"{folder / INDEX} is damaged: its {part or 'state'} is no dict.")
-    return state
+    parts = upgrade("checkpoint", state if part is None else {part: state}, version=index["version"])
+    return parts if part is None else parts[part]
 
 
 def write_json(path: Path, value: Mapping[str, object]) -> None:
@@ -88,7 +91,7 @@ def write_json(path: Path, value: Mapping[str, object]) -> None:
 
 
 def read_json(path: Path) -> State:
-    """A JSON object whose `version` this release can read."""
+    """A JSON object that has a `version`."""
     try:
         # Anything but a plain file could block, or never end.
         if excess := _excess(path.stat().st_size) if path.is_file() else "there is no such file":
@@ -96,12 +99,11 @@ def read_json(path: Path) -> State:
         value = json.loads(path.read_bytes())
         if excess := _excess(0, value):
             raise ValueError(excess)
-        version = operator.index(value["version"])
+        operator.index(value["version"])
     except (FileNotFoundError, ValueError, RecursionError) as error:
         raise DamagedError(f"{path} is missing or damaged ({error}).") from None
     except (KeyError, TypeError):
         raise DamagedError(f"{path} is damaged: it has no version.") from None
-    refuse_newer(path, version, FORMAT_VERSION)
     return value
 
 

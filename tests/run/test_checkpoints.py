@@ -161,9 +161,9 @@ def test_a_live_runs_logdir_is_refused(tmp_path):
 @pytest.mark.parametrize("name", ["run.json", "ckpt-40/state.json"])
 def test_a_newer_format_is_refused(name, tmp_path):
     run(logdir=tmp_path)
-    (tmp_path / name).write_text('{"version": 2}')
+    (tmp_path / name).write_text('{"version": 99}')
     before = contents(tmp_path)
-    with pytest.raises(UsageError, match="format version 2"):
+    with pytest.raises(UsageError, match="format version 99"):
         run(logdir=tmp_path, logger=no_logger)
     assert contents(tmp_path) == before
 
