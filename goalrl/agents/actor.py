@@ -117,7 +117,4 @@ class Actor:
     def _keyed(self) -> Iterator[tuple[str, Explorer]]:
         names = [type(explorer).__name__ for explorer in self.explorers]
         for place, (name, explorer) in enumerate(zip(names, self.explorers, strict=True)):
-            twins = names[:place].count(name)
-            # The first checkpoints held these two, under these keys.
-            is_plain = name in ("Approach", "Practice") and not twins
-            yield name.lower() if is_plain else f"explorer/{name}/{twins}", explorer
+            yield f"explorer/{name}/{names[:place].count(name)}", explorer

@@ -1,6 +1,7 @@
 """What follows from an agent's list of networks and optimisers: devices, storage, pickles and copies in workers."""
 
 import functools
+import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, Self
@@ -9,7 +10,7 @@ import numpy as np
 
 from goalrl.agents.parts import Parts
 from goalrl.agents.settings import AgentSettings
-from goalrl.errors import UsageError, refuse_newer
+from goalrl.errors import UsageError
 from goalrl.maths import Tensor
 from goalrl.networks.actions import describe_actions
 from goalrl.networks.adam import Adam
@@ -24,9 +25,9 @@ from goalrl.rows import Batch, State
 from goalrl.seeding import make_generator
 from goalrl.settings import Settings, scheduled
 from goalrl.spec import EnvSpec, require_spec
+from goalrl.stored.migrations import current, is_first_pickle, upgrade
 
 Metrics = dict[str, np.ndarray]
-_PICKLE_VERSION = 1
 _NARROWEST_FOR_BFLOAT16 = 256
 """In narrower layers the conversions are expected to cost more than the products save."""
 
@@ -43,25 +44,24 @@ class Learner(Parts):
     on_policy: ClassVar[bool] = False
     takes: ClassVar[tuple[str, ...]]
     """The parts that the constructor takes."""
+    learned_parts = ("networks", "optimizers", "scalars")
+    """The entries of `save()` that must be finite. The loop saves no state in which they are not."""
     actor: Policy
     """The policy that collects and is trained."""
 
     def __init_subclass__(cls) -> None:
-        if "settings" in vars(cls).get("__annotations__", ()):
+        if "settings" in inspect.get_annotations(cls):
             cls.settings_type = AgentSettings.annotated_in(cls)
 
     def __init__(self, env_spec: EnvSpec, backend: str | None, settings: Mapping[str, object], **given: object) -> None:
         self.name = type(self).__name__
         self.env_spec, self._given = require_spec(env_spec, self.name), given
+        self.backend_name = common_backend(backend, **given) or choose_backend(None)
+        if is_first_pickle(settings):
+            settings = _on_a_present_device(self.backend_name, upgrade("settings", dict(settings), version=1))
         self.settings = self.settings_type.parse(settings, self.name).fitted_to(env_spec)
         self.named_settings = frozenset(settings)
         self.actions = describe_actions(env_spec.action_space, self.name, self.discrete, self.alternatives)
-        self.backend_name = common_backend(backend, **given) or choose_backend(None)
-        if (before := self.settings.as_before()).keys() == set(self.settings.names()) - settings.keys():
-            # The first release's pickles call the constructor itself, with every setting that there was.
-            self.settings = self.settings_type(
-                **_on_a_present_device(self.backend_name, self.settings.as_dict() | before)
-            )
         self.backend, self.ops = load_backend(self.backend_name), load_ops(self.backend_name)
         self.devices = self.settings.devices or (self.settings.device,)
         self.backend.runtime.prepare(self.devices, self.settings.threads)
@@ -141,6 +141,7 @@ class Learner(Parts):
     def save(self) -> State:
         given = {role: part for role, part in self._given.items() if part is not None}
         return {
+            "version": current("agent"),
             "algorithm": self.name,
             "env_spec": self.env_spec.to_json(),
             "policy": describe(self.policy_network),
@@ -159,7 +160,8 @@ class Learner(Parts):
         }
 
     def load(self, state: State) -> None:
-        stored, aids = state["networks"], {*self.aids, *state.get("aids", ())}
+        state = upgrade("agent", state, f"This {self.name}")
+        stored, aids = state["networks"], {*self.aids, *state["aids"]}
         lacking = {name.removeprefix("target_") for name in stored.keys() ^ self.networks.keys()}
         if state["algorithm"] != self.name or not lacking <= aids:
             raise UsageError(
@@ -174,9 +176,9 @@ class Learner(Parts):
         for name, optimizer in self.optimizers.items():
             optimizer.load(state["optimizers"][name])
         for name, variable in self.scalars.items():
-            self.backend.runtime.write(variable, state.get("scalars", state)[name])  # At the top in the first states.
+            self.backend.runtime.write(variable, state["scalars"][name])
         self.generator.bit_generator.state = state["generator"]
-        self.step, self.updates, self.is_warm = state["step"], state["updates"], state.get("is_warm", False)
+        self.step, self.updates, self.is_warm = state["step"], state["updates"], state["is_warm"]
 
     def start_from(self, state: State) -> None:
         """Take all that another run has learned, and keep this run's own clock and randomness."""
@@ -185,6 +187,7 @@ class Learner(Parts):
     @staticmethod
     def policy_from(state: State, backend: str | None, own: object) -> Policy:
         """The policy in a saved state, alone. `own` stands for a network that holds a user's code."""
+        state = upgrade("agent", state)
         network = rebuild(state["policy"], EnvSpec.from_json(state["env_spec"]), backend, own)
         network.load(state["networks"]["policy"])
         return network
@@ -200,13 +203,12 @@ class Learner(Parts):
     def __reduce__(self) -> tuple[object, ...]:
         # Built afresh, since a back end and its compiled functions cannot be pickled.
         keywords = {name: portable(value) for name, value in self.keywords().items()}
-        return _reopen, (type(self), self.env_spec, keywords), self.__getstate__()
+        return _reopen, (type(self), self.env_spec, keywords, current("settings")), self.__getstate__()
 
     def __getstate__(self) -> State:
-        return {"version": _PICKLE_VERSION, "state": self.save()}
+        return {"state": self.save()}
 
     def __setstate__(self, pickled: State) -> None:
-        refuse_newer(f"This {self.name}", pickled["version"], _PICKLE_VERSION)
         self.load(pickled["state"])
 
     # Copies in workers
@@ -227,9 +229,10 @@ class Learner(Parts):
         self.is_warm = state["is_warm"]
 
 
-def _reopen(kind: type[Learner], env_spec: EnvSpec, keywords: State) -> Learner:
+def _reopen(kind: type[Learner], env_spec: EnvSpec, keywords: State, version: int = 1) -> Learner:
     """Stored pickles name this function."""
-    return kind(env_spec, **_on_a_present_device(keywords["backend"], kind.settings_type.as_before() | keywords))
+    keywords = kind.settings_type.as_before() | upgrade("settings", keywords, f"This {kind.__name__}", version=version)
+    return kind(env_spec, **_on_a_present_device(keywords["backend"], keywords))
 
 
 def _on_a_present_device(backend: str, settings: State) -> State:

@@ -25,7 +25,7 @@ class CRLSettings(AlgorithmSettings):
     cloning: float = setting(0.1, "Weight on repeating the recorded actions, beside climbing the critics")
 
 
-class CRL(Algorithm):
+class CRL(Algorithm, trial=False, splits_goals=False):
     settings: CRLSettings
 
     def build(self) -> None:

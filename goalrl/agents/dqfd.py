@@ -37,7 +37,7 @@ class DQfDSettings(DQNSettings):
     epsilon_end: float = 0.02
 
 
-class DQfD(Algorithm):
+class DQfD(Algorithm, trial=False, splits_goals=False):
     """DQN with one-step and n-step losses, and a margin loss on the transitions that were demonstrated."""
 
     settings: DQfDSettings

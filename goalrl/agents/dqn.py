@@ -78,7 +78,7 @@ def best_value(actor: Policy, target: Policy, observation: Observation, double: 
     )
 
 
-class DQN(Algorithm):
+class DQN(Algorithm, trial=False, splits_goals=False):
     """Learns the value of every discrete action, and takes the best."""
 
     settings: DQNSettings

@@ -35,7 +35,7 @@ def cloning(agent: Algorithm, batch: Transitions) -> tuple[Tensor, Tensor]:
     return action, agent.ops.sum((action - batch.action) ** 2, axis=-1)
 
 
-class GCBC(Algorithm):
+class GCBC(Algorithm, trial=False, splits_goals=False):
     """It learns no values, so it is as good as the episodes are, and cannot join parts of several."""
 
     settings: GCBCSettings

@@ -33,7 +33,7 @@ class GCIQLSettings(AlgorithmSettings):
     advantage_weight: float = setting(0.2, "A cloned action counts e to this times its advantage; 0 for all alike")
 
 
-class GCIQL(Algorithm):
+class GCIQL(Algorithm, trial=False, splits_goals=False):
     settings: GCIQLSettings
 
     def build(self) -> None:

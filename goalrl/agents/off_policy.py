@@ -13,7 +13,6 @@ from goalrl.agents.base import Metrics
 from goalrl.agents.declaring import Declarations, Loss
 from goalrl.agents.explorers import ActionNoise, RandomActions
 from goalrl.agents.planner import Planner
-from goalrl.agents.practice import Practice
 from goalrl.agents.settings import AlgorithmSettings
 from goalrl.agents.transitions import Data, Transitions, as_transitions
 from goalrl.agents.trial import try_out
@@ -27,6 +26,7 @@ from goalrl.networks.observation import Observation
 from goalrl.replay import ReplayBuffer
 from goalrl.rows import Batch, State
 from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import Practice, upgrade
 
 Explorers = Sequence[Explorer] | Callable[[list[Explorer]], Sequence[Explorer]]
 
@@ -39,6 +39,15 @@ class Algorithm(Declarations):
 
     settings: AlgorithmSettings
     takes = ("policy", "qf", "explorers")
+    _has_trial = _splits_goals = True
+
+    def __init_subclass__(cls, *, trial: bool = True, splits_goals: bool = True) -> None:
+        """A class may do without the `trial` of its losses, and without `achieved` and `with_goal`, to save their time.
+
+        Neither choice is inherited, since a subclass may have other losses.
+        """
+        super().__init_subclass__()
+        cls._has_trial, cls._splits_goals = trial, splits_goals
 
     def __init__(
         self,
@@ -56,7 +65,6 @@ class Algorithm(Declarations):
         super().__init__(env_spec, backend, settings, policy=policy, qf=qf)
         self._losses, self._followers, self._taken = [], [], set()
         self.reward_range = [0.0, 0.0]
-        self._is_built_in = type(self).__module__.startswith("goalrl.")
         try:
             self.build()
         except AttributeError as error:
@@ -66,7 +74,7 @@ class Algorithm(Declarations):
             if lack:
                 raise UsageError(f"{self.name}.build must call self.{call}.")
         self._readers = list(dict.fromkeys([self.actor.inputs, *(each.inputs for each in self.networks.values())]))
-        usual = [Practice(env_spec, self.settings.practice), *self.usual_explorers()]
+        usual = list(self.usual_explorers())
         self._acting = Actor(
             self.actor, explorers(usual) if callable(explorers) else usual if explorers is None else explorers
         )
@@ -77,7 +85,7 @@ class Algorithm(Declarations):
             self._planner = Planner(is_forced=self.settings.planning is True)
             self.explorers.append(self._planner)
         self._compile_afresh()
-        if not self._is_built_in:
+        if self._has_trial:
             try_out(self)
 
     def _compile_afresh(self) -> None:
@@ -165,7 +173,7 @@ class Algorithm(Declarations):
         leading = self.actor.inputs.leading_shape(columns)
         flat = [reader(columns).reshape(-1, reader.size) for reader in self._readers]
         split: tuple[np.ndarray, ...] = ()
-        if self.actor.inputs.goal_segments and not self._is_built_in:
+        if self.actor.inputs.goal_segments and self._splits_goals:
             reached, stretch = self.actor.inputs.as_reached(columns)
             split = reached.reshape(flat[0].shape), stretch
         values = np.asarray(self._value(tuple(flat), split))
@@ -260,7 +268,7 @@ class Algorithm(Declarations):
         return f"{self.name}'s loss {loss.name!r}"
 
     def _transitions(self, batch: Batch) -> Data:
-        return as_transitions(batch, self.actor, self._readers, self.discount, split=not self._is_built_in)
+        return as_transitions(batch, self.actor, self._readers, self.discount, split=self._splits_goals)
 
     def _fit_window(self, batch: Batch) -> Batch:
         """A buffer with a length of its own must not decide how many rewards are summed."""
@@ -277,6 +285,7 @@ class Algorithm(Declarations):
         return {**super().save(), "reward_range": np.array(self.reward_range), **self._acting.save()}
 
     def load(self, state: State) -> None:
+        state = upgrade("agent", state, f"This {self.name}")
         super().load(state)
         self.reward_range = state["reward_range"].tolist()
         self._acting.load(state)
@@ -313,4 +322,4 @@ class Algorithm(Declarations):
 
 def _copies(explorers: list[Explorer], usual: list[Explorer]) -> list[Explorer]:
     """As a function, explorers travel by cloudpickle, which also takes a script's own classes. Pickles name this."""
-    return copy.deepcopy(explorers)
+    return [copy.deepcopy(explorer) for explorer in explorers if not isinstance(explorer, Practice)]

@@ -41,7 +41,7 @@ class RecurrentTD3Settings(DeterministicSettings):
         return {**super().network_options(critic=critic), "hidden_dim": self.hidden_dim}
 
 
-class RecurrentTD3(Algorithm):
+class RecurrentTD3(Algorithm, trial=False, splits_goals=False):
     """TD3's losses, on `[B, T]` steps at once."""
 
     settings: RecurrentTD3Settings

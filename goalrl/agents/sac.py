@@ -49,7 +49,7 @@ def add_temperature(agent: Algorithm, settings: SACSettings) -> Callable[[], Ten
     return lambda: agent.ops.exp(logarithm())
 
 
-class SAC(Algorithm):
+class SAC(Algorithm, trial=False, splits_goals=False):
     """A stochastic actor maximises the lowest critic's value plus its own entropy."""
 
     settings: SACSettings

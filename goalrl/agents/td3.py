@@ -19,6 +19,7 @@ from goalrl.networks.observation import Observation
 from goalrl.rows import Batch, State
 from goalrl.settings import Settings, setting
 from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import upgrade
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +53,7 @@ class DDPGSettings(TD3Settings):
     target_noise: float = 0.0
 
 
-class TD3(Algorithm):
+class TD3(Algorithm, trial=False, splits_goals=False):
     """A deterministic actor climbs the first critic; targets take the lowest critic at a smoothed action."""
 
     settings: TD3Settings
@@ -119,7 +120,7 @@ class TD3(Algorithm):
         """The critics take the nonlinearity that the weights were trained with."""
         super().load(state)
         if self._smooth is not None:
-            self.take_settings(replace(self.settings, smooth_critic=state.get("smooth_critic", False)))
+            self.take_settings(replace(self.settings, smooth_critic=upgrade("agent", state)["smooth_critic"]))
 
     def take_settings(self, settings: Settings) -> None:
         super().take_settings(settings)
@@ -133,7 +134,7 @@ class TD3(Algorithm):
             critic.set_nonlinearity("silu" if smooth else "relu")
 
 
-class DDPG(TD3):
+class DDPG(TD3, trial=False, splits_goals=False):
     """TD3 with one critic and no smoothing."""
 
     settings: DDPGSettings

@@ -32,7 +32,7 @@ class TQCSettings(SACSettings):
             )
 
 
-class TQC(Algorithm):
+class TQC(Algorithm, trial=False, splits_goals=False):
     """Dropping the highest quantiles from the target takes the place of SAC's lowest critic."""
 
     settings: TQCSettings

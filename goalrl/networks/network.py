@@ -19,7 +19,7 @@ from goalrl.networks.initializers import INITIALIZERS, Shape
 from goalrl.networks.inputs import Inputs
 from goalrl.networks.observation import Observation
 from goalrl.networks.options import Initializer, Options
-from goalrl.networks.stored import Stored
+from goalrl.networks.stored import Stored, built_in_base
 from goalrl.rows import Batch
 from goalrl.seeding import make_generator
 from goalrl.spec import EnvSpec, require_spec
@@ -73,7 +73,8 @@ class Network(Stored):
             inputs = inputs[0].read_by(self.inputs), *inputs[1:]
         if not is_tracing():
             return super().__call__(*inputs, **keywords)  # type: ignore[misc]
-        if not (self.compute.__module__.startswith("goalrl.") and self.is_called_plainly()):
+        built_in = getattr(built_in_base(type(self)), "compute", Network.compute)
+        if getattr(self.compute, "__func__", None) is not built_in or not self.is_called_plainly():
             raise UnfitError(f"{type(self).__name__} has a forward pass or hooks of its own")
         return self.compute(*inputs)  # type: ignore[arg-type]
 

@@ -68,7 +68,10 @@ class Observation:
 
     def _as_reached(self) -> Tensor:
         if self._reached is None:
-            raise UsageError("The observations have no achieved_goal and desired_goal that the policy reads.")
+            raise UsageError(
+                "achieved and with_goal need observations with an achieved_goal and a desired_goal that the policy "
+                "reads, and an algorithm that is not declared with splits_goals=False."
+            )
         return self._reached
 
     def _cut(self, flat: Tensor, segments: list[Segment]) -> Tensor:

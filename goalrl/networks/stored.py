@@ -1,20 +1,21 @@
 """A network's weights and copies: reading and writing them, siblings, and pickles."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Self, SupportsIndex
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from goalrl.errors import UsageError, refuse_newer
+from goalrl.errors import UsageError
 from goalrl.networks.backends import Backend, Variable, load_backend, may_hold_weights
 from goalrl.networks.inputs import Inputs
 from goalrl.networks.pickling import portable
 from goalrl.rows import State
 from goalrl.spaces.base import as_numbers
 from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import current, upgrade
 
-FORMAT_VERSION = 1
 Weights = dict[str, np.ndarray]
 Call = tuple[tuple[object, ...], dict[str, object]]
 
@@ -31,7 +32,7 @@ class Stored:
     def __new__(cls, *positional: object, **keywords: object) -> Self:
         network = super().__new__(cls)
         # Only a user's own constructor needs its call repeated; ours describe themselves in `arguments`.
-        is_ours = cls.__init__.__module__.startswith("goalrl.")
+        is_ours = cls.__init__ is built_in_base(cls).__init__
         vars(network)["_cache"] = _Cache(None if is_ours else (positional, keywords))
         return network
 
@@ -117,7 +118,7 @@ class Stored:
         return network
 
     def pickled_state(self) -> State:
-        return {"version": FORMAT_VERSION, **self.save(), "generator": self.generator.bit_generator.state}
+        return {"version": current("network"), **self.save(), "generator": self.generator.bit_generator.state}
 
     def load_pickled_state(self, state: State) -> None:
         self.load(state)
@@ -132,7 +133,7 @@ class Stored:
     @classmethod
     def restore(cls, positional: tuple[object, ...], keywords: dict[str, object], state: State) -> Self:
         """Open a pickle. Stored pickles name this method."""
-        refuse_newer(f"This {cls.__name__}", state["version"], FORMAT_VERSION)
+        state = upgrade("network", state, f"This {cls.__name__}")
         network = cls(*positional, **keywords)
         network.load_pickled_state(state)
         return network
@@ -143,6 +144,13 @@ class Stored:
 
     def _constructor_call(self) -> Call:
         return self._cache.call or ((self.env_spec,), self.arguments())
+
+
+@functools.cache
+def built_in_base(kind: type[Stored]) -> type[Stored]:
+    """The nearest of its classes that the back end offers. A method that differs from that one's is the user's."""
+    backend = load_backend(kind.backend_name)
+    return next((base for base in kind.__mro__ if getattr(backend, base.__name__, None) is base), Stored)
 
 
 class _Cache:

@@ -89,6 +89,9 @@ def test_a_recurrent_layer_stays_fit_for_cudnns_backward_pass():
     assert (module[0].training, module[0].dropout, module[1].training) == (True, 0, False)
 
 
+LATER_SETTINGS = {"fused": True, "planning": False, "foresight": 0.0, "nearing": 0.0, "smooth_critic": False}
+
+
 class FirstFormat:
     """Pickles as the first release did."""
 
@@ -96,14 +99,14 @@ class FirstFormat:
         self.agent = agent
 
     def __reduce__(self):
-        newer = (*self.agent.settings.as_before(), "explorers")
+        newer = (*LATER_SETTINGS, "explorers")
         keywords = {name: value for name, value in self.agent.keywords().items() if name not in newer}
         return functools.partial(agents.DDPG, **keywords), (CONTINUOUS,), self.agent.__getstate__()
 
 
 @pytest.mark.parametrize("wrap", [lambda agent: agent, FirstFormat])
 def test_an_agent_pickled_on_a_gpu_opens_without_one(backend_name, wrap):
-    agent = small_agent("ddpg", backend_name, **agents.DDPG.settings_type.as_before())
+    agent = small_agent("ddpg", backend_name, **LATER_SETTINGS)
     object.__setattr__(agent.settings, "device", "cuda:7")
     with pytest.warns(UserWarning, match="opens on the CPU"):
         opened = pickle.loads(pickle.dumps(wrap(agent)))
