@@ -17,6 +17,7 @@ from goalrl.replay.slots import SlotQueue
 from goalrl.replay.store import Store
 from goalrl.rows import State
 from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import current, upgrade
 
 
 class DatasetBuffer(OnlineHERBuffer):
@@ -78,11 +79,13 @@ class DatasetBuffer(OnlineHERBuffer):
     def save(self) -> State:
         priorities = self._episodes.store.priorities
         sampling = {"judge": self._played.judge.save(), "priorities": priorities.save() if priorities else None}
-        return {"fits": self._fits(), "generator": self._generator.bit_generator.state, **sampling}
+        generator = self._generator.bit_generator.state
+        return {"version": current("buffer"), "fits": self._fits(), "generator": generator, **sampling}
 
     def load(self, state: State) -> None:
         if state.get("fits", {}).get("kind") != self._kind:
             raise UsageError("This run was trained on an env. To train on a dataset, use another logdir.")
+        state = upgrade("buffer", state)
         self._generator = restore_generator(state["generator"])
         self._played.judge.load(state["judge"])
         if priorities := self._episodes.store.priorities:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from goalrl import rows
-from goalrl.errors import UsageError, refuse_newer
+from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, read_success
 from goalrl.goals.judge import Judge
 from goalrl.replay.datasets.recording import (
@@ -25,10 +25,10 @@ from goalrl.replay.episodes import Episodes
 from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.paths import Path, check_keys, plain, read_path, write_path
-from goalrl.replay.saving import VERSION
 from goalrl.replay.store import Store
 from goalrl.spaces.base import as_numbers
 from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import upgrade
 
 
 class PathList(Recording):
@@ -148,7 +148,7 @@ class Stored(Recording):
     @classmethod
     def from_state(cls, spec: EnvSpec, state: rows.State, name: str) -> "Stored":
         """Of what a buffer's `save` gave. Its functions are not needed."""
-        refuse_newer(f"The buffer in {name}", state["version"], VERSION)
+        state = upgrade("buffer", state, f"The buffer in {name}")
         layout, saved = TransitionLayout(spec), state["played" if "played" in state else "experience"]
         store = Store(layout.dtype, state["fits"]["capacity"])
         played = GoalEpisodes(layout, store, Judge(None)) if saved["hindsight"] else Episodes(layout, store)
