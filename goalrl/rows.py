@@ -22,7 +22,7 @@ State = dict[str, Any]
 ACTION = "action"
 FLAGS = ("is_first", "is_last", "is_terminal")
 LOG_PREFIX = "log/"
-BUFFER_COLUMNS = ("weight", "is_demo", "leads_to_goal")
+BUFFER_COLUMNS = ("weight", "is_demo", "is_crash", "leads_to_goal")
 """What our replay buffers add to a batch."""
 DEEPEST_SPACE = 32
 

@@ -16,6 +16,7 @@ from goalrl.goals.functions import takes_goals
 from goalrl.spaces import Box, Dict, from_gym
 from goalrl.spaces.base import as_numbers
 from goalrl.spaces.reading import copied, reset_env, step_env
+from goalrl.stored.migrations import restore_attributes
 
 GOALS = ("achieved_goal", "desired_goal")
 Info = dict[str, object]
@@ -34,10 +35,7 @@ class GoalWrapper(gymnasium.Wrapper):
     what it lacks. The env's endings stay, and `terminate_on_success=True` adds one within the tolerance.
     """
 
-    # Older pickles lack these.
-    _desired_goal: Selector | None = None
-    _observation: Selector | None = None
-    _own_reward: Callable[..., np.ndarray] | None = None
+    __setstate__ = restore_attributes
 
     def __init__(
         self,
@@ -61,12 +59,12 @@ class GoalWrapper(gymnasium.Wrapper):
         super().__init__(make_env(env))
         self._achieved_goal = check_selector("achieved_goal", achieved_goal)
         self._sample_goal, self._terminate_on_success = sample_goal, terminate_on_success
+        self._desired_goal = None if desired_goal is None else check_selector("desired_goal", desired_goal)
+        self._observation = None if observation is None else check_selector("observation", observation)
+        self._own_reward = None
         if desired_goal is not None:
-            self._desired_goal = check_selector("desired_goal", desired_goal)
             own = find_attribute(self.env, "compute_reward")
             self._own_reward = reward_fn or (own if takes_goals(own) else None)
-        if observation is not None:
-            self._observation = check_selector("observation", observation)
         is_needed = tolerance is not None or self._own_reward is None or terminate_on_success
         if is_needed and not (isinstance(tolerance, int | float | np.number) and 0 <= float(tolerance) < np.inf):
             other_way = " Or pass reward_fn, to keep the env's reward." * (desired_goal is not None and not reward_fn)

@@ -5,13 +5,19 @@ the one it achieved. Costs that do not depend on the goal cancel in that, and so
 """
 
 import dataclasses
+import math
 import sys
 from collections.abc import Set
 from typing import NamedTuple
 
+import numpy as np
+
 TOLERANCE = 1e-6
 STEPS_ALL_PROBED = 500
 STEPS_BETWEEN_PROBES = 17
+NEAR = 0.1
+"""The share of the largest shortfall below which a step counts as near its goal."""
+JUST_UNDER = 0.999
 UNSEEN = sys.float_info.max  # JSON has no infinity.
 
 
@@ -33,6 +39,15 @@ class Verdict(NamedTuple):
     """The terminal function's answer, if there is one."""
     could_end: bool = False
     read: Set[str] = frozenset()
+    is_failure: bool = False
+    """Whether it is known to be one, whatever its shortfall."""
+
+    @property
+    def miss(self) -> float:
+        """Of an ending: infinite for a known failure, and its shortfall where later steps must tell. Else 0."""
+        if self.success or not self.terminal:
+            return 0.0
+        return math.inf if self.is_failure else self.shortfall
 
 
 @dataclasses.dataclass
@@ -47,6 +62,12 @@ class Evidence:
     least_failing_shortfall: float = UNSEEN
     least_unflagged_shortfall: float = UNSEEN
     """Among the steps without a success flag that did not end their episode."""
+    least_ending_shortfall: float = UNSEEN
+    """Among the endings without a success flag."""
+    near_steps: int = 0
+    near_misses: int = 0
+    far_misses: int = 0
+    """Endings without a success flag, though a step at least as near its goal went on."""
     successes_that_ended: int = 0
     successes_that_went_on: int = 0
     reads_info: bool = False
@@ -67,25 +88,50 @@ class Evidence:
 
     @property
     def ends_on_success(self) -> bool:
-        return self.successes_that_ended > self.successes_that_went_on
+        if self.successes_that_ended or self.successes_that_went_on:
+            return self.successes_that_ended > self.successes_that_went_on
+        return self.least_ending_shortfall < JUST_UNDER * self._least_going_on < JUST_UNDER * UNSEEN
 
     @property
-    def flags_conflict(self) -> bool:
-        return self.largest_successful_shortfall >= self.least_failing_shortfall
+    def endings_are_unclear(self) -> bool:
+        """Whether episodes end far more often near the goal than elsewhere, but at no one distance from it."""
+        far_steps = self.steps - self.near_steps
+        return self.near_misses >= 20 and self.near_misses * far_steps > 10 * (self.far_misses + 1) * self.near_steps
 
     @property
-    def threshold(self) -> float | None:
-        """The shortfall up to which a step is a success, if that is known."""
+    def known_threshold(self) -> float | None:
+        """The shortfall up to which a step is a success, where flags or a sparse reward show it."""
         successful, failing = self.largest_successful_shortfall, self.least_failing_shortfall
         if successful < 0 or successful >= failing:
-            is_sparse = self.largest_shortfall <= self.least_shortfall * 1.001
+            is_sparse = self.largest_shortfall * JUST_UNDER <= self.least_shortfall
             return TOLERANCE if is_sparse else None
         if successful < self.least_unflagged_shortfall < failing and self.ends_on_success:
             failing = self.least_unflagged_shortfall  # Had it succeeded, it would have ended.
         return successful + TOLERANCE if failing == UNSEEN else (successful + failing) / 2
 
+    @property
+    def threshold(self) -> float | None:
+        """The known one. Or else, in a task that ends on success, just under the nearest step that went on."""
+        if (known := self.known_threshold) is None and self.ends_on_success and self._least_going_on < UNSEEN:
+            return max(JUST_UNDER * self._least_going_on, TOLERANCE)
+        return known
+
+    @property
+    def _least_going_on(self) -> float:
+        return min(self.least_failing_shortfall, self.least_unflagged_shortfall)
+
+    def misses(self, shortfalls: np.ndarray) -> np.ndarray:
+        """Which endings with these shortfalls are surely no successes."""
+        if self.known_threshold == TOLERANCE:
+            return shortfalls > TOLERANCE
+        return shortfalls > max(JUST_UNDER * self._least_going_on, self.largest_successful_shortfall, TOLERANCE)
+
+    def hits(self, shortfalls: np.ndarray) -> np.ndarray:
+        """Which endings that were in doubt, with these shortfalls, have proved to be successes."""
+        return (shortfalls > 0) & (shortfalls <= (self.threshold or 0.0))
+
     def count(self, verdict: Verdict) -> None:
-        _, flag, success, terminal, shortfall, best_reward, cost, _, ends, could_end, read = verdict
+        _, flag, success, terminal, shortfall, best_reward, cost, _, ends, could_end, read, _ = verdict
         if not self.steps:
             self.best_reward = best_reward
         self.best_reward_varies |= abs(best_reward - self.best_reward) > TOLERANCE
@@ -96,8 +142,13 @@ class Evidence:
             self.largest_shortfall = max(self.largest_shortfall, shortfall)
         if flag:
             self.largest_successful_shortfall = max(self.largest_successful_shortfall, shortfall)
+        self.near_steps += (is_near := shortfall < NEAR * self.largest_shortfall)
         if terminal:
             self.successes_that_ended += success
+            if 0 < verdict.miss < math.inf:
+                self.least_ending_shortfall = min(self.least_ending_shortfall, shortfall)
+                self.near_misses += is_near and shortfall >= self._least_going_on
+                self.far_misses += not is_near
         elif flag is None:
             self.least_unflagged_shortfall = min(self.least_unflagged_shortfall, shortfall)
             # Only a certain success counts. The threshold is a guess, and would confirm itself.

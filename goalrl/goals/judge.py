@@ -13,7 +13,6 @@ from goalrl.goals.fields import SUCCESS_KEYS, Goal, Info, as_if_reached, linked_
 from goalrl.goals.functions import GoalCallable, GoalFunction
 from goalrl.rows import State
 
-STEPS_BEFORE_DOUBT = 100
 _ROUNDING = 1e-5
 Goals = tuple[Goal, Goal]
 """The achieved and the desired goal in one observation."""
@@ -25,6 +24,8 @@ class Scores(NamedTuple):
     rewards: np.ndarray
     met: np.ndarray | None
     ends: np.ndarray | None
+    fails: np.ndarray | None = None
+    """Where the terminal function ends an episode short of its goal."""
 
 
 class Judge:
@@ -42,7 +43,7 @@ class Judge:
             raise UsageError("terminal_fn needs a reward_fn beside it. Pass both, or neither.")
         self.reward = None if reward_fn is None else GoalFunction(reward_fn, "reward_fn")
         self.terminal: GoalFunction | None = None
-        self._terminal_is_given, self._terminal_fails = terminal_fn is not None, False
+        self._terminal_is_given = terminal_fn is not None
         if terminal_fn is not None:
             self.terminal = GoalFunction(terminal_fn, "terminal_fn")
         elif found := _find_compute_terminated(reward_fn):
@@ -55,7 +56,7 @@ class Judge:
         """Judge a played step from the goals in its two observations, and learn nothing from it yet."""
         evidence, achieved, desired, flag = self.evidence, after[0], before[1], read_success(info)
         if self.reward is None:
-            return Verdict(required_reward(reward), flag, bool(flag), terminal)
+            return Verdict(required_reward(reward), flag, bool(flag), terminal, shortfall=0.0, is_failure=flag is False)
         read: set[str] = set()
         computed = self.reward.one(achieved, desired, info, read)
         reward = computed if reward is None else float(reward)
@@ -71,12 +72,15 @@ class Judge:
         if terminal or could_end or evidence.function_can_end or not evidence.can_skip_probe:
             ends = self._ends(achieved, desired, info, read)
         shortfall = abs(best - computed)
-        success = shortfall <= (evidence.threshold or TOLERANCE) if flag is None else flag
+        success = shortfall <= (evidence.known_threshold or TOLERANCE) if flag is None else flag
+        is_failure = flag is False
         if success and terminal and flag is None and read and not linked_keys(info):
             # A crash that pays the same wherever the goal is has no shortfall either.
             success = abs(self.reward.one(before[0], desired, info) - computed) > TOLERANCE
+            is_failure = not success
+        could_end |= ends
         return Verdict(
-            reward, flag, success, terminal, shortfall, best, cost, shown_late, ends, could_end or ends, read
+            reward, flag, success, terminal, shortfall, best, cost, shown_late, ends, could_end, read, is_failure
         )
 
     def explain(
@@ -112,13 +116,14 @@ class Judge:
                 "reward_fn or terminal_fn reads the success flag in info, which belongs to the original "
                 "goal and is not relabelled. Compute success from the two goals.",
             )
-        unexplained = verdict.terminal and (verdict.flag is None or self.evidence.flags_conflict)
-        if unexplained and not self._uses_function and self.evidence.threshold is None:
-            self._warn_once(
-                "ending",
-                "Episodes end, but the rewards and success flags do not show which endings are "
-                "successes, so relabelled steps may end wrongly. Pass "
-                "terminal_fn(achieved_goal, desired_goal, info).",
+
+    def refuse_unclear_endings(self) -> None:
+        """Unless a function tells them."""
+        if not self._uses_function:
+            raise UsageError(
+                "Episodes end mostly near their goals, but the reward does not show which of those endings are "
+                "successes, so hindsight cannot tell where they would end under other goals. Pass "
+                'terminal_fn(achieved_goal, desired_goal, info), or set info["is_success"] in step.'
             )
 
     def score(self, achieved: Goal, desired: Goal, info: Info) -> Scores:
@@ -126,24 +131,18 @@ class Judge:
         assert self.reward
         evidence, threshold = self.evidence, self.evidence.threshold
         rewards = self.reward(achieved, desired, info)
-        met = ends = None
-        if threshold is not None or evidence.ends_on_success:
+        met = ends = fails = None
+        if threshold is not None or evidence.ends_on_success or evidence.function_can_end:
             varies = evidence.best_reward_varies
             best = self.reward(achieved, achieved, as_if_reached(info)) if varies else evidence.best_reward
-            met = np.abs(best - rewards) <= (threshold or TOLERANCE)
+            shortfalls = np.abs(best - rewards)
+            met = shortfalls <= (threshold or TOLERANCE)
         if not self._uses_function:
             ends = met if evidence.ends_on_success else None
         elif self.terminal and evidence.function_can_end:
             ends = self.terminal(achieved, desired, info) != 0
-        untold = not (evidence.successes_that_ended or evidence.successes_that_went_on or evidence.function_can_end)
-        if untold and evidence.steps >= STEPS_BEFORE_DOUBT and (self._terminal_fails or not self._uses_function):
-            self._warn_once(
-                "assumed",
-                f"None of the {evidence.steps:,} steps so far shows a success, so hindsight assumes that meeting a "
-                "goal does not end the episode: no relabelled success is terminal until a real one is. To settle "
-                "it, pass terminal_fn(achieved_goal, desired_goal, info), or give the env compute_terminated.",
-            )
-        return Scores(rewards, None if threshold is None else met, ends)
+            fails = ends & evidence.misses(shortfalls)
+        return Scores(rewards, None if threshold is None else met, ends, fails)
 
     def save(self) -> State:
         functions = {"reward": self.reward, "terminal": self.terminal}
@@ -167,7 +166,6 @@ class Judge:
             # Many envs inherit an abstract compute_terminated. The played steps will contradict it.
             if self._terminal_is_given:
                 raise
-            self._terminal_fails = True
             return False
 
     def _warn_once(self, kind: str, message: str) -> None:

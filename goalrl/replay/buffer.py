@@ -94,6 +94,8 @@ class ReplayBuffer(Collector, Saveable):
         batch["reward"] = batch["reward"].astype(np.float32)
         return batch
 
+    sample.draws_independently = True  # type: ignore[attr-defined]  # The loop may draw several batches in one call.
+
     def sample_transitions(self, batch_size: int) -> Batch:
         """The five keys of a path, each `[n, width]`, with flat observations."""
         return self._as_transitions(self._sample(batch_size, 2, False))
@@ -136,6 +138,7 @@ class ReplayBuffer(Collector, Saveable):
         count = window_count(batch_size, length * self._layout.dtype.itemsize)
         starts, weights = self._episodes.store.draw(count, self._generator, self._focus)
         windows = self._episodes.windows(starts, length, recurrent)
+        self._played.mark_crashes(windows)
         self._relabel(windows)
         if weights is not None:
             windows.batch["weight"] = weights[:, None].repeat(length, axis=1)

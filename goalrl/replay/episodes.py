@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import Info
+from goalrl.goals.fields import Info, is_goal_space, read_success
 from goalrl.goals.judge import required_reward
 from goalrl.replay.columns import NamedColumns, SparseColumn, as_array
+from goalrl.replay.crashes import IS_CRASH
 from goalrl.replay.infos import Shapes
 from goalrl.replay.layout import RESERVED, TransitionLayout
 from goalrl.replay.paths import JudgedStep, Path
@@ -61,7 +62,7 @@ class Episodes:
             raise UsageError(f"Env {env}, step {step} of its episode: {error}") from error.__cause__
         slot = store.begin(env, record) if begins else self._append(env, record, judged)
         if ends:
-            store.close(env, terminal=terminal)
+            self._close(env, terminal, judged, info or {})
         if self.extras.values or not self._not_extras.issuperset(row):
             self._write_extras(slot, row)
         self._warn(judged)
@@ -93,7 +94,7 @@ class Episodes:
             slot = self._append(env, after, judged)
             self.extras.write(slot, {})
             if path.terminals[step] or path.truncations[step]:
-                store.close(env, terminal=path.terminals[step])
+                self._close(env, path.terminals[step], judged, path.infos[step])
         store.close(NO_ENV)
         for judged in path.judged:
             self._warn(judged)
@@ -136,6 +137,13 @@ class Episodes:
                 batch[name][:, :-1][late] = batch[name][:, 1:][late]
         return Windows(batch, slots, episodes, steps)
 
+    def mark_crashes(self, windows: Windows) -> None:
+        """Add the column of the endings that were failures."""
+        episodes = windows.episodes
+        if episodes["miss"].any() and (failed := self._misses(episodes["miss"])).any():
+            failed &= episodes["last"] != self.store.timed_length()
+            windows.batch[IS_CRASH] = windows.batch["is_terminal"] & failed[:, None]
+
     def path(self, episode: int) -> Path:
         """A copy of what is stored of an episode."""
         slots, terminal = self.store.slots_of(episode), bool(self.store.episodes["terminal"][episode])
@@ -151,10 +159,10 @@ class Episodes:
         return {"store": self.store.save(), "hindsight": None, "has_demonstrations": self.has_demonstrations, **sides}
 
     def load(self, state: State) -> None:
-        """Fill a new one. An older state has neither extras nor late goals."""
+        """Fill a new one."""
         self.store.load(state["store"])
-        self.extras.load(state.get("extras", {"count": 0}))
-        self._shown_late.load(state.get("shown_late"))
+        self.extras.load(state["extras"])
+        self._shown_late.load(state["shown_late"])
         self.has_demonstrations = state["has_demonstrations"]
 
     def _assess(
@@ -166,6 +174,15 @@ class Episodes:
         slot = self.store.append(env, record)
         self._shown_late.write(slot, judged is not None and judged.verdict.shown_late)
         return slot
+
+    def _close(self, env: int, terminal: bool, judged: JudgedStep | None, info: Info) -> None:
+        miss = judged.verdict.miss if judged else 0.0
+        if terminal and not judged and is_goal_space(self.layout.env_spec.observation_space):
+            miss = np.inf if read_success(info) is False else 0.0
+        self.store.close(env, terminal=terminal, miss=miss)
+
+    def _misses(self, shortfalls: np.ndarray) -> np.ndarray:
+        return shortfalls > 0
 
     def _warn(self, judged: JudgedStep | None) -> None:
         """Comes last, so that a warning which is raised as an error leaves nothing half written."""

@@ -57,7 +57,7 @@ class GoalEpisodes(Episodes):
         for name, part in (("judge", self.judge), ("infos", self.infos), ("movement", self.movement)):
             part.load(state["hindsight"][name])
         self.costs.load(state["hindsight"]["costs"])
-        self._flags.load(state["hindsight"].get("flags"))
+        self._flags.load(state["hindsight"]["flags"])
 
     def _assess(
         self, before: np.void, after: np.void, info: Info, reward: float | None, terminal: bool, shapes: Shapes
@@ -81,8 +81,13 @@ class GoalEpisodes(Episodes):
             store.focus_so_far(env, min(self.movement.rarity(store.oldest(env), record), limit) if limit > 1 else 1.0)
         return slot
 
+    def _misses(self, shortfalls: np.ndarray) -> np.ndarray:
+        return self.judge.evidence.misses(shortfalls)
+
     def _warn(self, judged: JudgedStep | None) -> None:
         if judged:
+            if judged.verdict.terminal and self.judge.evidence.endings_are_unclear and not self.store.timed_length():
+                self.judge.refuse_unclear_endings()
             self.judge.warn(judged.verdict)
 
     def _info(self, slot: int) -> Info:

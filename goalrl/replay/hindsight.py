@@ -8,6 +8,7 @@ import numpy as np
 from goalrl.goals.fields import ACHIEVED, take_rows
 from goalrl.goals.judge import Scores
 from goalrl.goals.strategies import Picker, StrategyMix
+from goalrl.replay.crashes import IS_CRASH
 from goalrl.replay.episodes import Windows, clear_stray_rewards
 from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.rows import Batch
@@ -37,11 +38,11 @@ class NewGoals(NamedTuple):
 def overlay(played: GoalEpisodes, windows: Windows, strategy: StrategyMix, generator: np.random.Generator) -> Batch:
     """The columns that change when every window gets a new goal."""
     batch = windows.batch
-    changing = (*played.layout.goal_links.values(), "is_terminal", "is_last", "leads_to_goal", "is_demo")
+    changing = (*played.layout.goal_links.values(), "is_terminal", "is_last", IS_CRASH, "leads_to_goal", "is_demo")
     columns = {name: batch[name].copy() for name in changing if name in batch}
     columns["reward"] = np.empty(windows.slots.shape, np.float32)
-    relabel(played, windows._replace(batch=batch | columns), strategy, len(windows.slots), generator)
-    return clear_stray_rewards(columns)
+    relabel(played, windows._replace(batch=(batch := batch | columns)), strategy, len(windows.slots), generator)
+    return clear_stray_rewards({name: batch[name] for name in ("reward", *changing) if name in batch})
 
 
 def relabel(
@@ -59,7 +60,12 @@ def relabel(
     if played.judge.evidence.keeps_costs:
         batch["reward"][:count, 1:] += played.costs.values[arrivals]
     terminal = batch["is_terminal"][:count, 1:]
-    terminal &= episodes["crashed"][:, None]
+    terminal &= (episodes["crashed"] & ~played.judge.evidence.hits(episodes["miss"]))[:, None]
+    if IS_CRASH in batch:
+        batch[IS_CRASH][:count, 1:] &= terminal
+    if scores.fails is not None and scores.fails.any():
+        crashed = batch.setdefault(IS_CRASH, np.zeros(windows.slots.shape, bool))
+        crashed[:count, 1:] |= scores.fails.reshape(arrivals.shape)
     if scores.ends is not None:
         terminal |= np.logical_or.accumulate(scores.ends.reshape(arrivals.shape), axis=1)
         batch["is_last"][:count, 1:] |= terminal
@@ -113,7 +119,7 @@ def _score(played: GoalEpisodes, batch: Batch, arrivals: np.ndarray, goals: NewG
         for name, part in judge.score(*played.goals_in(take_rows(steps, group)), info)._asdict().items():
             if part is not None:
                 merged.setdefault(name, np.empty(len(slots), part.dtype))[group] = part
-    return Scores(merged["rewards"], merged.get("met"), merged.get("ends"))
+    return Scores(*map(merged.get, Scores._fields))  # type: ignore[arg-type]
 
 
 def _precedes(places: np.ndarray, slots: np.ndarray, goals: NewGoals) -> np.ndarray:

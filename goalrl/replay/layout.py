@@ -14,7 +14,7 @@ from goalrl.spaces.base import as_numbers
 from goalrl.spaces.reading import read_array
 from goalrl.spec import EnvSpec, require_spec
 
-RESERVED = ("reward", "stepid", "weight", "is_demo", "leads_to_goal", *rows.FLAGS)
+RESERVED = ("reward", "stepid", *rows.BUFFER_COLUMNS, *rows.FLAGS)
 BOOKKEEPING_BYTES = 24
 
 

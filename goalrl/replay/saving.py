@@ -1,16 +1,19 @@
 """The stored forms that all buffers share: `save()` for checkpoints, and a pickle around it."""
 
 import abc
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-from goalrl.errors import UsageError, refuse_newer
+from goalrl.errors import UsageError
 from goalrl.rows import State
 from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import current, upgrade
 
-VERSION = 1
+VERSION = current("buffer")
 
 
 class Saveable(abc.ABC):
@@ -27,29 +30,30 @@ class Saveable(abc.ABC):
 
     def load(self, state: State) -> None:
         """Replace the contents with a copy of a saved state, or refuse it and change nothing."""
-        _check_version(state)
+        if not isinstance(state, dict) or not isinstance(state.get("version"), int):
+            raise UsageError("This is not a buffer's saved state. Pass what the buffer's save() gave.")
+        with _reading():
+            state = upgrade("buffer", state)
         for name, own in self._fits().items():
             if (saved := state["fits"].get(name)) != own:
                 raise UsageError(
                     f"The saved buffer does not fit this one: its {name} is {saved!r}, not {own!r}. "
                     "Build the buffer as it was built when it was saved."
                 )
-        try:
+        with _reading():
             self._load(state)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise UsageError(f"The saved buffer is damaged: {type(error).__name__}: {error}") from error
 
     def __getstate__(self) -> State:
         arguments = {name: _freeze(name, value) for name, value in self._arguments.items()}
-        return {"version": VERSION, "arguments": arguments, "state": self.save()}
+        return {"version": current("pickled buffer"), "arguments": arguments, "state": self.save()}
 
     def __setstate__(self, pickled: State) -> None:
-        _check_version(pickled)
+        pickled = upgrade("pickled buffer", pickled, "This buffer")
         arguments = {name: thaw(*frozen) for name, frozen in pickled["arguments"].items()}
         # A user's subclass may have a constructor with other arguments.
         public = next(base for base in type(self).__mro__ if "_kind" in vars(base))
         vars(public)["__init__"](self, **arguments)
-        self._load(pickled["state"])
+        self._load(upgrade("buffer", pickled["state"]))
 
     def _fits(self) -> State:
         """What a saved state must have in common with the buffer that loads it."""
@@ -69,10 +73,14 @@ def restore_generator(state: State) -> np.random.Generator:
     return generator
 
 
-def _check_version(state: State) -> None:
-    if not isinstance(state, dict) or not isinstance(state.get("version"), int):
-        raise UsageError("This is not a buffer's saved state. Pass what the buffer's save() gave.")
-    refuse_newer("This buffer", state["version"], VERSION)
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except (KeyError, IndexError, TypeError, ValueError) as error:
+        raise UsageError(f"The saved buffer is damaged: {type(error).__name__}: {error}") from error
 
 
 def _freeze(name: str, value: object) -> tuple[str, object]:

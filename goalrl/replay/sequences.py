@@ -77,6 +77,8 @@ class SequenceBuffer(Saveable):
             batch["weight"] = weights[:, None].repeat(self._length, axis=1)
         return batch
 
+    sample.draws_independently = True  # type: ignore[attr-defined]  # The loop may draw several batches in one call.
+
     def update(self, stepids: np.ndarray, priorities: np.ndarray) -> None:
         """Set the priorities `[B]` of the windows with these stepids `[B, T]`, unless they were evicted."""
         if self._store.priorities:

@@ -21,10 +21,11 @@ EPISODE = np.dtype(
         ("serial", np.int64),
         ("focus_end", np.int64),  # The steps before this one are in the focus queue.
         ("terminal", bool),
-        ("crashed", bool),
+        ("crashed", bool),  # No other goal would undo its ending.
         ("demo", bool),
         ("joined", bool),  # Came in one path with the episode before it.
         ("rarity", np.float32),  # The weight of its steps in the focus queue.
+        ("miss", np.float64),  # That of its terminal step's `Verdict`.
     ],
     align=True,
 )
@@ -80,6 +81,13 @@ class Store:
         (live,) = (entries["last"] > entries["first"]).nonzero()
         return live[entries["serial"][live].argsort()]
 
+    def timed_length(self) -> int | None:
+        """The length at which episodes end, if the env reports its time limit as a terminal step."""
+        lengths = self.used_episodes["last"]
+        longest = lengths.max(initial=0)
+        terminal = self.used_episodes["terminal"][lengths == longest]
+        return int(longest) if terminal.sum() > max(len(terminal) / 2, 2) else None
+
     def begin(self, env: int, record: np.void, *, demo: bool = False, joined: bool = False) -> int:
         """Close the env's episode, open another with its first row, and give that row's slot."""
         self.close(env)
@@ -88,7 +96,7 @@ class Store:
             self._episodes_used += 1
             self.episodes = with_room(self.episodes, self._episodes_used)
         episode = self.open[env] = self._free_episodes.pop()
-        self.episodes[episode] = (self._index_used, 0, -1, self._serial, 0, False, False, demo, joined, 1)
+        self.episodes[episode] = (self._index_used, 0, -1, self._serial, 0, False, False, demo, joined, 1, 0)
         self._room_ends[episode] = self._index_used
         self._serial += 1
         return self.append(env, record)
@@ -130,6 +138,7 @@ class Store:
         steps = np.arange(rows) - firsts.repeat(lengths)
         self.places[taken, 0], self.places[taken, 1] = (self._episodes_used + np.arange(count)).repeat(lengths), steps
         self.index[self._index_used : self._index_used + rows] = slots
+        entries["miss"][entries["crashed"] & (entries["miss"] == 0)] = np.inf
         entries["base"], entries["serial"] = self._index_used + firsts, self._serial + np.arange(count)
         self.episodes = with_room(self.episodes, self._episodes_used + count)
         self.episodes[self._episodes_used : self._episodes_used + count] = entries
@@ -143,10 +152,10 @@ class Store:
         self._episodes_used, self._serial = self._episodes_used + count, self._serial + count
         return taken
 
-    def close(self, env: int, *, terminal: bool = False) -> None:
+    def close(self, env: int, *, terminal: bool = False, miss: float = 0.0) -> None:
         if (episode := self.open.pop(env, None)) is not None:
             del self._room_ends[episode]
-            self.episodes["terminal"][episode] = terminal
+            self.episodes["terminal"][episode], self.episodes["miss"][episode] = terminal, miss
             if self.closed is not None:
                 self.closed.append((episode, self.episodes["serial"][episode]))
             self._free_if_spent(episode)

@@ -6,6 +6,8 @@ the first steps fill in what the earlier of them lacked.
 
 from collections.abc import Callable, Mapping
 
+import numpy as np
+
 from goalrl.errors import UsageError
 from goalrl.rows import State
 
@@ -99,12 +101,25 @@ def is_first_pickle(settings: Mapping[str, object]) -> bool:
 
 
 def _buffer_2(state: State) -> State:
-    return state | {part: _episodes_2(state[part]) for part in ("experience", "played") if part in state}
+    steps = {"experience": _episodes_2, "played": _episodes_2, "store": _store_2}
+    return state | {part: step(state[part]) for part, step in steps.items() if part in state}
 
 
 def _episodes_2(state: State) -> State:
     hindsight = state["hindsight"] and {"flags": None} | state["hindsight"]
-    return {"extras": {"count": 0}, "shown_late": None} | state | {"hindsight": hindsight}
+    store = _store_2(state["store"], bool(hindsight) and _tells_crashes(hindsight["judge"]["evidence"]))
+    return {"extras": {"count": 0}, "shown_late": None} | state | {"hindsight": hindsight, "store": store}
+
+
+def _store_2(store: State, tells_crashes: bool = False) -> State:
+    miss = np.where(store["episodes"]["crashed"] & tells_crashes, np.inf, 0.0)
+    return store | {"episodes": store["episodes"] | {"miss": miss}}
+
+
+def _tells_crashes(evidence: State) -> bool:
+    """With a dense reward and no success flags, every ending was marked as a crash."""
+    is_sparse = evidence["largest_shortfall"] <= 1.001 * evidence["least_shortfall"]
+    return is_sparse or evidence["least_failing_shortfall"] <= evidence["largest_shortfall"]
 
 
 def _pickled_buffer_2(pickled: State) -> State:

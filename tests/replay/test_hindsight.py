@@ -198,15 +198,6 @@ def test_where_most_rewards_differ_no_cost_is_kept(kind):
     assert (found[0, 1][0], found[0, 2][0], found[0, -9][0]) == (0, -1, 6)
 
 
-def test_endings_that_cannot_be_told_apart_give_a_warning(kind):
-    path = walk([0, 5, 9.8], 10, reward_fn=dense, terminal=True)
-    with pytest.warns(UserWarning, match="Pass terminal_fn"):
-        buffer = filled(kind, path, reward_fn=dense)
-    assert outcomes(buffer)[5, 10][1]
-    assert "relabelled_success" not in buffer.metrics()
-    filled(kind, path, reward_fn=dense, terminal_fn=reached)
-
-
 @pytest.mark.parametrize("strategy", ["future", "random", "desired"])
 def test_twins_are_relabelled_from_the_same_step(kind, strategy):
     def reward_fn(achieved, desired, info):
@@ -248,12 +239,3 @@ def test_endings_are_right_where_only_an_episodes_last_step_is_flagged(seed):
     distances, terminal = -batch["reward"][:, 1], batch["is_terminal"][:, 1]
     assert terminal[distances < 0.45].all()
     assert not terminal[distances > 0.55].any()
-
-
-def test_that_no_success_has_shown_how_episodes_end_is_said_once():
-    buffer = filled(OnlineHERBuffer, walk(range(120)))
-    with pytest.warns(UserWarning, match="no relabelled success is terminal.*terminal_fn"):
-        assert not buffer.sample(9)["is_terminal"].any()
-    buffer.sample(9)
-    filled(OnlineHERBuffer, walk(range(120)), terminal_fn=reached).sample(9)
-    filled(OnlineHERBuffer, walk(range(120), 5)).sample(9)

@@ -84,7 +84,7 @@ def test_loading_closes_open_episodes_and_keeps_the_next_sample(kind):
         (lambda: ReplayBuffer(EnvSpec(LINE, LINE), 12).save(), "columns"),
         (lambda: ReplayBuffer(SPEC, 12).save(), "prioritized"),
         (lambda: MAKERS["RingBuffer"]().save(), "RingBuffer"),
-        (lambda: MAKERS["ReplayBuffer"]().save() | {"version": 2}, "version 2"),
+        (lambda: MAKERS["ReplayBuffer"]().save() | {"version": 99}, "version 99"),
         (lambda: MAKERS["ReplayBuffer"]().save() | {"generator": {}}, "damaged"),
         (dict, "not a buffer's saved state"),
     ],
