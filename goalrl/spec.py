@@ -19,11 +19,15 @@ class EnvSpec:
     observation_space: Any
     action_space: Any
     max_episode_length: int | None = None
+    commanded_space: Any = None
+    """The part of the action space that a policy keeps to, if it learned from a dataset alone."""
 
     def __post_init__(self) -> None:
         for name in ("observation_space", "action_space"):
             leaf_spaces(getattr(self, name), "")  # Refuses one that is nested too deeply.
             object.__setattr__(self, name, from_gym(getattr(self, name)))
+        if self.commanded_space is not None:
+            object.__setattr__(self, "commanded_space", from_gym(self.commanded_space))
         object.__setattr__(self, "max_episode_length", checked_episode_length(self.max_episode_length))
 
     def __eq__(self, other: object) -> bool:
@@ -40,6 +44,7 @@ class EnvSpec:
             "observation_space": space_to_json(self.observation_space),
             "action_space": space_to_json(self.action_space),
             "max_episode_length": self.max_episode_length,
+            "commanded_space": None if self.commanded_space is None else space_to_json(self.commanded_space),
         }
 
     @classmethod
@@ -50,6 +55,7 @@ class EnvSpec:
             space_from_json(data["observation_space"]),
             space_from_json(data["action_space"]),
             data["max_episode_length"],
+            None if data["commanded_space"] is None else space_from_json(data["commanded_space"]),
         )
 
 

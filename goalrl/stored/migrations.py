@@ -126,6 +126,13 @@ def _pickled_buffer_2(pickled: State) -> State:
     return pickled | {"arguments": _without(pickled["arguments"], "rarity_limit")}
 
 
+# Env specs
+
+
+def _env_spec_2(spec: State) -> State:
+    return spec | {"commanded_space": None}
+
+
 STEPS: Mapping[str, tuple[Step, ...]] = {
     "run": (_run_2,),
     "checkpoint": (_checkpoint_2,),
@@ -134,7 +141,7 @@ STEPS: Mapping[str, tuple[Step, ...]] = {
     "network": (),
     "buffer": (_buffer_2,),
     "pickled buffer": (_pickled_buffer_2,),
-    "env spec": (),
+    "env spec": (_env_spec_2,),
 }
 """For each format, the steps from version 1 on."""
 

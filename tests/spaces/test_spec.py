@@ -37,8 +37,8 @@ def test_order_of_keys_and_time_limit_count():
 def test_reads_the_stored_format_and_refuses_a_newer_one():
     stored = json.loads(FIXTURE.read_text())
     assert EnvSpec.from_json(stored) == EnvSpec(nested(), Box(-1, 1, (2,)), 50)
-    with pytest.raises(UsageError, match="version 2"):
-        EnvSpec.from_json({**stored, "version": 2})
+    with pytest.raises(UsageError, match="version 99"):
+        EnvSpec.from_json({**stored, "version": 99})
 
 
 @pytest.mark.parametrize("length", [0, -1, 2.5, "50", True, np.nan])
