@@ -42,7 +42,7 @@ class LoopArgs:
     overlap: bool = False
     close_envs: bool = True
     workers: int = setting(0, "Ray workers", high=MOST_WORKERS)
-    worker_rounds: int = setting(32, "Rounds in a worker's parcel", low=1)
+    worker_rounds: int = setting(32, "Rounds in a worker's fragment", low=1)
     ray_address: str | None = None
 
     def __post_init__(self) -> None:
@@ -69,8 +69,6 @@ def as_loop_args(args: object) -> LoopArgs:
     if not hasattr(args, "steps"):
         raise UsageError("args has no attribute `steps`. Pass goalrl.run.LoopArgs(steps=...).")
     names = [field.name for field in dataclasses.fields(LoopArgs)]
-    if not isinstance(args, LoopArgs) and getattr(args, "train_ratio", None) is not None:
-        names.remove("updates_per_step")  # A program's own settings may hold the one that it derived the other from.
     return LoopArgs(**{name: getattr(args, name) for name in names if hasattr(args, name)})
 
 

@@ -1,7 +1,6 @@
 """The one training loop. It knows agents, buffers and loggers only by their protocols."""
 
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -72,36 +71,27 @@ def train_loop(
 
 
 def _run_rounds(state: LoopState, trainer: Trainer, driver: Driver, upkeep: Upkeep, args: LoopArgs) -> None:
-    with ThreadPoolExecutor(1, "goalrl-updates") as helper:
-        while state.steps < args.steps and not state.interrupted:
-            try:
-                _round(state, trainer, driver, args, helper if args.overlap else None)
-            finally:
-                trainer.wait()
-            if upkeep.after_round():
-                return
+    while state.steps < args.steps and not state.interrupted:
+        try:
+            _round(state, trainer, driver, args)
+        finally:
+            trainer.wait()
+        if upkeep.after_round():
+            return
 
 
-def _round(state: LoopState, trainer: Trainer, driver: Driver, args: LoopArgs, helper: Executor | None) -> None:
-    """Stepping needs no agent and training no env, so doing both at once changes no result."""
+def _round(state: LoopState, trainer: Trainer, driver: Driver, args: LoopArgs) -> None:
     arrivals = driver.act(state.steps, state.updates)
     if isinstance(driver, NoDriver):
         trainer.train(1)
         state.steps += 1
         return
-    beside = trainer.start_held(helper)
+    trainer.start_held()
     updates = trainer.add(arrivals)
-    goes_on = state.steps < args.steps
-    trains_beside = helper and updates and goes_on and not trainer.split
-    if helper and trains_beside:
-        beside = helper.submit(trainer.train, updates)  # type: ignore[arg-type]
-    if goes_on:
+    if goes_on := state.steps < args.steps:
         driver.advance()
-    if beside:
-        beside.result()
-    if not trains_beside:
-        # Nothing is held across an episode's end, so that a run saved there resumes exactly.
-        trainer.train(updates, hold_last=goes_on and not any(arrival.row["is_last"] for arrival in arrivals))
+    # Nothing is held across an episode's end, so that a run saved there resumes exactly.
+    trainer.train(updates, hold_last=goes_on and not any(arrival.row["is_last"] for arrival in arrivals))
 
 
 def _close(driver: Driver) -> None:

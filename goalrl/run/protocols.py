@@ -78,7 +78,7 @@ class Exploring(Protocol):
     """An agent whose copies in workers gather state of their own, which a resume or a replacement takes up."""
 
     def save_exploration(self) -> State:
-        """Asked of a worker's copy after each parcel."""
+        """Asked of a worker's copy after each fragment."""
 
     def load_exploration(self, state: State) -> None:
         """Told after `assign`, and before the first `load_actor`."""

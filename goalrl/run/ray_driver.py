@@ -19,9 +19,9 @@ from goalrl.run.args import LoopArgs
 from goalrl.run.guard import StoppedError
 from goalrl.run.protocols import Agent, Arrival, Distributable, EnvMaker, Scheduled
 from goalrl.run.ray_session import ray_session
-from goalrl.run.ray_worker import Job, Parcel, Worker
+from goalrl.run.ray_worker import Job, Fragment, Worker
 
-# With two requests open, a worker fills one parcel while the learner empties the other.
+# With two requests open, a worker fills one fragment while the learner empties the other.
 _OPEN_REQUESTS = 2
 _MOST_DEATHS_IN_A_ROW = 3
 _POLL_SECONDS = 0.1
@@ -53,7 +53,7 @@ class _Seat:
 class RayDriver:
     """Hands the loop its workers' rows, a round at a time.
 
-    A worker is asked for another parcel, with the latest weights, only when the loop has used one up. That
+    A worker is asked for another fragment, with the latest weights, only when the loop has used one up. That
     bounds both the rows that wait and their age, and makes workers wait for a slow learner.
     `exploration` is kept up to date with each worker's latest state, and read whenever one starts.
     """
@@ -98,14 +98,14 @@ class RayDriver:
         if not self._rounds:
             self._follow_starts()
             self._request(step, updates)
-            self._take_parcel(step)
+            self._take_fragment(step)
         return self._rounds.popleft() if self._rounds else []
 
     def advance(self) -> None:
         """The workers step by themselves."""
 
     def set_env_attr(self, name: str, value: object) -> None:
-        """Each worker first finishes the parcels that it has been asked for."""
+        """Each worker first finishes the fragments that it has been asked for."""
         pickled = _pickle(value, f"the value of {name}", "Give plain data.")
         requests = [seat.actor.set_env_attr.remote(name, pickled) for seat in self._seats]
         # One that is still starting is not waited for: it takes its requests in order.
@@ -136,7 +136,7 @@ class RayDriver:
                 request = seat.actor.collect.remote(*self._published, step, self._args.worker_rounds)
                 seat.requests.append(request)
 
-    def _take_parcel(self, step: int) -> None:
+    def _take_fragment(self, step: int) -> None:
         """Serve the worker that has waited longest among those with an answer."""
         oldest = [seat.requests[0] for seat in self._seats]
         if not self._ray.wait(oldest, timeout=_POLL_SECONDS)[0]:
@@ -147,16 +147,16 @@ class RayDriver:
             return
         self._seats.remove(seat)
         self._seats.append(seat)
-        parcel = self._receive(seat.requests.popleft())
-        if not isinstance(parcel, Parcel):
-            self._replace(seat, step, parcel)
+        fragment = self._receive(seat.requests.popleft())
+        if not isinstance(fragment, Fragment):
+            self._replace(seat, step, fragment)
             return
         seat.deaths = 0
-        self._rounds.extend(parcel.unpack(seat.worker))
-        if (exploration := pickle.loads(parcel.exploration)) is not None:
+        self._rounds.extend(fragment.unpack(seat.worker))
+        if (exploration := pickle.loads(fragment.exploration)) is not None:
             self._exploration[seat.worker] = exploration
 
-    def _receive(self, request: object) -> Parcel | Exception | None:
+    def _receive(self, request: object) -> Fragment | Exception | None:
         """A worker's answer, or the error that tells of its death. A user's exception is raised."""
         errors = self._ray.exceptions
         deaths = (errors.RayActorError, errors.ActorUnschedulableError, errors.ObjectLostError, errors.OutOfMemoryError)

@@ -15,7 +15,7 @@ from goalrl.run.protocols import Arrival, Distributable, Exploring
 from goalrl.run.stepping import training_seed
 from goalrl.seeding import set_seed
 
-_LONGEST_PARCEL_SECONDS = 0.5
+_LONGEST_FRAGMENT_SECONDS = 0.5
 _PLAIN_TYPES = (bool, int, float, str, bytes, np.generic, type(None))
 
 
@@ -34,7 +34,7 @@ class Job(NamedTuple):
     env_attributes: dict[str, bytes]
 
 
-class Parcel(NamedTuple):
+class Fragment(NamedTuple):
     """Rounds of one worker. The rows are stacked, since many small arrays are slow to pickle.
 
     State travels pickled, here and in a job, since Ray would hand its arrays over read-only.
@@ -88,14 +88,14 @@ class Worker:
     def set_env_attr(self, name: str, value: bytes) -> None:
         self.prepare().set_env_attr(name, pickle.loads(value))
 
-    def collect(self, weights: bytes, updates: int, step: int, rounds: int) -> Parcel:
+    def collect(self, weights: bytes, updates: int, step: int, rounds: int) -> Fragment:
         """Play `rounds` rounds with the agent as it was after `updates` updates. A slow env plays fewer."""
         driver, agent = self.prepare(), self._agent
         if updates != self._updates:
             (agent.load_actor if isinstance(agent, Distributable) else agent.load)(pickle.loads(weights))
             self._updates = updates
         rows, details = [], []
-        deadline = time.monotonic() + _LONGEST_PARCEL_SECONDS
+        deadline = time.monotonic() + _LONGEST_FRAGMENT_SECONDS
         for _ in range(rounds):
             driver.advance()
             arrivals = driver.act(step)
@@ -104,7 +104,7 @@ class Worker:
             if time.monotonic() > deadline:
                 break
         exploration = pickle.dumps(agent.save_exploration() if isinstance(agent, Exploring) else None)
-        return Parcel({key: np.array([row[key] for row in rows]) for key in rows[0]}, details, exploration)
+        return Fragment({key: np.array([row[key] for row in rows]) for key in rows[0]}, details, exploration)
 
     def close(self) -> None:
         if self._driver is not None:

@@ -1,7 +1,6 @@
 """The learning half of a round: stores rows, keeps the ratio of updates to steps, and sums up."""
 
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
 
 from goalrl.rows import Batch, State
 from goalrl.run.args import LoopArgs
@@ -35,8 +34,8 @@ class Trainer:
         if args.updates_per_step is not None:
             self._rows_for_a_step = args.updates_per_step * self._rows_in_a_batch
         agent = state.agent
-        self.split = agent if isinstance(agent, Split) and agent.can_split_training else None
-        self._sampler = Sampler(state.replay, args.batch_size, may_draw_ahead=self.split is not None)
+        self._split = agent if isinstance(agent, Split) and agent.can_split_training else None
+        self._sampler = Sampler(state.replay, args.batch_size, may_draw_ahead=self._split is not None)
         self._held: tuple[Batch, object] | None = None
         self._running: tuple[Batch, Callable[[], tuple[Batch, Metrics]]] | None = None
         self._unread: list[Metrics] = []
@@ -67,8 +66,8 @@ class Trainer:
                 break
             self.start_held()
             batch = self._latest_batch = self._sampler.next()
-            if self.split:
-                self._held = batch, self.split.prepare_update(batch)
+            if self._split:
+                self._held = batch, self._split.prepare_update(batch)
             else:
                 self._train_carry, outs, metrics = state.agent.train(self._train_carry, batch)
                 self._count(batch, outs)
@@ -78,15 +77,11 @@ class Trainer:
             if len(self.episodes.begun) == 1:  # Only then can a run resume exactly.
                 self._sampler.forget()
 
-    def start_held(self, helper: Executor | None = None) -> Future[tuple[Batch, Metrics]] | None:
-        """With a `helper`, even an update that cannot run by itself is done beside the caller."""
-        if not (self._held and (agent := self.split)):
-            return None
-        self.wait()
-        (batch, prepared), self._held = self._held, None
-        future = helper.submit(lambda: agent.start_update(prepared)()) if helper else None
-        self._running = batch, future.result if future else agent.start_update(prepared)
-        return future
+    def start_held(self) -> None:
+        if self._held and self._split:
+            self.wait()
+            (batch, prepared), self._held = self._held, None
+            self._running = batch, self._split.start_update(prepared)
 
     def wait(self) -> None:
         """Afterwards nothing is running, and anyone may touch the agent."""

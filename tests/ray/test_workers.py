@@ -90,7 +90,7 @@ def test_more_workers_than_cores_on_two_nodes():
         columns = state.replay.columns(env)
         assert_whole_episodes(columns)
         assert set(columns["worker"]) == {env // 2}
-        # Each parcel has newer weights than the one before, once the first two are in.
+        # Each fragment has newer weights than the one before, once the first two are in.
         assert (np.diff(columns["updates"][8::8]) > 0).all()
     assert set(logger.values("worker/2/return")) == {10}
     assert logger.values("worker/0/steps_per_second") and logger.values("log/speed")

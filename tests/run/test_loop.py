@@ -91,28 +91,11 @@ def test_without_a_ratio_it_trains_whenever_the_queue_is_ready():
     assert run(replay=Queue, train_ratio=None, steps=50).updates == 5
 
 
-def test_overlap_and_the_clock_change_no_result():
-    threads = set()
-
-    class Agent(NoisyAgent):
-        def train(self, carry, batch):
-            threads.add(threading.current_thread())
-            return super().train(carry, batch)
-
+def test_the_clock_changes_no_result():
     plain = run(steps=200, envs=2)
-    busy = run(steps=200, envs=2, agent=Agent, overlap=True, log_every=0, report_every=0)
-    assert threads - {threading.current_thread()}
+    busy = run(steps=200, envs=2, log_every=0, report_every=0)
     assert busy.agent.calls["report"] > 50
     np.testing.assert_array_equal(plain.agent.weights, busy.agent.weights)
-
-
-def test_an_error_in_an_overlapped_update_arrives():
-    class Agent(NoisyAgent):
-        def train(self, carry, batch):
-            raise ZeroDivisionError
-
-    with pytest.raises(ZeroDivisionError):
-        run(agent=Agent, overlap=True)
 
 
 def test_a_callback_logs_and_stops_with_a_save(tmp_path):
@@ -190,7 +173,6 @@ def test_settings_come_in_the_forms_that_programs_have():
     assert args.record == {"sizes": [1, 2], "env": {"a": 1}}
     args.steps = 5
     assert as_loop_args(args).steps == 5
-    assert as_loop_args(types.SimpleNamespace(steps=1, updates_per_step=1, train_ratio=8)).train_ratio == 8
 
 
 def test_logs_by_steps_line_up_whatever_the_episodes():
