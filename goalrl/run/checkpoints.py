@@ -41,7 +41,7 @@ def latest_checkpoint(logdir: PathLike) -> Path | None:
 
 
 def read_agent(source: PathLike) -> State:
-    """The agent's state in a checkpoint, or in a logdir's newest sound one. The buffer is not read."""
+    """The agent's state in a checkpoint, or in a logdir's newest one. The buffer is not read."""
     return read_part(source, "agent")
 
 
@@ -55,7 +55,12 @@ def read_part(source: PathLike, part: str) -> State:
         return storage.read_state(source, part)
     if not (checkpoints := _newest_first(source)):
         raise UsageError(f"{source} holds no checkpoint. Give a run's logdir, or one of its ckpt-* folders.")
-    return _read_first_sound(checkpoints, part)[1]
+    try:
+        return storage.read_state(checkpoints[0], part)
+    except DamagedError as error:
+        others = [str(each) for each in (*checkpoints[1:], source / "best") if (each / storage.INDEX).exists()]
+        choice = f", or give one of these earlier states in its place: {', '.join(others)}" if others else ""
+        raise DamagedError(f"The run's newest checkpoint is damaged. {error} Restore it from a copy{choice}.") from None
 
 
 def read_run(logdir: PathLike) -> State:
@@ -129,13 +134,40 @@ class RunFolder:
             return
         raise StoppedError(f"{event}. The run is saved in {self._path}. Give that as logdir to go on.")
 
-    def resume(self) -> State | None:
-        """The newest sound checkpoint's state, or None if the run has none."""
-        if not (checkpoints := _newest_first(self._path)):
-            return None
-        position, state = _read_first_sound(checkpoints)
-        self._damaged = checkpoints[:position]
-        return state
+    def latest(self) -> Path | None:
+        return latest_checkpoint(self._path)
+
+    def holds(self, step: int) -> bool:
+        return (self._path / f"ckpt-{step}").exists()
+
+    def resume(self, steps: int) -> State | None:
+        """The newest sound checkpoint's state, or None if the run has none.
+
+        A damaged one is passed over only by a run that, at a total of `steps`, will take the lost steps again.
+        """
+        faults = ""
+        for checkpoint in _newest_first(self._path):
+            try:
+                state = storage.read_state(checkpoint)
+            except DamagedError as error:
+                self._damaged.append(checkpoint)
+                faults += f"{error} "
+                continue
+            if faults and steps < (lost := _step_of(self._damaged[0])):
+                raise DamagedError(
+                    f"{faults}Restore it from a copy. Or go on from {checkpoint.name}: ask for {lost} steps or more, "
+                    f"or delete {self._damaged[0]}."
+                )
+            if faults:
+                warnings.warn(
+                    f"{faults}So {checkpoint.name} is used, and the lost steps are taken again.", stacklevel=1
+                )
+            return state
+        if faults:
+            raise DamagedError(
+                f"Every checkpoint in {self._path} is damaged. {faults}Restore one from a copy, or use another logdir."
+            )
+        return None
 
     def accept(self) -> None:
         """Record the run, and clear away what a crash left."""
@@ -201,33 +233,19 @@ class RunFolder:
         if changes:
             raise UsageError(
                 f"{self._path} holds a different run: {'; '.join(changes)}. "
-                "Use the stored settings to resume it, or another logdir."
+                "Use the stored settings to resume it. For a warm start, give it as from_checkpoint, "
+                "with another logdir."
             )
         self._identity = stored | self._identity
 
 
 def _newest_first(logdir: Path) -> list[Path]:
     found = [path for path in logdir.expanduser().glob("ckpt-*") if re.fullmatch(r"ckpt-\d+", path.name)]
-    return sorted(found, key=lambda path: int(path.name.removeprefix("ckpt-")), reverse=True)
+    return sorted(found, key=_step_of, reverse=True)
 
 
-def _read_first_sound(checkpoints: list[Path], part: str | None = None) -> tuple[int, State]:
-    """The position and the state of the first checkpoint that is not damaged."""
-    faults: list[str] = []
-    for position, checkpoint in enumerate(checkpoints):
-        try:
-            state = storage.read_state(checkpoint, part)
-        except DamagedError as error:
-            faults.append(str(error))
-            continue
-        if faults:
-            message = f"The newest checkpoint is damaged, so {checkpoint.name} is used. {' '.join(faults)}"
-            warnings.warn(message, stacklevel=1)
-        return position, state
-    raise DamagedError(
-        f"Every checkpoint in {checkpoints[0].parent} is damaged. {' '.join(faults)} "
-        "Restore one from a copy, or use another logdir."
-    )
+def _step_of(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("ckpt-"))
 
 
 def _package_versions() -> dict[str, str]:

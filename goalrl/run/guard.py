@@ -1,12 +1,13 @@
 """Keeps the outside world from costing steps: signals, broken terminals and loggers that fail."""
 
 import contextlib
+import functools
 import os
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from types import FrameType
 from typing import Self, TextIO
@@ -17,57 +18,84 @@ from goalrl.run.protocols import Logger, Metrics, Resumable, Tracker
 _SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
 STOPPING_SIGNALS = tuple(getattr(signal, name) for name in _SIGNAL_NAMES if hasattr(signal, name))
 """What terminals and job schedulers send before they kill. Each system has only some of them."""
+_Handler = Callable[[int, FrameType | None], object]
 
 
 class StoppedError(UsageError, RuntimeError):
-    """The run cannot go on. What it has learned is sound, so it is saved first."""
+    """The run cannot go on, for a cause outside its agent."""
 
 
 class Interrupts:
-    """From `hold` on, puts off a request to stop until the block ends, so that the loop can save.
+    """From `hold` on, puts off a request to stop until the block ends, so that the loop can save a whole step.
 
-    Only a second Ctrl-C is raised at once: other signals often come twice. A signal that the user handles or
-    ignores is left alone.
+    A handler of the user's runs at once, and only its exit is put off. An ignored signal stays ignored. Only a second
+    Ctrl-C aborts: other signals often come twice.
     """
 
     def __init__(self) -> None:
         self.pending: BaseException | None = None
+        self.is_in_env = False
+        """Envs are not saved and may hang, so there the exit of a user's handler is not put off."""
         self._presses = 0
         self._process = os.getpid()
-        self._handlers = contextlib.ExitStack()
+        self._replaced: dict[int, tuple[_Handler, _Handler | int]] = {}
+        """By signal: our handler, and the one that it stands for."""
+
+    @property
+    def is_aborted(self) -> bool:
+        return self._presses > 1
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
-        self._handlers.close()
+        self._release()
         if self.pending and kind is None:
             raise self.pending
 
     def hold(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            for number in STOPPING_SIGNALS:
-                if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
-                    self._handlers.callback(signal.signal, number, signal.signal(number, self._on_signal))
+        """Call it again to take in handlers that were set since."""
+        if threading.current_thread() is not threading.main_thread():
+            return
+        for number in signal.valid_signals():
+            found = signal.getsignal(number)
+            if found is None or (number in self._replaced and found is self._replaced[number][0]):
+                continue
+            ours: _Handler
+            if number in STOPPING_SIGNALS and found in (signal.SIG_DFL, signal.default_int_handler):
+                ours = self._on_signal
+            elif callable(found):
+                ours = functools.partial(self._on_handled_signal, found)
+            else:
+                continue
+            signal.signal(number, ours)
+            self._replaced[number] = ours, found
 
-    def absorb(self, error: BaseException) -> bool:
-        """Whether the run is to be saved after `error`. If so, the stop is put off too.
+    def _release(self) -> None:
+        while self._replaced:
+            number, (ours, found) = self._replaced.popitem()
+            if signal.getsignal(number) is ours:
+                signal.signal(number, found)
 
-        A signal often reaches the processes of envs and workers as well, so the errors that follow one are its echo.
-        """
-        if self._presses > 1 or not (self.pending or isinstance(error, KeyboardInterrupt | SystemExit | StoppedError)):
-            return False
-        self.pending = self.pending or error
-        return True
+    def _on_handled_signal(self, handler: _Handler, number: int, frame: FrameType | None) -> None:
+        # An alarm's TimeoutError is meant for the code that it interrupts.
+        exits = BaseException if number in STOPPING_SIGNALS else (SystemExit, KeyboardInterrupt)
+        try:
+            handler(number, frame)
+        except exits as error:
+            self._presses += number == signal.SIGINT
+            self.pending = self.pending or error
+            if self.is_in_env or self.is_aborted or os.getpid() != self._process or not self._replaced:
+                raise
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         if os.getpid() != self._process:  # A forked child inherits the handler, and has nothing to save.
-            self._handlers.close()
+            self._release()
             signal.raise_signal(number)
             return
         is_press = number == signal.SIGINT
         self._presses += is_press
-        if is_press and self._presses > 1:
+        if is_press and self.is_aborted:
             raise KeyboardInterrupt
         self.pending = self.pending or (KeyboardInterrupt() if is_press else SystemExit(128 + number))
         note = "Press Ctrl-C again to abort without saving." if is_press else f"Got {signal.Signals(number).name}."

@@ -27,8 +27,8 @@ def train_loop(
     `make_env(index)` gives a gymnasium env or vector env. With None in its place, a step is one update on what the
     buffer holds. `args` is a `LoopArgs`, or any object with some of its attributes.
 
-    Ctrl-C saves and then raises KeyboardInterrupt, and a signal such as SIGTERM saves and then
-    raises SystemExit. An exception from an env, the agent or a callback does not save.
+    Whatever ends the run early is raised after a save: an exception, KeyboardInterrupt for Ctrl-C, or SystemExit for a
+    signal such as SIGTERM. Only an agent that is half updated or not finite is not saved.
     """
     args = as_loop_args(args)
     folder = RunFolder(args) if args.logdir else None
@@ -64,9 +64,15 @@ def train_loop(
         try:
             _run_rounds(state, trainer, driver, upkeep, args)
         except BaseException as error:
-            if not interrupts.absorb(error):
+            if interrupts.is_aborted:
                 raise
-        upkeep.finish()
+            # A signal often reaches the processes of envs and workers as well, so an error after one is its echo.
+            cause = interrupts.pending or error
+            upkeep.rescue(cause)
+            if cause is error:
+                raise
+        else:
+            upkeep.finish()
     return state
 
 
@@ -89,7 +95,11 @@ def _round(state: LoopState, trainer: Trainer, driver: Driver, args: LoopArgs) -
     trainer.start_held()
     updates = trainer.add(arrivals)
     if goes_on := state.steps < args.steps:
-        driver.advance()
+        state._interrupts.is_in_env = True
+        try:
+            driver.advance()
+        finally:
+            state._interrupts.is_in_env = False
     # Nothing is held across an episode's end, so that a run saved there resumes exactly.
     trainer.train(updates, hold_last=goes_on and not any(arrival.row["is_last"] for arrival in arrivals))
 

@@ -19,7 +19,7 @@ from goalrl.run.args import LoopArgs
 from goalrl.run.guard import StoppedError
 from goalrl.run.protocols import Agent, Arrival, Distributable, EnvMaker, Scheduled
 from goalrl.run.ray_session import ray_session
-from goalrl.run.ray_worker import Job, Fragment, Worker
+from goalrl.run.ray_worker import Fragment, Job, Worker
 
 # With two requests open, a worker fills one fragment while the learner empties the other.
 _OPEN_REQUESTS = 2

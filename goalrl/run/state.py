@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from goalrl.errors import UsageError
+from goalrl.rows import State
 from goalrl.run.guard import Interrupts
 from goalrl.run.protocols import Agent, EnvOwner, Logger, Metrics, Replay
+from goalrl.run.soundness import WeightCheck
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -28,6 +30,7 @@ class LoopState:
     _is_leaving: bool = dataclasses.field(default=False, init=False, repr=False)
     _env_owners: Sequence[EnvOwner] = dataclasses.field(default=(), init=False, repr=False)
     _interrupts: Interrupts = dataclasses.field(default_factory=Interrupts, init=False, repr=False, compare=False)
+    _weights: WeightCheck = dataclasses.field(default_factory=WeightCheck, init=False, repr=False, compare=False)
 
     @property
     def interrupted(self) -> bool:
@@ -37,6 +40,12 @@ class LoopState:
     def stop_between_episodes(self) -> None:
         """End the run where a scheduled save would be made, so that it resumes as exactly."""
         self._is_leaving = True
+
+    def save_agent(self) -> State:
+        """What the agent's `save` gives. Raises if its weights are not finite."""
+        saved = self.agent.save()
+        self._weights.check(self.agent, saved, self.steps)
+        return saved
 
     def log(self, metrics: Metrics) -> None:
         """Write metrics at once, at the current step. Does nothing once the run is over."""

@@ -3,6 +3,7 @@
 `docs/checkpoints.md` describes the format.
 """
 
+import errno
 import json
 import math
 import operator
@@ -165,6 +166,10 @@ class _Writer:
             np.save(file, value, allow_pickle=False)
             file.flush()
             os.fsync(file.fileno())
+        try:  # NumPy ignores an error in its last flush.
+            _load(path)
+        except DamagedError:
+            raise OSError(errno.ENOSPC, "Only part of it was written: the disk or a quota is full", str(path)) from None
         node = {"$array" if isinstance(value, np.ndarray) else "$scalar": self._files}
         self._files += 1
         return node | {"crc32": _file_checksum(path)}
@@ -192,6 +197,10 @@ def _decode(node: object, folder: Path) -> object:
 def _read_array(path: Path, checksum: int) -> np.ndarray:
     if not path.is_file() or _file_checksum(path) != checksum:
         raise DamagedError(f"{path} is missing, or its checksum does not match.")
+    return _load(path)
+
+
+def _load(path: Path) -> np.ndarray:
     is_large = path.stat().st_size > _CHUNK_BYTES
     try:
         return np.asarray(np.load(path, mmap_mode="c" if is_large else None, allow_pickle=False))

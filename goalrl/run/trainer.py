@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from goalrl.rows import Batch, State
 from goalrl.run.args import LoopArgs
 from goalrl.run.metrics import Averages, EpisodeTracker, prefixed
 from goalrl.run.protocols import Arrival, Measured, Metrics, Split
 from goalrl.run.sampling import Sampler
+from goalrl.run.soundness import check_losses
 from goalrl.run.state import LoopState
 
-_MOST_UNREAD = 1000
+_MOST_UNREAD = 100
 
 
 class Trainer:
@@ -40,6 +43,9 @@ class Trainer:
         self._running: tuple[Batch, Callable[[], tuple[Batch, Metrics]]] | None = None
         self._unread: list[Metrics] = []
         """Reading a metric would wait for a GPU."""
+        self._due = 0
+        self.is_whole = True
+        """False once an update has failed, which may have changed some weights and not others."""
 
     def add(self, arrivals: list[Arrival]) -> int:
         """Store a round's rows. Gives the number of updates that are due."""
@@ -56,7 +62,8 @@ class Trainer:
             return len(arrivals)
         self._rows_owed += (state.steps - max(before, args.warmup_steps)) * self._rows_for_a_step
         updates, self._rows_owed = divmod(self._rows_owed, self._rows_in_a_batch)
-        return int(updates)
+        self._due = int(updates)
+        return self._due
 
     def train(self, updates: int, *, hold_last: bool = False) -> None:
         """Make that many updates, or fewer if the buffer runs dry."""
@@ -69,9 +76,12 @@ class Trainer:
             if self._split:
                 self._held = batch, self._split.prepare_update(batch)
             else:
+                self.is_whole = False
                 self._train_carry, outs, metrics = state.agent.train(self._train_carry, batch)
+                self._take_in(metrics)
                 self._count(batch, outs)
-                self._averages.add(metrics, "train/")
+            self._due = min(self._due, updates - update - 1)
+        self._due = 0
         if not hold_last:
             self.start_held()
             if len(self.episodes.begun) == 1:  # Only then can a run resume exactly.
@@ -81,6 +91,7 @@ class Trainer:
         if self._held and self._split:
             self.wait()
             (batch, prepared), self._held = self._held, None
+            self.is_whole = False
             self._running = batch, self._split.start_update(prepared)
 
     def wait(self) -> None:
@@ -88,20 +99,26 @@ class Trainer:
         if self._running:
             (batch, result), self._running = self._running, None
             outs, metrics = result()
-            self._count(batch, outs)
             self._unread.append(metrics)
-            if len(self._unread) >= _MOST_UNREAD:
+            is_at_hand = isinstance(next(iter(metrics.values()), 0.0), float | np.ndarray | np.generic)
+            if is_at_hand or len(self._unread) >= _MOST_UNREAD:
                 self._read_metrics()
+            self._count(batch, outs)
 
     def _count(self, batch: Batch, outs: Batch) -> None:
         if "priority" in outs:
             self._state.replay.update(batch["stepid"], outs["priority"])
         self._state.updates += 1
+        self.is_whole = True
 
     def _read_metrics(self) -> None:
         for metrics in self._unread:
-            self._averages.add({name: float(value) for name, value in metrics.items()}, "train/")  # type: ignore[arg-type]
+            self._take_in({name: float(value) for name, value in metrics.items()})  # type: ignore[arg-type]
         self._unread.clear()
+
+    def _take_in(self, metrics: Metrics) -> None:
+        check_losses(metrics, self._state.steps)
+        self._averages.add(metrics, "train/")
 
     def report(self) -> None:
         # A fresh sample would draw on the buffer's generator, and let the clock change what is learned.
@@ -131,22 +148,24 @@ class Trainer:
         state.log(metrics)
 
     def save(self) -> State:
-        """All that a checkpoint holds."""
+        """All that a checkpoint holds. Updates that were due and not made are owed."""
         state = self._state
+        self._read_metrics()
         loop = {
             "steps": state.steps,
             "updates": state.updates,
             "seconds": state.seconds,
-            "rows_owed": float(self._rows_owed + (self._rows_in_a_batch if self._held else 0)),
+            "rows_owed": float(self._rows_owed + self._rows_in_a_batch * (self._due + bool(self._held))),
             "episodes": {str(env): count for env, count in self.episodes.begun.items()},
         }
         if state.steps and not self.episodes.begun:  # Without envs there is no episode's end to forget batches at.
             loop["sampler"] = self._sampler.save()
-        return {"loop": loop, "agent": state.agent.save(), "replay": state.replay.save()}
+        return {"loop": loop, "agent": state.save_agent(), "replay": state.replay.save()}
 
     def load(self, saved: State) -> None:
         state, loop = self._state, saved["loop"]
         state.agent.load(saved["agent"])
+        state._weights.check(state.agent, saved["agent"], loop["steps"])
         state.replay.load(saved["replay"])
         state.steps, state.updates, state.seconds = loop["steps"], loop["updates"], loop["seconds"]
         self._rows_owed = loop["rows_owed"]

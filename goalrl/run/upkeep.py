@@ -1,16 +1,18 @@
 """What happens between rounds: callbacks, reports, logs and saves, each when it is due."""
 
+import contextlib
 import time
 
 from goalrl.rows import State
 from goalrl.run.args import LoopArgs
 from goalrl.run.checkpoints import RunFolder, read_agent
 from goalrl.run.guard import Faults
+from goalrl.run.soundness import DivergedError
 from goalrl.run.state import LoopState
 from goalrl.run.timing import Timer, is_time_to_save
 from goalrl.run.trainer import Trainer
 
-_FOLDER_CHECK_SECONDS = 1.0
+_CHECK_SECONDS = 1.0
 
 
 class Upkeep:
@@ -24,7 +26,7 @@ class Upkeep:
 
     def resume(self) -> None:
         """Load the run's newest checkpoint, or else the agent that it starts from. Writes nothing."""
-        if self._folder and (saved := self._folder.resume()) is not None:
+        if self._folder and (saved := self._folder.resume(self._args.steps)) is not None:
             self._resumed = True
             self._trainer.load(saved)
             self.exploration.update({int(worker): part for worker, part in saved.get("exploration", {}).items()})
@@ -45,7 +47,7 @@ class Upkeep:
         self._first_step = self._seen_step = self._state.steps
         self._logs = Timer(None if args.log_every_steps else args.log_every)
         self._reports, self._saves = Timer(args.report_every), Timer(args.save_every)
-        self._checks = Timer(_FOLDER_CHECK_SECONDS)
+        self._checks = Timer(_CHECK_SECONDS)
         self._clock = time.perf_counter()
 
     def after_round(self) -> bool:
@@ -63,8 +65,10 @@ class Upkeep:
             return True
         if state._is_leaving and is_time_to_save(0.0, self._trainer.episodes):
             return True
-        if folder and now >= min(self._checks.due, self._logs.due):
-            folder.check_place()
+        if before == self._first_step or now >= min(self._checks.due, self._logs.due):
+            state._interrupts.hold()
+            if folder:
+                folder.check_place()
             self._checks.restart()
         if now >= self._reports.due:
             self._trainer.report()
@@ -82,13 +86,39 @@ class Upkeep:
 
     def finish(self) -> None:
         """Saves first, so that a fault in a report cannot cost the run."""
-        if self._folder and self._state.steps > self._first_step:
-            try:
-                self._folder.check_place()
-            finally:
-                self._save(self._folder)
+        self._save_last()
         self._trainer.report()
         self._log()
+
+    def rescue(self, cause: BaseException) -> None:
+        """Save a run that `cause` has ended, if it is sound. A note on `cause` tells what was kept."""
+        obstacle = None
+        if isinstance(cause, DivergedError):
+            obstacle = "the agent has diverged"
+        elif not self._trainer.is_whole:
+            obstacle = "an update was left half done"
+        else:
+            try:
+                self._save_last()
+            except Exception as error:
+                if not isinstance(cause, Exception):  # An exit shows no note.
+                    raise
+                obstacle = f"{type(error).__name__}: {error}"
+            with contextlib.suppress(Exception):  # They may well meet the same fault.
+                self._trainer.report()
+                self._log()
+        if self._folder and (kept := self._folder.latest()):
+            is_lost = obstacle and not self._folder.holds(self._state.steps)
+            news = f"was not saved ({obstacle}). It can be resumed from" if is_lost else "is saved as"
+            cause.add_note(f"The run {news} {kept}.")
+
+    def _save_last(self) -> None:
+        if (folder := self._folder) and self._state.steps > self._first_step:
+            try:
+                folder.check_place()
+            finally:
+                if not folder.holds(self._state.steps):
+                    self._save(folder)
 
     def _log(self, overshoot: int = 0) -> None:
         """Several envs pass a round number by a few steps that differ with the seed. The log leaves those out."""

@@ -3,7 +3,7 @@
 import math
 import warnings
 
-from goalrl.run.metrics import is_scalar, number
+from goalrl.run.metrics import number
 from goalrl.run.protocols import Metrics
 
 _PATIENCE_STEPS = 5_000
@@ -41,14 +41,6 @@ class Watchdog:
                 f"can exceed {self._return_bound:.3g} in size. "
                 "Lower learning_rate, updates_per_step or discount.",
             )
-        for key, value in metrics.items():
-            is_watched = key == "train/q" or (key.startswith("train/") and "loss" in key)
-            if is_watched and is_scalar(value) and not math.isfinite(number(value)):
-                self._warn(
-                    "not finite",
-                    f"{key} is not finite at step {step:,}. The learning rate is probably too high, "
-                    "or the observations or rewards are huge.",
-                )
 
     def close(self) -> None:
         """There is nothing to release."""

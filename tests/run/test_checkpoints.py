@@ -115,11 +115,13 @@ def test_training_outlasts_a_disk_that_is_full_for_a_while(tmp_path, monkeypatch
     assert names(tmp_path) == ["ckpt-10", "ckpt-40"]
 
 
-def test_a_damaged_checkpoint_falls_back(tmp_path):
+def test_a_damaged_checkpoint_is_passed_over_only_to_be_trained_again(tmp_path):
     alone = run(logdir=tmp_path, save_every=0)
     (tmp_path / "ckpt-40/0.npy").write_bytes(b"")
-    with pytest.warns(UserWarning, match="ckpt-30 is used"):
+    with pytest.raises(UsageError, match=r"newest checkpoint is damaged.* in its place: .*ckpt-30"):
         read_agent(tmp_path)
+    with pytest.raises(UsageError, match="ask for 40 steps or more"):
+        run(logdir=tmp_path, steps=0, logger=no_logger)
     with pytest.warns(UserWarning, match="ckpt-30 is used"):
         resumed = run(logdir=tmp_path)
     np.testing.assert_array_equal(resumed.agent.weights, alone.agent.weights)

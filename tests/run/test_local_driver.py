@@ -173,7 +173,7 @@ def test_nan_stops_the_run_and_is_not_stored(key, tmp_path):
     with pytest.raises(UsageError, match=f"NaN in '{key}' at step 13"):
         run(env=lambda index: Env(), replay=lambda: replay, logdir=tmp_path)
     assert np.isfinite(replay.columns()[key]).all()
-    assert latest_checkpoint(tmp_path).name == "ckpt-0"
+    assert latest_checkpoint(tmp_path).name == "ckpt-12"
 
 
 @pytest.mark.parametrize(

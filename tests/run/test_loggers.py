@@ -83,7 +83,6 @@ def test_a_bar_on_a_terminal(capsys, monkeypatch):
         ({"replay/relabelled_success": 0.0}, "No relabelled sample"),
         ({"replay/relabelled_success": 1.0}, "Every relabelled sample"),
         ({"train/q": -900.0, "train/return_bound": 50.0}, "diverging"),
-        ({"train/critic_loss": np.nan}, "critic_loss is not finite"),
         ({"replay/relabelled_success": 0.4, "train/q": -60.0, "train/return_bound": 50.0}, None),
     ],
 )
