@@ -1,6 +1,5 @@
 """Playing episodes without learning, and what came of them."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
@@ -10,15 +9,19 @@ import numpy as np
 
 from goalrl.envs.making import episode_limit
 from goalrl.errors import UsageError
-from goalrl.goals.fields import DESIRED, read_success
+from goalrl.goals.fields import DESIRED
+from goalrl.goals.success import EpisodeSuccess
 from goalrl.settings import checked
 from goalrl.spaces.base import as_numbers
-from goalrl.spaces.reading import reset_env, step_env
-from goalrl.trees import map_leaves
+from goalrl.spaces.reading import EnvResult, copied, reset_env, step_env
 
-EPISODE_CAP = 1000
-"""Steps after which an episode is cut, in an env that declares no time limit."""
+LONGEST_EPISODE = 10_000
+"""In an env that declares no time limit."""
 MOST_EPISODES = 1_000_000
+
+
+class EndlessEpisodeError(UsageError):
+    """An episode outlasted `LONGEST_EPISODE`."""
 
 
 class Acting(Protocol):
@@ -49,7 +52,7 @@ class FunctionPolicy:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class EpisodeResult:
-    """`success` is at the last step, `goal` is the first `desired_goal`, and `info` is the last step's.
+    """`success` is as `EpisodeSuccess` tells it, `goal` is the first `desired_goal`, and `info` is the last step's.
 
     Both successes are None if the env gave no flag, and `goal` is None if it has no goals.
     """
@@ -65,10 +68,10 @@ class EpisodeResult:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """`success_rate` is at each episode's last step. Both rates are None if the env has no success flag."""
+    """Means over episodes. Both rates are None if the env has no success flag."""
 
     # The episodes stand outside the fields, so that `vars` and `asdict` give plain figures for a log or JSON.
-    __slots__ = ("__dict__", "__weakref__", "_results")
+    __slots__ = ("__dict__", "__weakref__", "_results", "_tasks")
 
     success_rate: float | None
     any_success_rate: float | None
@@ -77,16 +80,24 @@ class Evaluation:
     episodes: int
 
     @classmethod
-    def of(cls, results: Sequence[EpisodeResult]) -> Self:
+    def of(cls, results: Sequence[EpisodeResult], tasks: int = 1) -> Self:
+        """The episodes took `tasks` goals or options in turn. Each of these counts the same, however often it came."""
+        turns = np.arange(len(results)) % tasks
+        weights = 1 / np.bincount(turns)[turns] if len(results) % tasks else None
+
+        def mean(name: str) -> float:
+            return float(np.average([getattr(result, name) or 0 for result in results], weights=weights))
+
         flagged = any(result.any_success is not None for result in results)
         evaluation = cls(
-            success_rate=float(np.mean([bool(result.success) for result in results])) if flagged else None,
-            any_success_rate=float(np.mean([bool(result.any_success) for result in results])) if flagged else None,
-            mean_return=float(np.mean([result.episode_return for result in results])),
-            mean_length=float(np.mean([result.length for result in results])),
+            success_rate=mean("success") if flagged else None,
+            any_success_rate=mean("any_success") if flagged else None,
+            mean_return=mean("episode_return"),
+            mean_length=mean("length"),
             episodes=len(results),
         )
         object.__setattr__(evaluation, "_results", tuple(results))
+        object.__setattr__(evaluation, "_tasks", tasks)
         return evaluation
 
     @property
@@ -95,7 +106,9 @@ class Evaluation:
         return getattr(self, "_results", ())
 
     def __reduce__(self) -> tuple[Callable[..., Self], tuple[object, ...]]:
-        return (self.of, (self.results,)) if self.results else (type(self), tuple(vars(self).values()))
+        if not self.results:
+            return type(self), tuple(vars(self).values())
+        return self.of, (self.results, self._tasks)  # type: ignore[attr-defined]
 
 
 def episode_seeds(seed: int, episodes: int) -> list[int]:
@@ -107,46 +120,39 @@ def episode_seeds(seed: int, episodes: int) -> list[int]:
 def play_episode(
     policy: Acting, env: gymnasium.Env, seed: int, options: dict[str, object] | None = None
 ) -> EpisodeResult:
-    observation, *_, info, _ = reset_env(env, seed, options)
-    goal = _snapshot(observation.get(DESIRED)) if isinstance(observation, Mapping) else None
-    total, flags = 0.0, []
-    for reward, info in _steps(policy, env, observation):
-        total += reward
-        flags.append(read_success(info))
-    flagged = any(flag is not None for flag in flags)
+    observation = reset_env(env, seed, options).observation
+    goal = copied(observation.get(DESIRED)) if isinstance(observation, Mapping) else None
+    outcome, total, length = EpisodeSuccess(observation), 0.0, 0
+    for step in _steps(policy, env, observation):
+        outcome.add(step.observation, step.info, step.terminated)
+        total, length = total + step.reward, length + 1
     return EpisodeResult(
-        success=bool(flags[-1]) if flagged else None,
-        any_success=any(flags) if flagged else None,
+        success=outcome.success,
+        any_success=outcome.any_success,
         episode_return=total,
-        length=len(flags),
+        length=length,
         seed=seed,
         goal=goal,
-        info={key: _snapshot(value) for key, value in info.items()},
+        info=copied(step.info),
     )
 
 
 def play(policy: Acting, env: gymnasium.Env, seed: int) -> Iterator[tuple[float, dict[str, object]]]:
     """The reward and the info of each step of one episode."""
-    return _steps(policy, env, reset_env(env, seed).observation)
+    return ((step.reward, step.info) for step in _steps(policy, env, reset_env(env, seed).observation))
 
 
-def _steps(policy: Acting, env: gymnasium.Env, observation: object) -> Iterator[tuple[float, dict[str, object]]]:
+def _steps(policy: Acting, env: gymnasium.Env, observation: object) -> Iterator[EnvResult]:
     getattr(policy, "reset", lambda: None)()
     limit = episode_limit(env)
-    for _ in range(limit or EPISODE_CAP):
-        action, _ = policy.get_action(observation, deterministic=True)
-        observation, reward, terminated, truncated, info, _ = step_env(env, action)
-        yield reward, info
-        if terminated or truncated:
+    for _ in range(limit or LONGEST_EPISODE):
+        step = step_env(env, policy.get_action(observation, deterministic=True)[0])
+        yield step
+        if step.ended:
             return
+        observation = step.observation
     if limit is None:
-        warnings.warn(
-            f"The env has no time limit, so evaluation cut an episode at {EPISODE_CAP} steps. "
-            "Set max_episode_length to choose another.",
-            stacklevel=1,
+        raise EndlessEpisodeError(
+            f"The env declares no time limit, and an episode has not ended after {LONGEST_EPISODE:,} steps. "
+            "Set max_episode_length to the number of steps after which it is to be judged."
         )
-
-
-def _snapshot(value: object) -> object:
-    """An env may write into the arrays that it gave out."""
-    return map_leaves(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, value)

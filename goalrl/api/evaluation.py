@@ -2,28 +2,33 @@
 
 import copy
 import itertools
-import warnings
+import math
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing, nullcontext
+from contextlib import ExitStack
 from typing import Any, cast
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from goalrl import rows
 from goalrl.api.episodes import Acting, Evaluation, FunctionPolicy, episode_seeds, play_episode
-from goalrl.api.fixed_goals import FixedGoals
+from goalrl.api.fixed_goals import FixedGoal, GoalRules, checked_goals
+from goalrl.envs.instances import Instances, OneSlot
 from goalrl.envs.making import make_env
+from goalrl.envs.naming import find_maker
 from goalrl.envs.whole_states import with_goals_for
 from goalrl.errors import UsageError
 from goalrl.spec import EnvSpec
+
+USUAL_EPISODES = 100
 
 
 def evaluate(
     policy: Acting | Callable[[Any], object],
     env: object,
     *,
-    episodes: int = 100,
+    episodes: int | None = None,
     seed: int = 0,
     env_kwargs: Mapping[str, object] | None = None,
     max_episode_length: int | None = None,
@@ -31,25 +36,49 @@ def evaluate(
     reset_options: Iterable[Mapping[str, object]] | Mapping[str, object] | None = None,
     success_fn: Callable[..., object] | None = None,
 ) -> Evaluation:
-    """Play a policy deterministically, or a function from observation to action, on an id, an env or its maker.
+    """Play a policy deterministically, or a function from observation to action, on any env that `train` takes.
 
     `seed` chooses the episodes, from seeds that training never uses. `goals` and `reset_options` are taken in turn,
-    episode by episode. The policy is shown each of `goals` as its `desired_goal`, and is judged against it: by
+    episode by episode, and each counts the same. By default every goal is played once, or else about 100 episodes.
+    The policy is shown each of `goals` as its `desired_goal`, and is judged against it: by
     `success_fn(achieved_goal, desired_goal, info)` if that is given, else by the env's own functions.
     """
-    seeds, options = episode_seeds(seed, episodes), _checked_options(reset_options)
+    options = _checked_options(reset_options)
     if success_fn is not None and goals is None:
         raise UsageError("success_fn judges the goals that you give. Pass goals too, or leave it out.")
-    made = make_env(env, env_kwargs=env_kwargs, max_episode_length=max_episode_length)
-    with closing(made) if isinstance(env, str) or callable(env) else nullcontext():
-        made = with_goals_for(policy, made)
-        acting = as_policy(policy, made)
-        shown = made if goals is None else FixedGoals(made, goals, success_fn)
-        if (tasks := max(len(options), len(shown.goals) if isinstance(shown, FixedGoals) else 0)) > len(seeds):
-            message = f"Only {len(seeds)} of the {tasks} goals or reset_options are played. Raise episodes."
-            warnings.warn(message, stacklevel=2)
-        turns = zip(seeds, itertools.cycle(options))
-        return Evaluation.of([play_episode(acting, shown, seed, copy.copy(option)) for seed, option in turns])
+    with ExitStack() as stack:
+        source = find_maker(env) or env
+        instances = Instances(source, stack, env_kwargs=env_kwargs, max_episode_length=max_episode_length)
+        chosen = None if goals is None else checked_goals(instances.outer, goals)
+        tasks = math.lcm(len(options), len(chosen or [None]))
+        if episodes is None:
+            episodes = tasks if chosen else math.ceil(USUAL_EPISODES / tasks) * tasks
+        seeds = episode_seeds(seed, episodes)
+        if len(seeds) < (listed := max(len(options), len(chosen or ()))):
+            raise UsageError(f"{episodes} episodes cannot play {listed} goals or reset_options. Leave episodes out.")
+        singles = _single_envs(instances, len(seeds))
+        envs = [with_goals_for(policy, make_env(each, max_episode_length=max_episode_length)) for each in singles]
+        acting = as_policy(policy, envs[0])
+        shown: Iterable[gymnasium.Env] = itertools.cycle(envs)
+        if chosen:
+            rules = GoalRules(instances, success_fn)
+            rules.calibrate(acting, envs[0], options[0])
+            shown = map(FixedGoal, shown, itertools.cycle(chosen), itertools.repeat(rules))
+        turns = zip(shown, seeds, itertools.cycle(options))
+        results = [play_episode(acting, each, seed, copy.copy(option)) for each, seed, option in turns]
+        return Evaluation.of(results, tasks)
+
+
+def _single_envs(instances: Instances, most: int) -> list[gymnasium.Env]:
+    """Those of a vector env take turns, since they may hold different tasks."""
+    if (vector := instances.vector) is None:
+        return [instances.first]
+    if isinstance(vector, SyncVectorEnv):
+        return list(vector.envs)
+    if isinstance(vector, AsyncVectorEnv):
+        return [instances.first, *(instances.own(make()) for make in vector.env_fns[1:most])]
+    slots = range(min(vector.num_envs, most))
+    return [OneSlot(vector, instances.first, slot=slot, evaluated=True) for slot in slots]
 
 
 def _checked_options(given: object) -> list[dict[str, object] | None]:

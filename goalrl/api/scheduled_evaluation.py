@@ -1,34 +1,40 @@
 """Evaluations during a run."""
 
 import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
-from goalrl.api.episodes import EpisodeResult, Evaluation, episode_seeds, play_episode
+from goalrl.api.episodes import Acting, EndlessEpisodeError, EpisodeResult, Evaluation, episode_seeds, play_episode
 from goalrl.api.plan import RunSettings
 from goalrl.rows import State
 from goalrl.run import LoopState, latest_checkpoint, storage
 from goalrl.run.protocols import Metrics
 
 BEST = "best"
-_FEWEST_EPISODES, _SPARE_FAILURES = 5, 1.5
+_USUAL_EPISODES, _EPISODES_TO_STOP = 20, 100
+_SPARE_FAILURES = 1.5
+_SHORTEST_HORIZON = 1000
 
 
 class ScheduledEvaluation:
     """A callback of the loop: evaluates every `eval_every` steps, keeps the best policy, and stops on target.
 
-    With a `logdir` it also evaluates at the run's last step, so that the final policy can be the best.
+    With a `logdir` it also evaluates at the run's last step, so that the final policy can be the best. The number of
+    episodes is settled before the first of them is played: to stop at a failure would bias the figure.
     """
 
     def __init__(self, env: gymnasium.Env, run: RunSettings, logdir: Path | None) -> None:
         assert run.eval_every
         self._env, self._run, self._every = env, run, run.eval_every
-        self._episodes = run.eval_episodes or (20 if run.target_success is None else 100)
+        self._episodes = run.eval_episodes or (_USUAL_EPISODES if run.target_success is None else _EPISODES_TO_STOP)
         self._folder = logdir / BEST if logdir else None
         self._period = 0
-        self._may_cut = run.eval_episodes is None and run.target_success is not None
+        self._longest = 0
+        """Of the episodes that the env has ended by itself."""
 
     def stopped_on_target(self) -> bool:
         """Whether the stored run ends with an evaluation that meets the target, so that nothing is left to do."""
@@ -53,40 +59,67 @@ class ScheduledEvaluation:
             return False
         self.start(state.steps)
         target, policy = self._run.target_success, state.agent.policy_network  # type: ignore[attr-defined]
-        # The offset keeps these episodes apart from those of `evaluate` with everyday seeds.
-        seeds = episode_seeds(2**32 + self._run.seed, self._episodes)
-        played: list[EpisodeResult] = []
-        # Each evaluation begins elsewhere, so that a few hard episodes cannot cut all of them short.
-        for seed in np.roll(seeds, -_FEWEST_EPISODES * self._period).tolist() if self._may_cut else seeds:
-            if state.interrupted or (self._may_cut and not is_last and self._is_hopeless(played)):
-                break
-            played.append(play_episode(policy, self._env, seed))
+        played = self._evaluate(policy, state, is_last)
         policy.reset()
-        if state.interrupted and len(played) < len(seeds):
+        if not played:
             return False
         result = state.evaluation = Evaluation.of(played)
         figures = {f"eval/{name}": value for name, value in vars(result).items() if value is not None}
         state.log({**figures, "time/seconds": state.seconds})
+        rate = result.success_rate
+        if target is not None and rate is None:
+            warnings.warn("target_success is not met: no step's info has had is_success or success.", stacklevel=1)
+        stops = target is not None and rate is not None and rate >= target and len(played) == self._episodes
         if self._folder:
-            trust = 1 if len(played) == len(seeds) else len(played) / (len(played) + _FEWEST_EPISODES)
-            self._keep_if_best(
-                self._folder, state, [(result.success_rate or 0.0) * trust, result.mean_return], len(played)
+            self._keep_if_best(self._folder, state, result, stops)
+        return stops
+
+    def _evaluate(self, policy: Acting, state: LoopState, is_last: bool) -> list[EpisodeResult]:
+        """All its episodes, or none if the run is interrupted."""
+
+        def play(env: gymnasium.Env, seeds: Iterable[int]) -> Iterator[EpisodeResult]:
+            for seed in seeds:
+                if state.interrupted:
+                    return
+                yield (episode := play_episode(policy, env, seed))
+                self._longest = max(self._longest, episode.length * (env is self._env))
+
+        def evaluate(env: gymnasium.Env) -> list[EpisodeResult]:
+            # The offsets keep these episodes apart from each other, and from those of `evaluate` with everyday seeds.
+            seeds = episode_seeds(2**32 + self._run.seed, self._episodes)
+            trials = play(env, episode_seeds((self._period + 1) * 2**34 + self._run.seed, _USUAL_EPISODES))
+            if not is_last and self._is_far_from_target(trials):
+                seeds = np.roll(seeds, -_USUAL_EPISODES * self._period)[:_USUAL_EPISODES].tolist()
+            played = list(play(env, seeds))
+            return played if len(played) == len(seeds) else []
+
+        try:
+            return evaluate(self._env)
+        except EndlessEpisodeError:
+            horizon = max(_SHORTEST_HORIZON, 2 * self._longest)
+            warnings.warn(
+                f"The env has no time limit and does not end every episode, so such evaluations judge the first "
+                f"{horizon:,} steps. Set max_episode_length to choose the number, and to save time.",
+                stacklevel=1,
             )
-        if target is not None and result.success_rate is None:
-            warnings.warn("target_success has no effect: the env's info has no is_success or success.", stacklevel=1)
-        return target is not None and result.success_rate is not None and result.success_rate >= target
+            return evaluate(TimeLimit(self._env, horizon))
 
-    def _is_hopeless(self, played: list[EpisodeResult]) -> bool:
-        """Whether failures are so far ahead of what the target allows that training on is the cheaper way to it."""
-        assert self._run.target_success is not None
-        failures = sum(episode.success is False for episode in played)
-        allowed = (1 - self._run.target_success) * len(played)
-        return len(played) >= _FEWEST_EPISODES and failures > allowed + _SPARE_FAILURES
+    def _is_far_from_target(self, trials: Iterable[EpisodeResult]) -> bool:
+        """Whether a short evaluation will do, by trial episodes that count towards no figure."""
+        if self._run.target_success is None or self._run.eval_episodes:
+            return False
+        failures = 0
+        for count, episode in enumerate(trials, 1):
+            failures += not episode.success
+            if failures > (1 - self._run.target_success) * count + _SPARE_FAILURES:
+                return True
+        return False
 
-    def _keep_if_best(self, folder: Path, state: LoopState, score: list[float], episodes: int) -> None:
-        best = _best_score(folder)
-        if best is None or score >= best["figures"]:
-            entry = {"figures": score, "step": state.steps, "episodes": episodes}
+    def _keep_if_best(self, folder: Path, state: LoopState, result: Evaluation, stops: bool) -> None:
+        """The policy that stops the run outranks any that was tried on fewer episodes."""
+        best, score = _best_score(folder), [result.success_rate or 0.0, result.mean_return]
+        if best is None or score >= best["figures"] or (stops and result.episodes > best.get("episodes", 0)):
+            entry = {"figures": score, "step": state.steps, "episodes": result.episodes}
             try:
                 storage.write_state(folder, {"score": entry, "agent": state.agent.save()})
             except OSError as error:

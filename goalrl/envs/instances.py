@@ -196,21 +196,34 @@ class Instances:
 
 
 class OneSlot(VectorView):
-    """The first env of a vector env, as it shows through the vector's wrappers. The others get the same actions."""
+    """One env of a vector env, as it shows through the vector's wrappers. The others get the same actions.
 
-    def __init__(self, vector: VectorEnv, single: gymnasium.Env | None = None) -> None:
-        self.env = vector
+    Where an ending's observation is lost, the one before stands in. So that the two agree, its reward and info do too,
+    unless the slot is `evaluated`.
+    """
+
+    def __init__(
+        self, vector: VectorEnv, single: gymnasium.Env | None = None, *, slot: int = 0, evaluated: bool = False
+    ) -> None:
+        self.env, self._slot, self._evaluated = vector, slot, evaluated
         self.observation_space = vector.single_observation_space
         self.action_space = bounded_actions(vector, single)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
-        result = reset_vector(self.env, seed)[0]
-        return result.observation, result.info
+        self._mode = autoreset_mode(self.env)
+        self._last = reset_vector(self.env, seed, options=options)[self._slot]
+        return self._last.observation, self._last.info
 
     def step(self, action: object) -> Step:
-        count, mode = self.env.num_envs, autoreset_mode(self.env)
-        actions = map_leaves(lambda leaf: np.stack([leaf] * count), action)
-        results = step_vector(self.env, actions)
-        if mode is AutoresetMode.DISABLED and (ended := [slot for slot in range(count) if results[slot].ended]):
+        count = self.env.num_envs
+        results = step_vector(self.env, map_leaves(lambda leaf: np.stack([leaf] * count), action))
+        result, ended = results[self._slot], [slot for slot in range(count) if results[slot].ended]
+        if self._mode is AutoresetMode.DISABLED and ended:
             reset_vector(self.env, None, ended)
-        return (part_final(results[0])[0] if mode is AutoresetMode.SAME_STEP and results[0].ended else results[0])[:5]
+        if self._mode is AutoresetMode.SAME_STEP and result.ended:
+            result = part_final(result)[0]
+        if result.observation is None:
+            last = self._last
+            result = result._replace(observation=last.observation) if self._evaluated else last._replace(truncated=True)
+        self._last = result
+        return result[:5]

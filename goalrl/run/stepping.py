@@ -6,9 +6,15 @@ from collections.abc import Mapping
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from goalrl.errors import UsageError
+from goalrl.goals.fields import is_goal_space, read_success
 from goalrl.rows import ACTION, Batch, from_columns
 from goalrl.spaces.reading import EnvResult, read_reset, reset_env, step_env
 from goalrl.spaces.vectors import autoreset_mode, insists_on_autoreset, part_final, reset_vector, step_vector
+
+LEFT_OUT = "left_out_step"
+"""In a first row's info: the `EnvResult` that ended the episode before, if that step could not become a row."""
+_MOST_LEFT_WHOLE = 100
 
 
 def training_seed(*parts: object) -> int:
@@ -67,7 +73,7 @@ class Vectorised:
 
     An autoreset takes no seed, so finished envs are reset by mask: at once, or else after an autoreset that cannot
     be called off. Vector wrappers and natively vectorised envs often refuse or ignore a mask: those are seeded at
-    the start, then reset by themselves.
+    the start, then reset by themselves. A step whose observation a reset has replaced for good is left out.
     """
 
     def __init__(self, env: VectorEnv, seeds: ResetSeeds) -> None:
@@ -78,6 +84,8 @@ class Vectorised:
         self._takes_mask = self._mode is AutoresetMode.DISABLED or (self._takes_seed_list and env is env.unwrapped)
         self._waits = insists_on_autoreset(env) or (self._mode is AutoresetMode.NEXT_STEP and not self._takes_mask)
         self._waiting: list[int] = []
+        self._left_whole = 0
+        """Episodes in a row whose only step was left out."""
         first = [seeds.next(slot) for slot in range(env.num_envs)]
         self._results = reset_vector(env, first if self._takes_seed_list else first[0])
 
@@ -87,6 +95,7 @@ class Vectorised:
     def step(self, actions: Batch) -> dict[int, EnvResult]:
         """Move on, and give by slot the final results that a reset has already replaced."""
         columns = {key: column.copy() for key, column in actions.items()}
+        before = self._results
         results = self._results = step_vector(self._env, from_columns(self._env.single_action_space, columns, ACTION))
         for slot in self._waiting:
             results[slot] = read_reset((results[slot].observation, results[slot].info))
@@ -100,7 +109,25 @@ class Vectorised:
             for slot in ended:
                 finals[slot], results[slot] = part_final(results[slot])
         self._reset_by_mask(ended)
+        for slot in [slot for slot in ended if finals[slot].observation is None]:
+            if finals[slot].terminated and not is_goal_space(self._env.single_observation_space):
+                # Nothing is learned from what is seen after such an ending, so any observation will do.
+                finals[slot] = finals[slot]._replace(observation=before[slot].observation)
+            else:
+                results[slot].info[LEFT_OUT] = self._leave_out(finals.pop(slot), before[slot])
         return finals
+
+    def _leave_out(self, final: EnvResult, before: EnvResult) -> EnvResult:
+        """Refuses where learning would miss what matters."""
+        self._left_whole = self._left_whole + 1 if before.is_first else 0
+        is_crash = final.terminated and read_success(final.info) is False
+        if is_crash or self._left_whole > _MOST_LEFT_WHOLE * self._env.num_envs:
+            raise UsageError(
+                "The vector env resets within the step and gives no final observation, so such steps are left out. "
+                f"Here that would hide {'every failure that ends an episode' if is_crash else 'whole episodes'}. "
+                'Put the observations from before the reset into info["final_obs"].'
+            )
+        return final
 
     def _reset_by_mask(self, slots: list[int]) -> None:
         if slots and self._takes_mask:

@@ -1,6 +1,7 @@
 """Reading a gymnasium vector env as the results of its single envs."""
 
 import copy
+import weakref
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,15 +9,47 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from goalrl.errors import UsageError
-from goalrl.spaces.reading import EnvResult, read_reset, read_step
+from goalrl.spaces.reading import EnvResult, copied, read_reset, read_step
+from goalrl.trees import leaves
 
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation", "terminal_obs")
+"""Under which an env that resets within the step gives the last observation, by the custom of various libraries."""
 _TRIES_TO_SETTLE = 10
+_ENDINGS_TO_WATCH, _MOST_ROUNDS_TO_WATCH = 8, 2000
+_WATCHED = weakref.WeakKeyDictionary[VectorEnv, AutoresetMode]()
 
 
 def autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    """An env that declares none is played once to find out, so ask before a reset."""
     # The attribute comes first, since vector envs of one env class may share their metadata.
-    declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+    inner = env.unwrapped
+    if (declared := getattr(inner, "autoreset_mode", env.metadata.get("autoreset_mode"))) is not None:
+        return AutoresetMode(declared)
+    if inner not in _WATCHED:
+        _WATCHED[inner] = AutoresetMode.SAME_STEP if _resets_within_step(env) else AutoresetMode.NEXT_STEP
+    return _WATCHED[inner]
+
+
+def _resets_within_step(env: VectorEnv) -> bool:
+    """By random play: a step that only resets pays nothing, and a reset moves an observation more than a step does."""
+    actions = copy.deepcopy(env.action_space)
+    actions.seed(0)
+    before = middle = [read_reset(given) for given in zip(*_split(env, *env.reset(seed=0)), strict=True)]
+    shares: list[float] = []
+    for _ in range(_MOST_ROUNDS_TO_WATCH):
+        after = step_vector(env, actions.sample())
+        for steps in zip(before, middle, after, strict=True):
+            if steps[1].ended:
+                if steps[2].reward or steps[2].ended or _final_key(steps[1].info):
+                    return True
+                values = [np.concatenate([np.ravel(leaf) for leaf in leaves(copied(s.observation))]) for s in steps]
+                ending, following = np.abs(np.diff(np.array(values, float), axis=0))
+                if (moved := ending + following > 0).any():
+                    shares.append(np.mean(ending[moved] / (ending + following)[moved]))
+        if len(shares) >= _ENDINGS_TO_WATCH:
+            break
+        before, middle = middle, after
+    return sum(shares) > len(shares) / 2
 
 
 def insists_on_autoreset(env: VectorEnv) -> bool:
@@ -26,12 +59,14 @@ def insists_on_autoreset(env: VectorEnv) -> bool:
     return lacks_memory and autoreset_mode(env) is AutoresetMode.NEXT_STEP
 
 
-def reset_vector(env: VectorEnv, seed: int | Sequence[int | None] | None, slots: Sequence[int] = ()) -> list[EnvResult]:
+def reset_vector(
+    env: VectorEnv, seed: int | Sequence[int | None] | None, slots: Sequence[int] = (), options: dict | None = None
+) -> list[EnvResult]:
     """Reset all envs, or only those in `slots`."""
-    options = {"options": {"reset_mask": np.isin(np.arange(env.num_envs), slots)}} if slots else {}
+    options = {"reset_mask": np.isin(np.arange(env.num_envs), slots)} if slots else options
     if not slots and insists_on_autoreset(env):
         _settle(env.unwrapped)
-    observations, infos = env.reset(seed=seed, **options)  # type: ignore[arg-type]
+    observations, infos = env.reset(seed=seed, **({} if options is None else {"options": options}))  # type: ignore[arg-type]
     return [read_reset(given) for given in zip(*_split(env, observations, infos), strict=True)]
 
 
@@ -43,15 +78,43 @@ def step_vector(env: VectorEnv, actions: object) -> list[EnvResult]:
             advice = "gymnasium's vector envs need each reward as a float, and each flag as a bool."
             raise UsageError(f"The vector env's step failed: {error} {advice}") from error
         raise
+    finals: dict[int, object] = {}
+    if isinstance(infos, Mapping) and (key := _final_key(infos)):
+        ended = [slot for slot in range(env.num_envs) if terminated[slot] or truncated[slot]]
+        finals = _final_observations(env, infos[key], ended) if ended else {}
+        infos = {name: value for name, value in infos.items() if name not in (key, f"_{key}")}
     singles, single_infos = _split(env, observations, infos)
-    return [read_step(given) for given in zip(singles, rewards, terminated, truncated, single_infos, strict=True)]
+    results = [read_step(given) for given in zip(singles, rewards, terminated, truncated, single_infos, strict=True)]
+    for slot, final in finals.items():
+        results[slot].info[FINAL_KEYS[0]] = final
+    return results
 
 
 def part_final(result: EnvResult) -> tuple[EnvResult, EnvResult]:
-    """The ending, and the start of the next episode, which a same-step autoreset gives as one result."""
+    """The ending, and the start of the next episode, which a same-step autoreset gives as one result.
+
+    The ending's observation is None if the env has not kept it.
+    """
     info = dict(result.info)
-    final = read_step((info.pop("final_obs"), *result[1:4], info.pop("final_info", {})))
-    return final, read_reset((result.observation, info))
+    observation = info.pop(key) if (key := _final_key(info)) else None
+    ending, start = (info, {}) if (final := info.pop("final_info", None)) is None else (final, info)
+    return read_step((observation, *result[1:4], ending)), read_reset((result.observation, start))
+
+
+def _final_key(info: Mapping[str, object]) -> str | None:
+    return next((key for key in FINAL_KEYS if info.get(key) is not None), None)
+
+
+def _final_observations(env: VectorEnv, given: object, ended: list[int]) -> dict[int, object]:
+    """By slot, from a batch or a list, of all envs or only of those that have ended."""
+    is_listed = isinstance(given, list) or (isinstance(given, np.ndarray) and given.dtype == object)
+    listed = list(given if is_listed else iterate(env.observation_space, copied(given)))  # type: ignore[call-overload]
+    if len(listed) not in (env.num_envs, len(ended)):
+        raise UsageError(
+            f"The vector env gave {len(listed)} final observations. Give one for each of its {env.num_envs} envs, "
+            f"or for each of the {len(ended)} that ended."
+        )
+    return {slot: listed[slot if len(listed) == env.num_envs else rank] for rank, slot in enumerate(ended)}
 
 
 def _settle(env: VectorEnv) -> None:

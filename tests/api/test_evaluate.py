@@ -80,7 +80,7 @@ def test_a_reward_that_ignores_its_goals_judges_none():
         def compute_reward(self, achieved, desired, info):
             return super().compute_reward(achieved, self.target, info)
 
-    with pytest.raises(goalrl.UsageError, match="paid the same for any goal"):
+    with pytest.raises(goalrl.UsageError, match="compute_reward reads the live env"):
         goalrl.evaluate(steer, OwnGoal, episodes=1, goals=[[50, 50]])
 
 

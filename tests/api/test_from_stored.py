@@ -157,13 +157,8 @@ def test_nan_into_a_policy_names_the_key():
         goalrl.torch.ContinuousMLPPolicy(SPEC).get_action(observation)
 
 
-def test_an_evaluation_that_cannot_meet_the_target_is_cut_short():
-    for episodes, played in ((None, range(5, 10)), (30, [30])):
+def test_an_evaluation_far_from_the_target_is_a_short_one():
+    for episodes, played in ((None, 20), (30, 30)):
         seen = []
-        train(
-            target_success=0.9,
-            eval_every=40,
-            eval_episodes=episodes,
-            callback=lambda state, seen=seen: seen.append(state.evaluation),
-        )
-        assert seen[-1].episodes in played
+        train(target_success=0.9, eval_every=40, eval_episodes=episodes, callback=seen.append)
+        assert seen[-1].evaluation.episodes == played

@@ -105,16 +105,6 @@ def test_success_is_read_at_the_last_step_and_at_any(flag):
     assert (result.success_rate, result.any_success_rate, result.mean_return, result.mean_length) == (0, 1, 1, 5)
 
 
-def test_evaluation_cuts_an_endless_episode_with_a_warning():
-    class Endless(Corridor):
-        def step(self, action):
-            return self.observe(), -1.0, False, False, {}
-
-    with pytest.warns(UserWarning, match="cut an episode at 1000 steps"):
-        result = goalrl.evaluate(train(Corridor, steps=0).policy, Endless, episodes=1)
-    assert (result.success_rate, result.mean_length) == (None, 1000)
-
-
 def test_a_wrapper_that_rescales_goals_is_named_before_training():
     class Rescale(gymnasium.ObservationWrapper):
         def observation(self, observation):
