@@ -24,6 +24,7 @@ from goalrl.networks.adam import Scored, polyak
 from goalrl.networks.arguments import as_columns
 from goalrl.networks.observation import Observation
 from goalrl.replay import ReplayBuffer
+from goalrl.replay.crashes import charge_crashes
 from goalrl.rows import Batch, State
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import Practice, upgrade
@@ -210,7 +211,7 @@ class Algorithm(Declarations):
         seen = batch["reward"][:, 1:][returns.steps_taken(batch["is_last"])]
         low, high = self.reward_range
         self.reward_range = [float(seen.min(initial=low)), float(seen.max(initial=high))]
-        return self.prepare(batch)
+        return self.prepare(charge_crashes(batch, self.discount))
 
     def start_update(self, data: Data) -> Callable[[], tuple[Batch, Metrics]]:
         """Begin the other half. What this gives waits for it, and gives the outs and the metrics."""
