@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from goalrl.api.datasets import open_dataset
 from goalrl.api.outputs import check_output, drafting
 from goalrl.api.plan import made_in_python
-from goalrl.api.stored import read_state
+from goalrl.api.stored import StoredRun, read_state
 from goalrl.errors import UsageError, require
 from goalrl.goals.fields import ACHIEVED, is_goal_space
 from goalrl.planning.graph import Graph, as_points
@@ -21,7 +21,7 @@ from goalrl.replay import OnlineHERBuffer
 from goalrl.replay.datasets.buffer import DatasetBuffer
 from goalrl.replay.trail import Rows, Trail
 from goalrl.run import storage
-from goalrl.run.checkpoints import latest_checkpoint, read_record
+from goalrl.run.checkpoints import latest_checkpoint
 from goalrl.settings import checked
 from goalrl.spaces import Dict, Tuple
 from goalrl.spec import EnvSpec
@@ -88,7 +88,7 @@ def _stored_rows(logdir: Path, spec: EnvSpec) -> Rows | None:
     """None for another kind of buffer, an empty one, and the folder of a best policy, which holds none."""
     saved = storage.read_state(latest_checkpoint(logdir) or logdir).get("replay", {})
     if (fits := saved.get("fits", {})).get("kind") == "DatasetBuffer":
-        return _dataset_rows(read_record(logdir).get("dataset"), spec)
+        return _dataset_rows(StoredRun(logdir).record.get("dataset"), spec)
     if fits.get("kind") != "OnlineHERBuffer":
         return None
     buffer = OnlineHERBuffer(spec, fits["capacity"], 0, None, prioritized=fits["prioritized"])

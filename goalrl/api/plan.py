@@ -134,9 +134,24 @@ def find_algorithm(algo: Algo) -> tuple[str, type[Trainable], Mapping[str, objec
 
 
 def made_in_python(value: object) -> str | None:
-    """The name that a record holds in place of a function or an object, if `value` has one."""
-    found = re.search(r'"<?(<[^"<>]+>)>?"', json.dumps(value))
+    """What a record holds in place of a function, an object, a secret or a path, if `value` has such a thing."""
+    found = re.search(r'"<?(<[^"<>]+>)>?"', json.dumps(value, default=str))
     return found and found[1]
+
+
+def ask_again(stored: Mapping[str, object], source: object) -> None:
+    """Refuse stored settings that stand for something which a run does not keep."""
+    for name, value in stored.items():
+        if thing := made_in_python(value):
+            way = f"Pass {name}= again."
+            if name == "env_kwargs" and isinstance(value, dict):
+                keys = [key for key, item in value.items() if made_in_python(item)]
+                name = f"the env's {' and '.join(keys) or 'arguments'}"
+                way = f"Pass env_kwargs= again, or --env-kwargs {' '.join(f'{key}=...' for key in keys)}"
+            raise UsageError(
+                f"In {source}, {name} held {thing}. A run keeps no secret, no absolute path, and nothing that was "
+                f"made in Python. {way}"
+            )
 
 
 def _pick(settings: Mapping[str, object], kind: type[Settings]) -> dict[str, Any]:
@@ -217,9 +232,7 @@ def _choose(
         for name, value in _pick(kind.as_before() | stored if stored else {}, kind).items()
         if name not in named
     }
-    for name, value in inherited.items():
-        if thing := made_in_python(value):
-            raise UsageError(f"In the stored run, {name} held {thing}, which was made in Python. Pass {name}= again.")
+    ask_again(inherited, "the stored run")
     return kind(**_pick({**implied, **inherited, **named}, kind))
 
 

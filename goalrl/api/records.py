@@ -3,23 +3,26 @@
 import hashlib
 import json
 import os
-import warnings
 from collections.abc import Mapping, Sized
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from goalrl.agents.base import Learner
 from goalrl.agents.settings import SHAPING
-from goalrl.api.datasets import DatasetSource
+from goalrl.api.datasets import DatasetSource, open_dataset
+from goalrl.api.fingerprints import digest
 from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, ONLY_WITH_AN_ENV, Plan
 from goalrl.api.sources import EnvSource
 from goalrl.api.stored import StoredRun
 from goalrl.errors import UsageError
 from goalrl.networks.custom import Custom
 from goalrl.networks.network import Network
+from goalrl.privacy import hidden
 from goalrl.run.checkpoints import latest_checkpoint
 from goalrl.settings import is_sequence
+from goalrl.spec import EnvSpec
 
 CHANGES = "rate_changes"
 
@@ -59,21 +62,39 @@ def rate_changes(plan: Plan, resumed: StoredRun | None) -> dict[str, object]:
     return {CHANGES: changes} if (changes := [*resumed.record.get(CHANGES, ()), *news]) else {}
 
 
-def name_episodes(key: str, given: object, resumed: Mapping[str, object] | None) -> dict[str, str]:
+def name_episodes(key: str, given: object, resumed: StoredRun | None) -> dict[str, str]:
     """Demonstrations, or a dataset beside an env. A resumed run has them in its buffer, and reads no others."""
+    return name_parts(**{key: resumed.record.get(key) if resumed and resumed.record else _name_of_episodes(given)})
+
+
+def _name_of_episodes(given: object) -> str | None:
     name = os.fspath(given) if isinstance(given, os.PathLike) else given
-    if not isinstance(name, str | None):
-        name = f"<{len(given)} episodes>" if isinstance(given, Sized) else _name(given)
-    if resumed is not None:
-        stored = resumed.get(key)
-        if given is not None and stored not in (name, _name(given)):  # A record may hold only their type.
-            warnings.warn(
-                f"The run resumes with the {key} that it began with ({stored or 'none'}), and ignores "
-                f"those given now ({name}). To learn from these, use another logdir.",
-                stacklevel=3,
-            )
-        name = stored
-    return name_parts(**{key: name})
+    if isinstance(name, str | None):
+        return name
+    return f"<{len(given)} episodes>" if isinstance(given, Sized) else _name(given)
+
+
+def refuse_other_episodes(key: str, given: object, resumed: StoredRun, spec: EnvSpec) -> None:
+    """They are known by their checksum, or else by their name. Files that the run has read may be gone since."""
+    if given is None or not resumed.record:
+        return
+    stored, now = resumed.record.get(key), _name_of_episodes(given)
+    is_alike = stored is not None and _last_part(stored) in (_last_part(now), _last_part(_name(given)))
+    try:
+        if checksum := resumed.identity.get(f"the {key}"):
+            stored, now = checksum, digest(open_dataset(given), spec)
+            is_alike = stored == now
+    except UsageError:
+        is_alike &= isinstance(given, str | os.PathLike) and not os.path.lexists(given)
+    if not is_alike:
+        raise UsageError(
+            f"{resumed.path} holds a run that began with other episodes as {key}: {stored or 'none'}, and now {now}. "
+            f"To resume it, leave out {key}. For a warm start, give it as from_checkpoint, with another logdir."
+        )
+
+
+def _last_part(name: object) -> str:
+    return PurePath(str(hidden(name)).removeprefix("<path to ").removesuffix(">")).name
 
 
 def identity(source: EnvSource | DatasetSource, plan: Plan, parts: Mapping[str, object]) -> dict[str, object]:
@@ -88,7 +109,7 @@ def identity(source: EnvSource | DatasetSource, plan: Plan, parts: Mapping[str, 
         "max_episode_length": source.spec.max_episode_length,
         "the env's spaces (a digest)": hashlib.sha256(spaces.encode()).hexdigest()[:12],
     }
-    return _plain({**env, "algo": plan.algo.rpartition(":")[2], **learning, **parts})
+    return hidden(_plain({**env, "algo": plan.algo.rpartition(":")[2], **learning, **parts}))
 
 
 def refuse_later_settings(plan: Plan, resumed: StoredRun) -> None:

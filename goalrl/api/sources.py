@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from goalrl.api.evaluation import check_fit
+from goalrl.api.fingerprints import Fingerprint
 from goalrl.api.plan import RunSettings
 from goalrl.api.scheduled_evaluation import ScheduledEvaluation
 from goalrl.envs.checker import inspect_env
@@ -18,17 +19,15 @@ from goalrl.envs.instances import SHARED, Instances, OneSlot
 from goalrl.envs.making import find_attribute, make_env
 from goalrl.envs.scoring import Scorer
 from goalrl.envs.task import Reset, Step
-from goalrl.envs.traces import agree, settled_trace
 from goalrl.errors import UsageError
 from goalrl.goals.functions import GoalCallable
-from goalrl.run import LoopState, storage
-from goalrl.run.checkpoints import RECORD
+from goalrl.run import LoopState
+from goalrl.run.checkpoints import RECORD, read_run
 from goalrl.run.stepping import set_attribute
 from goalrl.seeding import set_seed
 from goalrl.spaces.reading import copied, reset_env, step_env
 
 Callback = Callable[[LoopState], object]
-FINGERPRINT = "the env's first seeded steps"
 ROUNDS_BETWEEN_AUDITS = 13
 LONGEST_WAIT = 1000
 
@@ -38,7 +37,7 @@ class EnvSource:
 
     def __init__(self, source: object, run: RunSettings, stack: ExitStack) -> None:
         set_seed(run.seed)  # A constructor may draw from the global generators.
-        self._run = run
+        self._run, self._stack = run, stack
         self._instances = instances = Instances(
             source, stack, env_kwargs=run.env_kwargs, max_episode_length=run.max_episode_length, may_play=run.check
         )
@@ -50,6 +49,7 @@ class EnvSource:
             )
         self.spec, self.name = instances.spec, instances.name
         self.has_whole_state_goals = bool(find_attribute(instances.first, "has_whole_state_goals"))
+        self._fingerprint = Fingerprint(instances, is_id=isinstance(source, str))
         self.scorer: Scorer | None = None
         self._trained: list[gymnasium.Env | VectorEnv] = []
         self._evaluated: gymnasium.Env | None = None
@@ -71,24 +71,18 @@ class EnvSource:
         )
         report.enforce()
 
-    def fingerprint(self, folder: Path | None, *, resumes: bool) -> dict[str, list[float]]:
-        """For the run's identity. A difference only warns, since a curriculum or a newer simulator makes one too."""
-        if folder is None or not self._run.check:
+    def fingerprint(self, folder: Path | None, *, resumes: bool) -> dict[str, object]:
+        """For the run's identity. Refuses a folder that holds a run on another env."""
+        if folder is None:
             return {}
-        has_record = resumes and (folder / RECORD).is_file()
-        stored = storage.read_json(folder / RECORD).get("identity", {}).get(FINGERPRINT) if has_record else None
-        if stored is None:
-            return {FINGERPRINT: self._instances.trace.tolist()}
-        instances, first = self._instances, np.array(stored)
-        settled = first if agree(first, instances.trace) else settled_trace(instances.outer)
-        if settled is not None and not agree(first, settled):
-            warnings.warn(
-                f"This env plays otherwise than the one with which the run in {folder} began: the same seed and "
-                "actions give other observations or rewards. If its arguments were changed by mistake, restore "
-                "them; for another task, use another logdir.",
-                stacklevel=3,
+        self._stack.callback(self._fingerprint.release, str(folder))
+        stored = read_run(folder)["identity"] if (folder / RECORD).is_file() else {}
+        if difference := self._fingerprint.difference(str(folder), stored, self._run.seed):
+            raise UsageError(
+                f"{folder} holds a run on another env: {difference}. For a warm start, give that run as "
+                "from_checkpoint, with another logdir. If the task is the same, resume with check=False."
             )
-        return {}
+        return {key: value for key, value in self._fingerprint.identity().items() if key not in stored}
 
     def assign(self, eval_env: object, folder: Path | None, policy: object) -> ScheduledEvaluation | None:
         """Make the envs to train on, and schedule the evaluations if there are to be any."""

@@ -1,21 +1,24 @@
 """What a stored run tells the call that resumes it, starts from it or opens it."""
 
+import contextlib
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
 from goalrl import rows
+from goalrl.agents.settings import SHAPING
 from goalrl.api.evaluation import check_fit
-from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, RunSettings, made_in_python
-from goalrl.api.presets import ALGORITHMS
+from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, RunSettings, ask_again
+from goalrl.api.presets import ALGORITHMS, PRESETS
 from goalrl.api.scheduled_evaluation import BEST
-from goalrl.api.trust import refuse_stored_code
+from goalrl.api.trust import logdir_of, refuse_stored_code, with_stored_arguments
 from goalrl.errors import UsageError, unknown
 from goalrl.goals.fields import is_goal_space
 from goalrl.networks.description import rebuild
+from goalrl.privacy import located
 from goalrl.rows import State
 from goalrl.run.checkpoints import RECORD, latest_checkpoint, read_agent, read_run
-from goalrl.run.storage import PathLike
+from goalrl.run.storage import DamagedError, PathLike
 from goalrl.spec import EnvSpec
 
 NETWORKS = ("policy", "qf", "value_function")
@@ -23,15 +26,27 @@ _OF_THE_TASK = ("seed", "env_kwargs", "max_episode_length")
 
 
 def read_state(logdir: PathLike, which: str = "latest") -> State:
+    """The agent's. A logdir never stands for the untrained agent of a run that was cut off before it saved."""
     if which not in ("latest", BEST):
         raise unknown("value of which", which, ("latest", BEST))
     source = Path(logdir).expanduser()
     if which == BEST and not (source := source / BEST).exists():
         raise UsageError(f"{logdir} holds no best policy: a run's logdir gets one at its first evaluation. Use latest.")
+    if latest_checkpoint(source) == source / "ckpt-0" and _was_to_train(source):
+        best = f"{source / BEST} has the policy of its best evaluation. " * (source / BEST).exists()
+        raise UsageError(
+            f"{logdir} has saved nothing since it began. {best}Resume the run, or wait for its next checkpoint. "
+            f"For the agent that it began with, give {source / 'ckpt-0'}."
+        )
     state = read_agent(source)
     if "env_spec" not in state:
         raise UsageError(f"{logdir} was trained by an agent that is not goalrl's. Only that agent can load it.")
     return state
+
+
+def _was_to_train(logdir: Path) -> bool:
+    record = read_run(logdir)["record"] if (logdir / RECORD).is_file() else {}
+    return record.get("updates", record.get("steps")) != 0
 
 
 class StoredRun:
@@ -41,12 +56,12 @@ class StoredRun:
         self.path, self._which = Path(path).expanduser(), which
         is_lost = latest_checkpoint(self.path) and not (self.path / RECORD).is_file()
         run = {"record": {}, "identity": {}} if is_lost else read_run(path)
-        self.record: State = run["record"]
+        self.record: State = located(run["record"], logdir_of(self.path))
         self.identity: State = run["identity"]
 
-    @classmethod
-    def resumed_in(cls, folder: Path | None) -> "StoredRun | None":
-        return cls(folder) if folder and latest_checkpoint(folder) else None
+    @staticmethod
+    def resumed_in(folder: Path | None) -> "StoredRun | None":
+        return _ResumedRun(folder) if folder and latest_checkpoint(folder) else None
 
     @cached_property
     def state(self) -> State:
@@ -73,7 +88,7 @@ class StoredRun:
         others = [*RunSettings.names(), *FREE_TO_CHANGE]
         # The record says what networks that were passed in were like; the identity, what the settings were.
         stored = {
-            name: value if name in ADJUSTABLE else self.identity.get(name, value)
+            name: self.identity.get(name, value) if name in SHAPING else value
             for name, value in self.record.items()
             if name not in others
         }
@@ -95,6 +110,34 @@ class StoredRun:
         taken = {name: value for name, value in stored.items() if name not in (*named, *parts, *NETWORKS)}
         refuse_stored_code(taken, self.path)
         return taken
+
+    def completed(self, named: Mapping[str, object], preset: str | None, *, takes_arguments: bool) -> State:
+        """The settings that a resume names, with the env's other arguments, and what its preset must not change."""
+        # The preset "paper" once left planning to the run.
+        kept = [*ADJUSTABLE, *["planning"] * (self.record.get("planning") == "auto")]
+        settings = {
+            name: self.record[name] for name in kept if name in self.record and name in PRESETS.get(preset or "", ())
+        }
+        settings = {name: value for name, value in settings.items() if name not in named}
+        self._refuse_code(settings)
+        if takes_arguments and isinstance(given := named.get("env_kwargs"), Mapping):
+            return {**settings, **named, "env_kwargs": with_stored_arguments(self.record, given, self.path)}
+        return {**settings, **named}
+
+    def check_origin(self, origin: PathLike | None) -> None:
+        """A warm start into a folder that holds another run would go on with that one."""
+        if (
+            not origin
+            or not self.record
+            or (given := Path(origin).expanduser().resolve()).is_relative_to(self.path.resolve())
+        ):
+            return
+        stored = self.record.get("from_checkpoint")
+        if stored is None or (Path(stored).exists() and logdir_of(Path(stored)).resolve() != logdir_of(given)):
+            raise UsageError(
+                f"{self.path} holds a run that did not start from {origin}. For a warm start, use another logdir. "
+                "To resume that run, leave out from_checkpoint."
+            )
 
     def require(self, given: Mapping[str, object]) -> None:
         """Refuse to go on without those of these parts that the run had."""
@@ -151,9 +194,17 @@ class StoredRun:
 
     def _refuse_code(self, settings: State) -> None:
         refuse_stored_code(settings, self.path)
-        for name, value in settings.items():
-            if thing := made_in_python(value):
-                raise UsageError(f"In {self.path}, {name} held {thing}, which was made in Python. Pass {name}= again.")
+        ask_again(settings, self.path)
+
+
+class _ResumedRun(StoredRun):
+    @cached_property
+    def state(self) -> State:
+        """Any sound checkpoint tells what to build. The loop chooses the one to go on from."""
+        for checkpoint in self.path.glob("ckpt-*"):
+            with contextlib.suppress(DamagedError):
+                return read_state(checkpoint)
+        return read_state(self.path)
 
 
 class _Shaped:

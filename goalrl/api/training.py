@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+import itertools
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -15,13 +16,16 @@ from goalrl.agents.off_policy import Explorers
 from goalrl.agents.settings import SHAPING
 from goalrl.api import building, records
 from goalrl.api.datasets import DatasetSource, open_dataset, usual_eval_env
+from goalrl.api.fingerprints import digest
 from goalrl.api.plan import Plan, check_names, make_plan, run_settings
 from goalrl.api.presets import Algo, Trainable
+from goalrl.api.scheduled_evaluation import BEST
 from goalrl.api.sources import Callback, EnvSource
 from goalrl.api.stored import StoredRun
 from goalrl.errors import UsageError
 from goalrl.goals.functions import GoalCallable
 from goalrl.networks.backends import FRAMEWORKS, choose_backend
+from goalrl.privacy import hidden
 from goalrl.run import Logger, LoopArgs, Replay, default_logger, train_loop
 from goalrl.settings import is_sequence
 
@@ -72,6 +76,7 @@ def train(
     to replace the defaults. A `callback` is called after each round, and stops the run by returning True. The other
     keywords, `steps` and `seed` among them, are listed by `goalrl train --help`.
     """
+    settings.pop(records.CHANGES, None)  # `Run.settings` has it.
     check_names(settings, tuple(train.__kwdefaults__ or ()), type(agent) if isinstance(agent, Algorithm) else algo)
     given = {"policy": policy, "qf": qf, "value_function": value_function, "explorers": explorers}
     parts = {name: part for name, part in given.items() if part is not None}
@@ -97,9 +102,13 @@ def train(
         resumed.require({"explorers": explorers, **({"replay": replay, **functions} if is_from_record else {})})
     if resumed and is_from_record:
         eval_env = resumed.take("eval_env") if eval_env is None else eval_env
+    takes_arguments = isinstance(made := eval_env if offline else env, str) or callable(made)
+    if resumed:
+        resumed.check_origin(from_checkpoint)
+        settings = resumed.completed(settings, preset, takes_arguments=takes_arguments)
     earlier = resumed or origin
     stored = earlier.settings(settings, task=bool(resumed), everything=is_from_record) if earlier else None
-    if stored and not isinstance(eval_env if offline else env, str):
+    if stored and not isinstance(made, str):
         stored.pop("env_kwargs", None)
     if earlier and earlier.record and algo is None and agent is None:
         algo = earlier.algo()
@@ -122,7 +131,9 @@ def train(
             parts = earlier.networks(source.spec, backend, parts)
         names = {"dataset": source.recording.name} if isinstance(source, DatasetSource) else {}
         for key, each in () if offline else beside.items():
-            names |= records.name_episodes(key, each, resumed.record if resumed else None)
+            names |= records.name_episodes(key, each, resumed)
+            if resumed:
+                records.refuse_other_episodes(key, each, resumed, source.spec)
         names |= records.name_parts(eval_env=eval_env, agent=agent, replay=replay, **parts, **functions)
         if start := resumed.record.get("from_checkpoint") if resumed else from_checkpoint:
             names["from_checkpoint"] = str(start)
@@ -146,26 +157,39 @@ def train(
             steps=0 if schedule and schedule.stopped_on_target() else run.steps,
             **_feeding(agent),
             logdir=folder,
-            record=record,
+            record=hidden(record, folder),
             identity=records.identity(source, plan, functions | own_replay | records.architectures(agent))
-            | source.fingerprint(folder, resumes=resumed is not None),
+            | source.fingerprint(folder, resumes=resumed is not None)
+            | {f"the {key}": digest(each, source.spec) for key, each in recordings.items() if folder},
             callbacks=source.callbacks(as_list(callback)),
             close_envs=bool(run.workers),
         )
         if is_from_record and not args.steps:
             warnings.warn("The run has met its target_success. To train on, raise that or make it None.", stacklevel=2)
         extra, unit = [*as_list(schedule), *as_list(logger)], "updates" if offline else "steps"
+
+        def make_logger() -> Logger:
+            if folder and not resumed:  # By now the run is accepted, and holds the folder.
+                _set_aside(folder / BEST)
+            return default_logger(folder, run.steps, progress=run.progress, extra=extra, unit=unit)
+
         state = train_loop(
             building.AgentSupply(agent),
             lambda: buffer,
             source.for_training(),
-            lambda: default_logger(folder, run.steps, progress=run.progress, extra=extra, unit=unit),
+            make_logger,
             args,
         )
     return Run(agent, agent.policy_network, buffer, state.steps, state.seconds, record)
 
 
 _PASSED_ON = ("seed", "envs", "workers", "ray_address", "overlap", "save_every", "log_every_steps")
+
+
+def _set_aside(path: Path) -> None:
+    if path.exists():
+        names = (path.with_suffix(f".superseded-{count}") for count in itertools.count(1))
+        path.rename(next(name for name in names if not name.exists()))
 
 
 def _refuse_with(name: str, part: object, others: Mapping[str, object]) -> None:

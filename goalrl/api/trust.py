@@ -6,10 +6,12 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
+from goalrl.api.plan import ask_again
 from goalrl.envs.making import SUITES
 from goalrl.errors import UsageError
+from goalrl.privacy import located
 from goalrl.run.checkpoints import read_record
-from goalrl.run.storage import PathLike
+from goalrl.run.storage import INDEX, PathLike
 
 
 def refuse_stored_code(stored: Mapping[str, object], source: object) -> None:
@@ -41,7 +43,7 @@ def stored_env(
     run: PathLike, env: object, env_kwargs: Mapping[str, object] | None, max_episode_length: int | None
 ) -> tuple[object, Mapping[str, object], int | None]:
     """The env to play a run on, its arguments and its time limit. The run's own fill in what is not given."""
-    record, given = read_record(run), dict(env_kwargs or {})
+    record, given = located(read_record(run), logdir_of(run)), dict(env_kwargs or {})
     if "updates" in record:  # It was trained on a dataset.
         named = record.get("eval_env")
         record = record | {"env": named if isinstance(named, str) and not named.startswith("<") else None}
@@ -53,12 +55,25 @@ def stored_env(
         return env, given, max_episode_length
     if not (env or record.get("env")):
         raise UsageError(f"{run} was trained on an env that was made in Python. Name it with --env my_module:MyEnv.")
+    refuse_stored_code({"env": None if env else record["env"]}, run)
+    length = record.get("max_episode_length") if max_episode_length is None else max_episode_length
+    return env or record["env"], with_stored_arguments(record, given, run), length
+
+
+def with_stored_arguments(record: Mapping[str, object], given: Mapping[str, object], run: object) -> dict[str, object]:
+    """The env's arguments in a run's record, under those that are `given`."""
     if not isinstance(arguments := record.get("env_kwargs") or {}, dict):
         raise UsageError(f"The record of {run} is damaged: its env_kwargs are {arguments!r:.80}. Restore its run.json.")
     taken = {key: value for key, value in arguments.items() if key not in given}
-    refuse_stored_code({"env": None if env else record["env"], "env_kwargs": taken}, run)
-    length = record.get("max_episode_length") if max_episode_length is None else max_episode_length
-    return env or record["env"], taken | given, length
+    refuse_stored_code({"env_kwargs": taken}, run)
+    ask_again({"env_kwargs": taken}, run)
+    return {**taken, **given}
+
+
+def logdir_of(run: PathLike) -> Path:
+    """A checkpoint may stand for its run."""
+    path = Path(run).expanduser()
+    return path.resolve().parent if (path / INDEX).exists() else path
 
 
 def _names_code(name: str) -> bool:

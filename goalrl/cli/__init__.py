@@ -35,10 +35,10 @@ def _run(words: Sequence[str]) -> int:
             warnings.showwarning = _show_warning
             return arguments.command(arguments) or 0
     except UsageError as error:
-        print(f"goalrl: error: {error}", file=sys.stderr)
+        print(f"goalrl: error: {error}", *getattr(error, "__notes__", ()), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print("goalrl: interrupted. A run with a logdir resumes with the same command.", file=sys.stderr)
+        print("goalrl: interrupted. A run resumes with the same command and its --logdir.", file=sys.stderr)
         return 130
 
 

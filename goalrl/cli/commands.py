@@ -2,25 +2,32 @@
 
 import argparse
 import importlib.metadata
-from collections.abc import Callable
+import re
+import sys
+import time
+import uuid
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from goalrl.api.collecting import collect
 from goalrl.api.exporting import export
+from goalrl.api.plan import ask_again, made_in_python
 from goalrl.api.plotting import BANDS, plot
 from goalrl.api.resolving import resolve
 from goalrl.api.sweeping import sweep
 from goalrl.api.tables import table
 from goalrl.api.training import train
-from goalrl.api.trust import refuse_stored_code
+from goalrl.api.trust import refuse_stored_code, with_stored_arguments
 from goalrl.api.video import record
 from goalrl.cli import config, evaluating, mapping, settings
 from goalrl.cli.modules import allow_named_modules
 from goalrl.cli.parser import Parser
 from goalrl.envs.checker import check_env
 from goalrl.errors import UsageError
+from goalrl.privacy import hidden
 from goalrl.rows import State
 from goalrl.run.checkpoints import is_stored_run
+from goalrl.settings import checked
 
 Arguments = argparse.Namespace
 
@@ -144,7 +151,11 @@ def _training_keywords(arguments: Arguments, varied: dict[str, list[object]]) ->
     env = arguments.env or arguments.flagged_env
     named = settings.from_flags(arguments) | ({"env": env} if env else {})
     filed = config.read(arguments.config, named.get("algo")) if arguments.config else {}
+    if made_in_python(own := filed.get("env_kwargs")) and isinstance(own, dict) and "env_kwargs" in named:
+        given = checked("env_kwargs", named["env_kwargs"], Mapping)
+        named["env_kwargs"] = with_stored_arguments(filed, given, arguments.config)
     filed = {key: value for key, value in filed.items() if key not in named and key not in varied}
+    ask_again(filed, arguments.config)
     is_from_a_run = bool(arguments.config) and config.is_from_a_run(arguments.config)
     chosen = named if is_from_a_run else filed | named
     names = [name for key in ("env", "eval_env", "algo") for name in (chosen.get(key), *varied.get(key, ()))]
@@ -175,14 +186,37 @@ def _train(arguments: Arguments) -> None:
         )
     if arguments.print_config:
         places = {name: chosen.get(name) for name in _PLACES}
-        print(config.as_toml(resolve(env, chosen) | places), end="")
+        print(config.as_toml(hidden(resolve(env, chosen) | places, paths=False)), end="")
         return
+    if not chosen.get("logdir"):
+        chosen |= {"logdir": (folder := _new_logdir(env or chosen["dataset"])), "logger": _Announcement(folder)}
     run = train(env, **chosen)
-    logdir, env = chosen.get("logdir"), run.settings["env"] or run.settings.get("eval_env")
-    following = f"Next: goalrl eval {logdir}" + f" --env {env or 'ENV'}" * (not env or ":" in env)
+    env = run.settings["env"] or run.settings.get("eval_env")
+    following = f"goalrl eval {chosen['logdir']}" + f" --env {env or 'ENV'}" * (not env or ":" in env)
     source, unit = (run.settings["dataset"], "updates") if "updates" in run.settings else (env, "steps")
-    outcome = following if logdir else "Nothing was saved: pass --logdir to keep a run."
-    print(f"Trained {run.settings['algo']} on {source} for {run.steps:,} {unit} in {run.seconds:.0f} s. {outcome}")
+    print(
+        f"Trained {run.settings['algo']} on {source} for {run.steps:,} {unit} in {run.seconds:.0f} s. Next: {following}"
+    )
+
+
+def _new_logdir(source: str) -> Path:
+    """Its random end keeps apart commands that start together."""
+    name = re.sub(r"[^\w-]+", "-", Path(source).name)[:60]
+    return Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:6]}")
+
+
+class _Announcement:
+    """A logger, so that it speaks only once the run has been accepted."""
+
+    def __init__(self, logdir: Path) -> None:
+        self._logdir = logdir
+
+    def start(self, step: int) -> None:
+        print(f"The run is kept in {self._logdir}. To resume it, add --logdir {self._logdir}", file=sys.stderr)
+
+    def write(self, step: int, metrics: object) -> None: ...
+
+    def close(self) -> None: ...
 
 
 def _sweep(arguments: Arguments) -> int:

@@ -7,11 +7,12 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from goalrl.api.plan import made_in_python
+from goalrl.api.plan import ask_again
 from goalrl.api.records import CHANGES
 from goalrl.cli import settings
 from goalrl.cli.modules import allow_named_modules, is_in_a_run
 from goalrl.errors import UsageError, unknown
+from goalrl.privacy import located
 from goalrl.rows import State
 from goalrl.run import storage
 from goalrl.run.checkpoints import RECORD
@@ -54,6 +55,7 @@ def read(name: str, algo: object = None) -> State:
         if key not in known and key in ("seeds", "vary", "processes"):
             raise UsageError(f"{path}: a config file holds the settings of one run. Give --{key} to goalrl sweep.")
         if key not in known:
+            ask_again({key: value}, path)
             raise UsageError(f"{path}: {unknown('setting', written, known)}")
         if key in chosen:
             raise UsageError(f"{path} sets {key} twice.")
@@ -71,10 +73,7 @@ def _read_run(path: Path) -> State:
         record = None
     if not isinstance(record, dict):
         raise UsageError(f"{path} is not a sound {RECORD} of a run. Restore it, or write the settings in TOML.")
-    for key, value in _shallow(record, path).items():
-        if key != CHANGES and (thing := made_in_python(value)):
-            raise UsageError(f"{path}: {key} held {thing}, which was made in Python. Repeat the run from there.")
-    return {key: value for key, value in record.items() if key != CHANGES}
+    return {key: value for key, value in located(_shallow(record, path), path.parent).items() if key != CHANGES}
 
 
 def _read_toml(path: Path) -> State:

@@ -20,7 +20,7 @@ TEXTS = {
     "backend": ("NAME", "torch or tf; by default torch if it is installed"),
     "logdir": (
         "FOLDER",
-        "Where to keep the run; the same command on the same folder resumes, as does this flag with no ENV",
+        "Where to keep the run, by default a new folder under runs/. One that is there resumes, with or without ENV",
     ),
     "from_checkpoint": ("RUN", "Start a new run from the agent of this one, or of one of its ckpt-* folders"),
     "preset": ("NAME", f"{' or '.join(PRESETS)}: a named set of settings"),

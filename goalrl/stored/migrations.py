@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from goalrl.errors import UsageError
+from goalrl.privacy import hidden
 from goalrl.rows import State
 
 Step = Callable[[State], State]
@@ -58,7 +59,7 @@ def _settings_2(settings: State) -> State:
 def _run_2(run: State) -> State:
     if not run["record"].get("algo"):  # A loop of the user's own records what it likes.
         return run
-    return run | {part: _settings_2(run[part]) for part in ("record", "identity")}
+    return run | {"record": _settings_2(run["record"]), "identity": hidden(_settings_2(run["identity"]))}
 
 
 def _checkpoint_2(parts: State) -> State:

@@ -122,7 +122,7 @@ def test_a_built_agent_gets_priorities_unless_its_stored_run_has_none(backend_na
 
 
 @pytest.mark.filterwarnings("error:The run resumes")
-def test_a_resume_keeps_its_demonstrations_and_warns_of_others(backend_name, tmp_path):
+def test_a_resume_keeps_its_demonstrations_and_refuses_others(backend_name, tmp_path):
     paths = [expert_path(BitFlip(6), seed) for seed in range(3)]
 
     def train(steps, given):
@@ -142,9 +142,9 @@ def test_a_resume_keeps_its_demonstrations_and_warns_of_others(backend_name, tmp
     train(2, paths[:2])
     train(4, paths[:2])
     train(6, None)
-    with pytest.warns(UserWarning, match="<2 episodes>.*ignores.*<3 episodes>"):
+    with pytest.raises(UsageError, match=r"other episodes.*from_checkpoint"):
         train(8, paths)
-    with pytest.warns(UserWarning, match="ignores.*nothing-v0"):
+    with pytest.raises(UsageError, match="now nothing-v0"):
         train(10, "nothing-v0")
 
 

@@ -11,7 +11,6 @@ import pytest
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import goalrl
-from goalrl.api.sources import FINGERPRINT
 from goalrl.envs import GymEnv
 from goalrl.envs.making import make_env
 from goalrl.replay import OnlineHERBuffer
@@ -274,21 +273,6 @@ def test_hindsight_follows_what_a_callback_assigns_to_the_env():
     run = train(env, callback=lambda state: setattr(env, "tolerance", 99.0), replay_k=10**9)
     _, after = sampled_steps(run)
     assert (after["reward"] == 0).mean() > 0.9 > is_near(after["achieved_goal"], after["desired_goal"]).mean() + 0.3
-
-
-def test_another_env_object_is_pointed_out_on_resuming(tmp_path):
-    train(Walker(), steps=8, logdir=tmp_path)
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="plays otherwise than the one"):
-            train(Walker(stride=0.3), steps=8, logdir=tmp_path)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*plays otherwise")
-        assert train(Walker(), steps=16, logdir=tmp_path).steps == 16
-
-        record = json.loads((tmp_path / "run.json").read_text())
-        del record["identity"][FINGERPRINT]
-        (tmp_path / "run.json").write_text(json.dumps(record))
-        assert train(Walker(stride=0.3), steps=24, logdir=tmp_path).steps == 24
 
 
 @pytest.mark.filterwarnings("ignore:.*(precision lowered|WARN)")

@@ -112,3 +112,10 @@ def test_an_interruption_says_how_to_resume(monkeypatch, capsys):
     monkeypatch.setattr(commands, "train", interrupt)
     assert main(POINT.split()) == 130
     assert "resumes" in capsys.readouterr().err
+
+
+def test_without_a_logdir_each_run_gets_a_new_folder_and_says_so_first(succeed, refuse):
+    line = "train goalrl/PointReach-v0 --steps 4 --hidden-sizes 4 --eval-episodes 1"
+    assert "Did you mean" in refuse(f"{line} --algo dpg")
+    said = [succeed(line) and succeed.errors.splitlines()[0].split()[-1] for _ in range(2)]
+    assert sorted(map(Path, said)) == sorted(path.parent for path in Path("runs").glob("PointReach-v0-*/ckpt-4"))
