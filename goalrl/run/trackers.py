@@ -1,38 +1,101 @@
 """Loggers for experiment trackers. A resumed run goes on in the tracker's run that it began."""
 
-import collections
+import copy
+import hashlib
+import posixpath
 import re
-import time
+import urllib.parse
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from goalrl.errors import require
 from goalrl.run.metrics import as_frames, is_scalar, number
+from goalrl.run.outbox import Entry, Outbox
 from goalrl.run.protocols import Metrics
+
+_WANDB_SETTINGS = {"console": "off", "x_disable_meta": True, "disable_git": True, "finish_timeout": 15.0}
+"""Else wandb uploads the output, the command line, absolute paths and git's remote, and waits for ever to do so."""
 
 
 class _TrackedRun:
-    """Knows the run that is logged, and keeps the tracker's id for it in the logdir."""
+    """A logger, and the `Connection` of its outbox. The logdir keeps the tracker's id for the run."""
 
-    _id_file: str
+    _tracker: str
+    entries_in_a_call: int
+    patience: float
     _logdir: Path | None = None
     _settings: Mapping[str, object] = {}
+    _outbox: Outbox | None = None
 
     def set_run(self, logdir: Path | None, settings: Mapping[str, object]) -> None:
         self._logdir, self._settings = logdir, settings
 
-    def _stored_id(self, step: int) -> str | None:
-        """None for a run that starts over, whose curves would otherwise lie on top of the old ones."""
-        if step and self._logdir and (path := self._logdir / self._id_file).is_file():
-            return path.read_text(encoding="utf-8").strip() or None
-        return None
+    def start(self, step: int) -> None:
+        self._first_step = step
+        id_file, unsent = self._file("id.txt"), self._file("unsent.json")
+        if id_file and unsent and not step:  # Starting over, its curves would lie on top of the old ones.
+            id_file.unlink(missing_ok=True)
+            unsent.unlink(missing_ok=True)
+        # A copy, since a call that hangs may outlast the run, and this logger may serve another by then.
+        self._outbox = Outbox(copy.copy(self), unsent)
+        self._outbox.open()
+
+    def write(self, step: int, metrics: Metrics) -> None:
+        if self._outbox:
+            values = {key: shown for key, value in metrics.items() if (shown := self._shown(value)) is not None}
+            self._outbox.put(step, values)
+
+    def close(self) -> None:
+        outbox, self._outbox = self._outbox, None
+        if outbox:
+            outbox.close()
+
+    def connect(self) -> None:
+        raise NotImplementedError
+
+    def send(self, entries: list[Entry]) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        raise NotImplementedError
+
+    def _shown(self, value: object) -> object:
+        """What the tracker is sent of a value, if anything."""
+        return number(value) if is_scalar(value) else None
+
+    def _file(self, name: str) -> Path | None:
+        return self._logdir / f"{self._tracker}-{name}" if self._logdir else None
+
+    def _stored_id(self) -> str | None:
+        path = self._file("id.txt")
+        return path.read_text(encoding="utf-8").strip() or None if path and path.is_file() else None
 
     def _store_id(self, run_id: str) -> None:
-        if self._logdir:
-            (self._logdir / self._id_file).write_text(f"{run_id}\n", encoding="utf-8")
+        if path := self._file("id.txt"):
+            path.write_text(f"{run_id}\n", encoding="utf-8")
+
+    def _run_name(self, given: str | None) -> str | None:
+        """The logdir's name. A run in `study/name=value,.../seed-N` is named by all three parts."""
+        if not (logdir := self._logdir):
+            return given
+        if not re.fullmatch(r"seed-\d+", logdir.name):
+            return given or logdir.name
+        if "=" not in logdir.parent.name:
+            return f"{given or logdir.parent.name}/{logdir.name}"
+        varied = ",".join(map(self._safe, re.split(r",(?=[\w.]+=)", logdir.parent.name)))
+        return f"{given or logdir.parent.parent.name}/{varied}/{logdir.name}"
+
+    def _safe(self, pair: str) -> str:
+        """A digest stands for a value that may be a secret or a path, unless the run's settings show it anyway."""
+        name, _, quoted = pair.partition("=")
+        value = urllib.parse.unquote(quoted)
+        is_plain = "%" not in quoted and not name.startswith("env_kwargs")
+        if is_plain or re.sub(r"~[0-9a-f]{8}$", "", value) in str(self._settings):
+            return f"{name}={value}"
+        return f"{name}=~{hashlib.sha256(quoted.encode()).hexdigest()[:6]}"
 
 
 class WandbLogger(_TrackedRun):
@@ -41,35 +104,32 @@ class WandbLogger(_TrackedRun):
     The keywords go to `wandb.init`. Those of `config` join the run's settings.
     """
 
-    _id_file = "wandb-id.txt"
+    _tracker, entries_in_a_call, patience = "wandb", 1, 20.0
+    _run: Any = None
 
-    def __init__(self, *, config: Mapping[str, object] | None = None, **options: object) -> None:
+    def __init__(self, *, config: Mapping[str, object] | None = None, **options: Any) -> None:
         self._wandb = require("wandb", "wandb")
-        self._config, self._options = config or {}, options
-        self._is_open = False
+        own = options.pop("settings", None) or {}
+        settings = _WANDB_SETTINGS | dict(own if isinstance(own, Mapping) else own.model_dump(exclude_unset=True))
+        self._name = options.pop("name", None)
+        self._config, self._options = config or {}, {**options, "settings": settings}
 
-    def start(self, step: int) -> None:
-        options: dict[str, object] = {"reinit": "create_new"}
-        if self._logdir:
-            options |= {"name": self._logdir.name, "dir": self._logdir}
-        if run_id := self._stored_id(step):
-            options |= {"id": run_id, "resume": "allow"}
-        self._run = self._wandb.init(**options | self._options)
-        self._is_open = True
+    def connect(self) -> None:
+        if self._run is None:
+            options = {"reinit": "create_new", "name": self._run_name(self._name), "dir": self._logdir}
+            resumed = {"id": run_id, "resume": "allow"} if (run_id := self._stored_id()) else {}
+            self._run = self._wandb.init(**options | resumed | self._options)
+        self._store_id(self._run.id)
         self._run.config.update({**self._settings, **self._config}, allow_val_change=True)
         # The tracker's own step may only grow, so it would drop all that a resumed run logs until it has caught up.
         self._run.define_metric("*", step_metric="step")
-        self._store_id(self._run.id)
 
-    def write(self, step: int, metrics: Metrics) -> None:
-        if self._is_open:
-            values = {key: shown for key, value in metrics.items() if (shown := self._shown(value)) is not None}
-            self._run.log({**values, "step": step})
+    def send(self, entries: list[Entry]) -> None:
+        for entry in entries:
+            self._run.log({**entry.values, "step": entry.step})
 
-    def close(self) -> None:
-        if self._is_open:
-            self._is_open = False
-            self._run.finish()
+    def finish(self) -> None:
+        self._run.finish()
 
     def _shown(self, value: object) -> object:
         if isinstance(value, str):
@@ -87,7 +147,8 @@ class WandbLogger(_TrackedRun):
 class MLflowLogger(_TrackedRun):
     """Sends the settings and scalars to MLflow. Without `tracking_uri`, MLflow's own configuration says where."""
 
-    _id_file = "mlflow-id.txt"
+    _tracker, entries_in_a_call, patience = "mlflow", 20, 10.0
+    _run_id: str | None = None
 
     def __init__(
         self,
@@ -100,51 +161,38 @@ class MLflowLogger(_TrackedRun):
         self._mlflow = require("mlflow", "mlflow")
         self._client = self._mlflow.MlflowClient(tracking_uri)
         self._experiment, self._name, self._tags = experiment, name, dict(tags or {})
-        self._run_id: str | None = None
-        self._sent: collections.deque[Future[object]] = collections.deque()
 
-    def start(self, step: int) -> None:
+    def connect(self) -> None:
         client, entities = self._client, self._mlflow.entities
         found = client.get_experiment_by_name(self._experiment)
         experiment = found.experiment_id if found else client.create_experiment(self._experiment)
-        run_id = self._stored_id(step)
+        run_id = self._run_id or self._stored_id()
         if run_id and (runs := client.search_runs([experiment], f"attributes.run_id = '{_mlflow_key(run_id)}'")):
             run = runs[0]
             client.update_run(run_id, status="RUNNING")
         else:
-            name = self._name or (self._logdir.name if self._logdir else None)
-            run = client.create_run(experiment, tags=self._tags, run_name=name)
-        # MLflow retries a silent server for minutes, which training must not wait for.
-        self._sender = ThreadPoolExecutor(1, "goalrl-mlflow")
+            run = client.create_run(experiment, tags=self._tags, run_name=self._run_name(self._name))
         self._run_id = run.info.run_id
         self._store_id(run.info.run_id)
         # A parameter cannot change, so a setting that a resume has changed becomes a tag.
         known, settings = run.data.params, {_mlflow_key(key): str(value) for key, value in self._settings.items()}
         new = [entities.Param(key, value) for key, value in settings.items() if key not in known]
         changed = {key: value for key, value in settings.items() if known.get(key, value) != value}
-        tags = [entities.RunTag(f"from step {step}/{key}", value) for key, value in changed.items()]
+        tags = [entities.RunTag(f"from step {self._first_step}/{key}", value) for key, value in changed.items()]
         client.log_batch(self._run_id, params=new, tags=tags)
 
-    def write(self, step: int, metrics: Metrics) -> None:
-        if self._run_id:
-            now, metric = int(time.time() * 1000), self._mlflow.entities.Metric
-            scalars = {_mlflow_key(key): number(value) for key, value in metrics.items() if is_scalar(value)}
-            batch = [metric(key, value, now, step) for key, value in scalars.items()]
-            self._sent.append(self._sender.submit(self._client.log_batch, self._run_id, batch))
-            self._raise_faults()
+    def send(self, entries: list[Entry]) -> None:
+        metrics = [
+            self._mlflow.entities.Metric(_mlflow_key(key), value, int(entry.time * 1000), entry.step)
+            for entry in entries
+            for key, value in entry.values.items()
+        ]
+        self._client.log_batch(self._run_id, metrics)
 
-    def close(self) -> None:
-        if run_id := self._run_id:
-            self._run_id = None
-            self._sender.shutdown()
-            self._client.set_terminated(run_id)
-            self._raise_faults()
-
-    def _raise_faults(self) -> None:
-        while self._sent and self._sent[0].done():
-            self._sent.popleft().result()
+    def finish(self) -> None:
+        self._client.set_terminated(self._run_id)
 
 
 def _mlflow_key(key: str) -> str:
-    """MLflow refuses a whole batch for one name with other characters."""
-    return re.sub(r"[^\w.\- /]", "_", key)
+    """MLflow refuses a whole batch for one name that has other characters, is long, or is no plain relative path."""
+    return posixpath.normpath(re.sub(r"[^\w.\- /]", "_", key)[:200]).lstrip("./") or "_"

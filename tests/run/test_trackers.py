@@ -28,6 +28,7 @@ def tracked_run(logdir, tracker, steps):
     def log_oddities(state):
         if state.steps == 5:
             state.log({"grip (N)": np.float32(2), "note": "text", "image": np.zeros((4, 4, 3)), "bad": np.nan})
+            state.log({"/odd//name/": 1})
 
     def logger():
         return default_logger(None, steps, progress=False, extra=[tracker])
@@ -62,10 +63,12 @@ def test_wandb_gets_the_settings_and_metrics_and_resumes(tmp_path):
         tracked_run(tmp_path / "run", WandbLogger(project="tests", config={"robot": "arm"}), 20)
         (first,) = (tmp_path / "run").glob("wandb/offline-run-*/*.wandb")
         first_id, config, history = read_wandb(first)
+        sent = first.read_bytes()
         (tmp_path / "run/wandb").rename(tmp_path / "synced")
         tracked_run(tmp_path / "run", WandbLogger(project="tests"), 30)
     finally:
         wandb.teardown()
+    assert str(tmp_path).encode() not in sent and sys.executable.encode() not in sent
     assert {"algo": "sac", "steps": 20, "robot": "arm"}.items() <= config.items()
     assert [(row["step"], row["episode/return"]) for row in history if "episode/return" in row] == [(10, 10), (20, 10)]
     assert (history[0]["grip (N)"], history[0]["note"]) == (2, "text") and "image" in history[0]
