@@ -1,9 +1,10 @@
 """`goalrl collect`: a policy's episodes as a Minari dataset."""
 
-import shutil
+import os
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping, Sized
+from contextlib import closing, contextmanager
+from pathlib import Path
 from types import ModuleType
 
 import gymnasium
@@ -13,6 +14,7 @@ from goalrl import rows
 from goalrl.api.episodes import episode_seeds, play
 from goalrl.api.evaluation import as_policy
 from goalrl.api.loading import load_policy
+from goalrl.api.outputs import drafting
 from goalrl.api.trust import stored_env
 from goalrl.envs.making import make_env
 from goalrl.envs.task import Reset, Step
@@ -44,10 +46,10 @@ def collect(
     """Gives the number of steps. The dataset is there whole or not at all."""
     minari, noise = require("minari", "minari"), checked("noise", noise, float)
     try:
-        is_named = minari.dataset.minari_dataset.parse_dataset_id(dataset_id)[2] is not None
+        namespace, _, version = minari.dataset.minari_dataset.parse_dataset_id(dataset_id)
     except (ValueError, TypeError):
-        is_named = False
-    if not is_named:
+        version = None
+    if version is None:
         raise UsageError(f"A Minari id is a name and a version, such as lab/push-v0, not {dataset_id!r}.")
     if (folder := minari_folder(dataset_id)).exists():
         raise UsageError(f"There is a dataset {dataset_id} already, in {folder}. Choose another id, or delete it.")
@@ -59,19 +61,26 @@ def collect(
         made = with_goals_for(policy, opened)
         acting, recorder = as_policy(policy, made), _Recorder(made, noise, seed)
         played = [recorder.episode(minari, list(play(acting, recorder, seed))) for seed in seeds]
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Minari asks for an author, a link and the like.
-                spaces = {"observation_space": made.observation_space, "action_space": made.action_space}
-                dataset = minari.create_dataset_from_buffers(
-                    dataset_id, played, env=_described(made), jpeg_encoding=False, **spaces
-                )
-        except BaseException as error:
-            shutil.rmtree(folder, ignore_errors=True)
-            if isinstance(error, OSError):
-                raise UsageError(f"Could not write {folder}: {error}") from error
-            raise
-    return int(dataset.total_steps)
+        spaces = {"observation_space": made.observation_space, "action_space": made.action_space}
+        if namespace and namespace not in minari.namespace.list_local_namespaces():
+            minari.namespace.create_namespace(namespace)
+        # Minari warns that it lacks an author, a link and the like.
+        with drafting(folder) as draft, _minari_root(draft.parent / "root"), warnings.catch_warnings(action="ignore"):
+            minari.create_dataset_from_buffers(dataset_id, played, env=_described(made), jpeg_encoding=False, **spaces)
+            minari_folder(dataset_id).rename(draft)
+    return sum(map(len, played))
+
+
+@contextmanager
+def _minari_root(folder: Path) -> Iterator[None]:
+    """Minari writes nowhere but under the folder that this variable names."""
+    usual = os.environ.get(name := "MINARI_DATASETS_PATH")
+    os.environ[name] = str(folder)
+    try:
+        yield
+    finally:
+        del os.environ[name]
+        os.environ.update({} if usual is None else {name: usual})
 
 
 def _described(env: gymnasium.Env) -> gymnasium.Env | None:
@@ -112,7 +121,7 @@ class _Recorder(gymnasium.Wrapper):
         self._steps.append((copied(action), step := copied(step_env(self.env, action)[:5])))
         return step
 
-    def episode(self, minari: ModuleType, paid: list[tuple[float, dict[str, object]]]) -> object:
+    def episode(self, minari: ModuleType, paid: list[tuple[float, dict[str, object]]]) -> Sized:
         actions, steps = zip(*self._steps, strict=True)
         observations, _, terminations, truncations, infos = map(list, zip(*steps, strict=True))
         truncations[-1] = truncations[-1] or not terminations[-1]

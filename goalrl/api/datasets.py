@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import warnings
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from goalrl.api.evaluation import check_spaces
 from goalrl.api.plan import HindsightSettings, RunSettings
 from goalrl.api.scheduled_evaluation import ScheduledEvaluation
 from goalrl.api.sources import Callback, Keeper, Watched
+from goalrl.api.units import check_units
 from goalrl.envs.making import episode_limit, find_attribute, make_env
 from goalrl.envs.scoring import goal_function
 from goalrl.envs.whole_states import WholeStateGoals
@@ -85,10 +85,12 @@ class DatasetSource:
         try:
             buffer = DatasetBuffer.of(recording, self.spec, reward_fn, terminal_fn=terminal_fn, **options)
         except EpisodeError as error:
-            if given or terminal_fn or "reward_fn" not in str(error.fault):
+            if given or "reward_fn" not in str(error.fault):
                 raise
-            warnings.warn(f"eval_env's compute_reward cannot score the dataset, and is not used. {error}", stacklevel=3)
-            buffer = DatasetBuffer.of(recording, self.spec, reward_fn := None, **options)
+            raise UsageError(
+                f"The compute_reward of eval_env cannot score the dataset. {error.fault} Give the episodes as paths "
+                "with their infos, or pass a reward_fn that needs only what was recorded."
+            ) from error
         self._identity = {"the dataset": buffer.digest(), "having a reward function": reward_fn is not None}
         return buffer
 
@@ -102,6 +104,8 @@ class DatasetSource:
             return None
         if isinstance(self._env, WholeStateGoals):
             self._env.reset(seed=0)  # Refuses an env that shows no goal.
+        if self._run.check:
+            check_units(self.recording, self.spec, self._env)
         self._schedule = [schedule := ScheduledEvaluation(Watched(self._env), self._run, folder)]
         return schedule
 

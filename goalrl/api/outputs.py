@@ -24,7 +24,7 @@ def check_output(output: PathLike, suffixes: Sequence[str]) -> Path:
 
 @contextlib.contextmanager
 def drafting(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` only if all goes well."""
+    """A file or a folder to write, which takes the place of `path` only if all goes well."""
     try:
         with tempfile.TemporaryDirectory(prefix=".goalrl-", dir=path.parent) as folder:
             draft = Path(folder) / f"draft{path.suffix.lower()}"

@@ -9,11 +9,13 @@ from goalrl.goals.fields import Info
 from goalrl.replay.checks import whole_number
 from goalrl.replay.datasets.loading import load
 from goalrl.replay.datasets.opening import open_recording
-from goalrl.replay.datasets.recording import EpisodeError, NeedsSingleSteps, Recording
+from goalrl.replay.datasets.recording import EpisodeError, NeedsSingleSteps, Recording, clip_actions
+from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.episodes import NO_ENV, Episodes
+from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.replay.infos import Shapes
 from goalrl.replay.layout import TransitionLayout
-from goalrl.replay.paths import Path, check_bounds, check_choices, read_path, write_path
+from goalrl.replay.paths import Path, check_choices, read_path, write_path
 from goalrl.rows import Row, State
 
 
@@ -93,13 +95,14 @@ class Collector:
         store = self._episodes.store
         if keep:
             self._check_room(recording.steps)
+        Survey.of(recording, self._layout)
         marks = [(queue, queue.pushed) for queue in (store.starts, store.focus)]
         try:
             if self._played is not self._episodes or store.starts.size + recording.steps > store.capacity:
                 raise NeedsSingleSteps
             load(self._episodes, recording, demo=demo, strict=strict)
         except NeedsSingleSteps:
-            paths = self._all_checked(recording.paths(self._layout), choices=True, bounds=strict)
+            paths = self._all_checked(recording.paths(self._layout), recorded=True)
             if keep:
                 self._check_room(sum(map(self._transitions_made, paths)))
             for path in paths:
@@ -147,21 +150,22 @@ class Collector:
     def _played(self) -> Episodes:
         return self._episodes
 
-    def _checked(self, path: object, shapes: Shapes, *, choices: bool = False) -> Path:
+    def _checked(self, path: object, shapes: Shapes, *, recorded: bool = False) -> Path:
+        """What was `recorded` elsewhere is held to the spaces, and is paid by the reward function if there is one."""
         steps = read_path(self._layout, path)
-        if choices:
+        if recorded:
             check_choices(self._layout, steps)
+            clip_actions(steps.before, self._layout)
+            steps.has_rewards &= not (isinstance(self._played, GoalEpisodes) and self._played.judge.reward)
         self._played.assess_path(steps, shapes)
         return steps
 
-    def _all_checked(self, paths: Iterable[object], *, choices: bool = False, bounds: bool = False) -> list[Path]:
+    def _all_checked(self, paths: Iterable[object], *, recorded: bool = False) -> list[Path]:
         checked: list[Path] = []
         shapes: Shapes = {}
         for number, path in enumerate(paths):
             try:
-                checked.append(steps := self._checked(path, shapes, choices=choices))
-                if bounds:
-                    check_bounds(self._layout, steps)
+                checked.append(self._checked(path, shapes, recorded=recorded))
             except UsageError as error:
                 raise EpisodeError(number, error) from error
         return checked

@@ -56,7 +56,7 @@ def test_every_form_gives_the_same_episodes(tmp_path, monkeypatch, goals, kind):
             np.testing.assert_equal(path["rewards"], near(places[1:], goal))
 
 
-@pytest.mark.filterwarnings("ignore:A step was recorded", "ignore:Episodes end")
+@pytest.mark.filterwarnings("ignore:Episodes end")
 @pytest.mark.parametrize("prioritized", [True, False])
 def test_loading_in_bulk_stores_what_single_steps_do(prioritized):
     walk = corridor.walk
@@ -64,8 +64,8 @@ def test_loading_in_bulk_stores_what_single_steps_do(prioritized):
     paths = [
         walk([0, 1, 1, 4, 4, 4], 4, infos=[{"is_success": step > 1} for step in range(5)]),
         walk([0, 1, 2], 2, terminal=True),
-        walk([5, 3, 1], 9, terminal=True, costs=np.array([0, -5.0])),
-        walk([0, 1, 2, 3], [9, 9, 2, 2]) | {"rewards": [-1, 0, -1]},
+        walk([5, 3, 1], 9, terminal=True),
+        walk([0, 1, 2, 3], [9, 9, 2, 2]),
         {key: [*one[key], *other[key]] for key in one if key != "infos"},
     ]
     bulk, single = (
@@ -177,9 +177,7 @@ def test_actions_lie_within_the_bounds_that_were_guessed_from_them(tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize(
-    ("part", "value", "message"), [(0, np.nan, "NaN"), (1, np.inf, "infinity"), (1, 1.5, "outside the bounds")]
-)
+@pytest.mark.parametrize(("part", "value", "message"), [(0, np.nan, "NaN"), (1, np.inf, "infinity")])
 def test_a_bad_number_is_named_with_its_episode_and_step(tmp_path, form, part, value, message):
     episodes = list(walks())
     episodes[2][part][4, 1] = value

@@ -50,12 +50,10 @@ def test_a_resume_refuses_other_data(tmp_path):
         goalrl.train(dataset=tmp_path, **TINY)
 
 
-@pytest.mark.filterwarnings("ignore:.*reward")
-@pytest.mark.parametrize("key", ["rewards", "terminals"])
-def test_a_resume_refuses_other_rewards_or_endings(tmp_path, key):
+def test_a_resume_refuses_other_endings(tmp_path):
     paths = as_paths(walks(goals=True))
     goalrl.train(dataset=paths, reward_fn=near, logdir=tmp_path, **TINY)
-    paths[1][key][-1] += True
+    paths[1]["terminals"][-1] = True
     with pytest.raises(UsageError, match="the dataset was '24 steps"):
         goalrl.train(dataset=paths, reward_fn=near, logdir=tmp_path, updates=8)
 
@@ -157,20 +155,17 @@ def test_ogbench_envs_show_their_goals_and_repeat_under_a_seed(env_id):
         env.reset(options={"task_id": 6})
 
 
-def test_an_envs_reward_function_that_needs_unrecorded_info_is_set_aside_with_a_warning(tmp_path):
-    class Keyed(Plane):
+def test_an_envs_reward_function_that_needs_unrecorded_info_is_refused(tmp_path):
+    class Fussy(Plane):
         observation_space = gymnasium.spaces.Dict(dict.fromkeys(KEYS, PLANE))
 
-    class Fussy(Keyed):
         def compute_reward(self, achieved, desired, info):
             return near(achieved, desired) - info["effort"]
 
     settings = TINY | {"dataset": as_paths(walks(goals=True)), "eval_every": None, "logdir": tmp_path}
-    with pytest.warns(UserWarning, match="cannot score the dataset(?s:.*)effort"):
+    with pytest.raises(UsageError, match=r"cannot score the dataset(?s:.*)effort.*pass a reward_fn"):
         goalrl.train(eval_env=Fussy, **settings)
-    with pytest.raises(UsageError, match="having a reward function"):
-        goalrl.train(eval_env=Keyed, reward_fn=near, **settings | {"updates": 6})
-    assert goalrl.train(eval_env=Keyed, **settings | {"updates": 6}).agent.updates == 6
+    assert goalrl.train(eval_env=Fussy, reward_fn=near, **settings).agent.updates == 4
 
 
 def test_the_cubes_own_reward_function_is_left_alone_without_a_warning(recwarn):
@@ -204,3 +199,15 @@ def test_collect_plays_a_policy_from_a_dataset_on_an_env_with_flat_observations(
     goalrl.train(dataset=as_paths(walks()), logdir=tmp_path / "run", **TINY)
     steps = collect(tmp_path / "run", "plane-v0", env=Plane, episodes=3, noise=0.3)
     assert goalrl.train(dataset="plane-v0", eval_env=Plane, **TINY).replay.n_transitions_stored == steps
+
+
+def test_a_collected_dataset_has_its_name_only_once_it_is_whole(tmp_path, monkeypatch):
+    goalrl.train(dataset=as_paths(walks()), logdir=tmp_path / "run", **TINY)
+    create, final, was_there = minari.create_dataset_from_buffers, tmp_path / "minari/lab/plane-v0", []
+    monkeypatch.setattr(
+        minari, "create_dataset_from_buffers", lambda *a, **k: (create(*a, **k), was_there.append(final.exists()))
+    )
+    steps = collect(tmp_path / "run", "lab/plane-v0", env=Plane, episodes=2)
+    assert was_there == [False]
+    assert minari.load_dataset("lab/plane-v0").total_steps == steps
+    assert sorted(each.name for each in final.parent.iterdir()) == ["namespace_metadata.json", "plane-v0"]

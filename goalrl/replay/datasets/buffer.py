@@ -9,6 +9,7 @@ from goalrl.goals.fields import ACHIEVED, DESIRED
 from goalrl.goals.functions import GoalCallable
 from goalrl.replay.checks import check_dataset_fits
 from goalrl.replay.datasets.recording import OBSERVATION, Recording
+from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.episodes import Windows
 from goalrl.replay.layout import BOOKKEEPING_BYTES, TransitionLayout
 from goalrl.replay.online_her import OnlineHERBuffer
@@ -58,6 +59,7 @@ class DatasetBuffer(OnlineHERBuffer):
             settings["focus"] = 0.0
         size = _layout(spec, whole_states, reward_fn).dtype.itemsize + BOOKKEEPING_BYTES
         check_dataset_fits(recording.steps + recording.episodes, size)
+        Survey.of(recording, TransitionLayout(spec))  # Its memory is free again before the buffer takes any.
         settings |= {"episodes": recording.episodes, "whole_states": whole_states}
         buffer = cls(spec, max(recording.steps, 1), reward_fn=reward_fn, **settings)
         buffer._add_dataset(recording)

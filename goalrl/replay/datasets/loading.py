@@ -46,7 +46,7 @@ def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) ->
             has_rewards = fill(records, played.layout, block, strict=strict)
             staged.append(part := _Staged(_entries(block, demo), {}, []))
             if isinstance(played, GoalEpisodes):
-                _assess(played, records, block, has_rewards, max(recording.steps // STEPS_JUDGED_SINGLY, 1), part)
+                _assess(played, records, block, max(recording.steps // STEPS_JUDGED_SINGLY, 1), part)
             rows, steps = rows + count, steps + count - len(block.lengths)
             if not (has_rewards or is_judged) or store.starts.size + steps > store.capacity:
                 raise NeedsSingleSteps
@@ -77,34 +77,31 @@ def _entries(block: Block, demo: bool) -> np.ndarray:
     return entries
 
 
-def _assess(
-    played: GoalEpisodes, records: np.ndarray, block: Block, has_rewards: bool, stride: int, part: _Staged
-) -> None:
+def _assess(played: GoalEpisodes, records: np.ndarray, block: Block, stride: int, part: _Staged) -> None:
     judge, arrivals, lasts = played.judge, block.arrivals, block.lasts
     flags = np.zeros(len(records), np.int8) if block.flags is None else block.flags
     if block.flags is not None:
         part.sparse["flags"] = flags
     endings = dict(zip(lasts[block.terminal].tolist(), np.flatnonzero(block.terminal).tolist(), strict=True))
     chosen = {*endings, *arrivals[::stride].tolist()}
-    for flag, extreme in ((1, np.argmin), (-1, np.argmax)):  # These mark the border of success.
-        if has_rewards and len(flagged := arrivals[flags[arrivals] == flag]):
-            chosen.add(int(flagged[extreme(records["reward"][flagged])]))
-    steps, with_cost = judge.evidence.steps, judge.evidence.steps_with_cost
+    steps = judge.evidence.steps
     try:
+        _score(played, records, arrivals)
+        for flag, extreme in ((1, np.argmin), (-1, np.argmax)):  # These mark the border of success.
+            if len(flagged := arrivals[flags[arrivals] == flag]):
+                chosen.add(int(flagged[extreme(records["reward"][flagged])]))
         for row in sorted(chosen):
             info = {SUCCESS_KEYS[0]: bool(flags[row] > 0)} if flags[row] else {}
-            reward = records["reward"][row] if has_rewards or judge.reward is None else None
+            reward = records["reward"][row] if judge.reward is None else None
             goals = played.goals_in(records[row - 1]), played.goals_in(records[row])
             verdict = judge.assess(*goals, info, reward, row in endings)
             if verdict.read:
                 raise NeedsSingleSteps
             if judge.learn(verdict):
                 part.entries["crashed"][endings[row]] = True
-            if verdict.cost or (verdict.terminal and len(part.verdicts) < 10):
+            if verdict.terminal and len(part.verdicts) < 10:
                 part.verdicts.append(verdict)
-        _score(played, judge, records, arrivals, has_rewards, part)
         judge.evidence.steps = steps + len(arrivals)
-        judge.evidence.steps_with_cost = with_cost + int(np.count_nonzero(part.sparse.get("costs", 0)))
     except UsageError:  # The function may need an info. If it is at fault, single steps will say where.
         raise NeedsSingleSteps from None
     if played.rarity_limit:
@@ -112,17 +109,10 @@ def _assess(
         part.entries["focus_end"], part.entries["rarity"] = focus_ends, rarities
 
 
-def _score(
-    played: GoalEpisodes, judge: Judge, records: np.ndarray, arrivals: np.ndarray, has_rewards: bool, part: _Staged
-) -> None:
-    if judge.reward is None:
-        return
-    achieved, desired = played.goals_in(records)
-    goals = take_rows(achieved, arrivals), take_rows(desired, arrivals - 1), take_rows(desired, arrivals)
-    if not has_rewards:
-        records["reward"][arrivals] = judge.reward(*goals[:2])
-        return
-    for name, values in zip(("costs", "shown_late"), judge.explain(*goals, records["reward"][arrivals]), strict=True):
-        if values.any():
-            column = part.sparse[name] = np.zeros(len(records), played.sparse_columns[name].values.dtype)
-            column[arrivals] = values
+def _score(played: GoalEpisodes, records: np.ndarray, arrivals: np.ndarray) -> None:
+    """The reward function decides. A recorded reward stays only where it is the same but for rounding."""
+    if played.judge.reward:
+        achieved, desired = played.goals_in(records)
+        due = played.judge.reward(take_rows(achieved, arrivals), take_rows(desired, arrivals - 1))
+        paid = records["reward"][arrivals]
+        records["reward"][arrivals] = np.where(np.isclose(paid, due, rtol=1e-5, atol=0), paid, due)

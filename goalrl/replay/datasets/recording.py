@@ -10,10 +10,10 @@ import numpy as np
 
 from goalrl import rows, spaces
 from goalrl.errors import UsageError
-from goalrl.goals.bounds import outside_box, whole_number_bounds
-from goalrl.goals.fields import ACHIEVED, DESIRED
+from goalrl.goals.bounds import whole_number_bounds
+from goalrl.goals.fields import ACHIEVED, DESIRED, holds_floats
 from goalrl.replay.layout import TransitionLayout
-from goalrl.replay.paths import CLIP_THEM, Path, write_path
+from goalrl.replay.paths import Path, write_path
 from goalrl.spec import EnvSpec
 
 _MOST_CHOICES = 100
@@ -50,6 +50,18 @@ class Block(NamedTuple):
         """The rows that a step leads to."""
         return np.delete(np.arange(self.lengths.sum()), self.firsts)
 
+    def actions(self, name: str) -> np.ndarray:
+        """A copy of a column of actions, in which each episode's last repeats the one before."""
+        column = self.columns[name].copy()
+        column[self.lasts] = column[self.lasts - 1]
+        return column
+
+    def sampled_steps(self, count: int) -> np.ndarray:
+        """Up to `count` rows that a step starts from. The same block gives the same ones."""
+        total = int(self.lengths.sum())
+        chosen = np.arange(total) if total <= count else np.random.default_rng(0).integers(total, size=count)
+        return np.setdiff1d(chosen, self.lasts)
+
 
 class EpisodeError(UsageError):
     """A fault in one episode. Whoever knows what the episodes are for words the whole message."""
@@ -71,6 +83,8 @@ class Recording(abc.ABC):
     steps: int
     episodes: int
     declares_spaces = False
+    survey: object = None
+    """The last `Survey` of it."""
 
     @abc.abstractmethod
     def spec(self) -> EnvSpec:
@@ -79,6 +93,10 @@ class Recording(abc.ABC):
     @abc.abstractmethod
     def blocks(self, layout: TransitionLayout) -> Iterator[Block]:
         """Its episodes, for a buffer with this layout."""
+
+    def readings(self, layout: TransitionLayout) -> Iterator[Block]:
+        """The same, but pictures may be left out."""
+        return self.blocks(layout)
 
     def paths(self, layout: TransitionLayout) -> Iterable[object]:
         """The same as paths, with any infos."""
@@ -145,8 +163,8 @@ def origins(layout: TransitionLayout, recorded: Iterable[str]) -> dict[str, str]
 def fill(records: np.ndarray, layout: TransitionLayout, block: Block, *, strict: bool) -> bool:
     """Check a block and copy it into records. Gives whether they have their rewards.
 
-    An episode without a desired goal gets the one that it ends on. Unless it is `strict`, spare columns pass, and
-    actions outside their bounds bring only a warning.
+    An episode without a desired goal gets the one that it ends on. Actions are clipped to their bounds. Unless it is
+    `strict`, spare columns pass.
     """
     given, lasts = block.columns, block.lasts
     taken = origins(layout, given) | {name: name for name in layout.actions if name in given}
@@ -157,7 +175,7 @@ def fill(records: np.ndarray, layout: TransitionLayout, block: Block, *, strict:
             block.numbers[0], f"It holds {sorted(given.keys() - {'reward'})}, and the spaces have {sorted(leaves)}."
         )
     for name, origin in taken.items():
-        column, shape = given[origin], records[name].shape
+        column, shape = block.actions(name) if name in layout.actions else given[origin], records[name].shape
         if column.shape != shape and not column.size == records[name].size == len(records):
             raise EpisodeError(
                 block.numbers[0],
@@ -168,11 +186,9 @@ def fill(records: np.ndarray, layout: TransitionLayout, block: Block, *, strict:
         if records.dtype[name].base.kind == "f":  # Bounds and finiteness hold of the numbers as they are stored.
             with np.errstate(over="ignore"):
                 column = column.astype(records.dtype[name].base, copy=False)
-        if name in layout.actions:
-            column = column.copy()
-            column[lasts] = column[lasts - 1]
-        _check(block, origin, column, leaves[name], is_action=name in layout.actions, strict=strict)
+        _check(block, origin, column, leaves[name])
         records[name] = column
+    clip_actions(records, layout)
     for name in layout.actions:
         records[name][lasts] = 0
     for desired, achieved in made_up.items():
@@ -185,18 +201,19 @@ def fill(records: np.ndarray, layout: TransitionLayout, block: Block, *, strict:
     return has_rewards
 
 
-def _check(
-    block: Block, name: str, column: np.ndarray, leaf: gymnasium.Space, *, is_action: bool, strict: bool
-) -> None:
+def clip_actions(records: np.ndarray, layout: TransitionLayout) -> None:
+    """As the env did, which a `Survey` has made sure of."""
+    for name, leaf in layout.actions.items():
+        if holds_floats(leaf):
+            np.clip(records[name], leaf.low, leaf.high, out=records[name])  # type: ignore[attr-defined]
+
+
+def _check(block: Block, name: str, column: np.ndarray, leaf: gymnasium.Space) -> None:
     if column.dtype.kind == "f":
         _refuse(block, ~np.isfinite(column), column, name, _NOT_FINITE)
     if bounds := whole_number_bounds(leaf):
         strays = (column < bounds[0]) | (column > bounds[1]) | (column.dtype.kind == "f" and column != column.round())
         _refuse(block, strays, column, name, f"outside {leaf}.")
-    elif is_action and (strays := outside_box(leaf, column)).any():
-        if strict:
-            _refuse(block, strays, column, name, f"outside the bounds of {leaf}. {CLIP_THEM}")
-        warnings.warn(f"Some demonstrated actions lie outside the bounds of {leaf}. {CLIP_THEM}", stacklevel=1)
 
 
 def _refuse(block: Block, wrong: np.ndarray, values: np.ndarray, name: str, fault: str, back: int = 0) -> None:

@@ -1,0 +1,122 @@
+"""One look at all of a recording's numbers before it is stored, to see whether its actions fit their space."""
+
+import copy
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import gymnasium
+import numpy as np
+
+from goalrl import rows
+from goalrl.errors import UsageError
+from goalrl.goals.bounds import outside_box
+from goalrl.goals.fields import holds_floats
+from goalrl.replay.datasets.recording import Block, Recording, origins
+from goalrl.replay.layout import TransitionLayout
+
+_SAMPLED_STEPS, _FITTED_NUMBERS = 4000, 64
+_SLIGHT = 1.25
+"""Actions that mostly stay within this many times their bounds are in the env's units."""
+_CLEAR_EVIDENCE = 10.0
+"""As the logarithm of a likelihood ratio."""
+
+
+class Steps(NamedTuple):
+    """Vectors `[n, size]` by the layout's names. `before` has the actions too."""
+
+    before: rows.Batch
+    after: rows.Batch
+    starts: rows.Batch
+    """The first rows of episodes."""
+
+
+class Survey:
+    """Refuses actions that are in other units than the layout's. Faults of shape and NaN are left to loading."""
+
+    def __init__(self, recording: Recording, layout: TransitionLayout) -> None:
+        self.spec, layout = layout.env_spec, copy.copy(layout)
+        layout.keeps_extras = False
+        self.findings: list[str] = []
+        whole = _whole(recording.readings(layout), layout)
+        taken = origins(layout, whole.columns) | {name: name for name in layout.actions if name in whole.columns}
+        starts = whole.sampled_steps(_SAMPLED_STEPS)
+        self.steps = Steps(
+            *(
+                {name: whole.columns[origin][chosen].astype(float) for name, origin in taken.items()}
+                for chosen in (starts, starts + 1, whole.firsts[:_SAMPLED_STEPS])
+            )
+        )
+        for name, leaf in layout.actions.items():
+            if name in taken and holds_floats(leaf):
+                self._check_actions(name, leaf, whole.columns[name], layout)
+
+    @classmethod
+    def of(cls, recording: Recording, layout: TransitionLayout) -> "Survey":
+        """Made once for a pair of spaces."""
+        spaces = layout.env_spec.observation_space, layout.env_spec.action_space
+        known = recording.survey
+        if not isinstance(known, cls) or (known.spec.observation_space, known.spec.action_space) != spaces:
+            known = recording.survey = cls(recording, layout)
+        return known
+
+    def _check_actions(
+        self, name: str, leaf: gymnasium.spaces.Box, column: np.ndarray, layout: TransitionLayout
+    ) -> None:
+        as_stored = column.astype(leaf.dtype, copy=False).reshape(-1, *leaf.shape)
+        if not (outside := np.count_nonzero(outside_box(leaf, as_stored))):
+            return
+        before, after, _ = self.steps
+        observed = [key for key in layout.observations if key in before]
+        states = (np.hstack([side[name][:, :0], *(side[key] for key in observed)]) for side in (before, after))
+        if not _were_clipped(before[name], leaf, *states):
+            raise UsageError(
+                f"The recorded {name!r} runs from {column.min():g} to {column.max():g}, outside the bounds of {leaf}, "
+                "and the observations do not move as if the env had clipped it. Convert the actions to the env's "
+                "units, or clip them if that is what the robot did."
+            )
+        self.findings.append(f"{outside:,} numbers of {name!r} lie outside {leaf}, and are clipped as the env does.")
+
+
+def _whole(blocks: Iterable[Block], layout: TransitionLayout) -> Block:
+    """The columns of finite vectors that fit the layout, as one block with rows `[size]`."""
+    leaves = layout.observations | layout.actions
+    parts: dict[str, list[np.ndarray]] = {}
+    lengths, numbers = [np.zeros(0, int)], [np.zeros(0, int)]
+    for block in blocks:
+        lengths.append(block.lengths)
+        numbers.append(block.numbers)
+        taken = origins(layout, block.columns) | {name: name for name in layout.actions if name in block.columns}
+        for origin, name in {origin: name for name, origin in taken.items()}.items():
+            column = block.actions(name) if name in layout.actions else block.columns[origin]
+            is_picture = column.dtype == np.uint8 and column.ndim > 2
+            if not is_picture and column[0].size == np.prod(leaves[name].shape or 1) and np.isfinite(column).all():
+                parts.setdefault(origin, []).append(column.reshape(len(column), -1))
+    columns = {name: np.concatenate(parts.pop(name)) for name in list(parts) if len(parts[name]) == len(lengths) - 1}
+    return Block(columns, joined := np.concatenate(lengths), np.zeros(len(joined), bool), np.concatenate(numbers))
+
+
+def _were_clipped(actions: np.ndarray, leaf: gymnasium.spaces.Box, before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether they overstep their bounds only a little, or the motion stops growing with them right there."""
+    low, high = leaf.low.ravel(), leaf.high.ravel()
+    half = (high.astype(float) - low) / 2
+
+    def clipped(times: float) -> np.ndarray:
+        return actions.clip(low - (times - 1) * half, high + (times - 1) * half)
+
+    if (clipped(_SLIGHT) != actions).mean(axis=0).max() <= 0.05:
+        return True
+    moving = np.flatnonzero((after != before).any(axis=0))[:_FITTED_NUMBERS]
+    states, motion = before[:, moving], (after - before)[:, moving]
+    at_bounds, *wider = (
+        np.log(linear_fit(np.hstack([each, states]), motion)[1] + 1e-9).sum()
+        for each in (actions.clip(low, high), clipped(2), actions)
+    )
+    return bool((min(wider) - at_bounds) * len(actions) / 2 > _CLEAR_EVIDENCE)
+
+
+def linear_fit(inputs: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The slopes `[inputs, outputs]`, and the share of each output's variance that they leave unexplained."""
+    inputs, outputs = inputs - inputs.mean(axis=0), outputs - outputs.mean(axis=0)
+    scales = np.where(np.ptp(inputs, axis=0) > 0, inputs.std(axis=0), 1)
+    slopes = np.linalg.lstsq(inputs / scales, outputs)[0] / scales[:, None]
+    return slopes, (outputs - inputs @ slopes).var(axis=0) / np.maximum(outputs.var(axis=0), np.finfo(float).tiny)
