@@ -138,7 +138,6 @@ class Store:
         steps = np.arange(rows) - firsts.repeat(lengths)
         self.places[taken, 0], self.places[taken, 1] = (self._episodes_used + np.arange(count)).repeat(lengths), steps
         self.index[self._index_used : self._index_used + rows] = slots
-        entries["miss"][entries["crashed"] & (entries["miss"] == 0)] = np.inf
         entries["base"], entries["serial"] = self._index_used + firsts, self._serial + np.arange(count)
         self.episodes = with_room(self.episodes, self._episodes_used + count)
         self.episodes[self._episodes_used : self._episodes_used + count] = entries

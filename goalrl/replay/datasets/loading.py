@@ -99,6 +99,8 @@ def _assess(played: GoalEpisodes, records: np.ndarray, block: Block, stride: int
                 raise NeedsSingleSteps
             if judge.learn(verdict):
                 part.entries["crashed"][endings[row]] = True
+            if verdict.terminal:
+                part.entries["miss"][endings[row]] = verdict.miss
             if verdict.terminal and len(part.verdicts) < 10:
                 part.verdicts.append(verdict)
         judge.evidence.steps = steps + len(arrivals)
