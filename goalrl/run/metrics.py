@@ -4,8 +4,12 @@ import collections
 
 import numpy as np
 
-from goalrl.goals.fields import read_success
+from goalrl.goals.fields import Info
+from goalrl.goals.success import EpisodeSuccess
+from goalrl.rows import Row
 from goalrl.run.protocols import Arrival, Metrics
+from goalrl.run.stepping import LEFT_OUT
+from goalrl.spaces.reading import EnvResult
 
 
 def is_scalar(value: object) -> bool:
@@ -64,6 +68,9 @@ class EpisodeTracker:
         self.begun: dict[int, int] = {}
         self.open: dict[int, dict[str, float]] = {}
         self.worker_steps: collections.Counter[int] = collections.Counter()
+        self.ends_unseen = False
+        """Whether an episode has ended without a last row."""
+        self._outcomes: dict[int, EpisodeSuccess] = {}
         self._averages = averages
 
     def add(self, arrival: Arrival) -> None:
@@ -71,19 +78,28 @@ class EpisodeTracker:
         if logs:
             self._averages.add(logs)
         if row["is_first"]:
+            if isinstance(last := info.get(LEFT_OUT), EnvResult) and env in self.open:
+                self.ends_unseen = True
+                self._step(env, None, last.reward, last.info, last.terminated)
+                self._finish(env, worker)
             self.begun[env] = self.begun.get(env, 0) + 1
-            self.open[env] = {"return": 0.0, "length": 0}
+            self.open[env], self._outcomes[env] = {"return": 0.0, "length": 0}, EpisodeSuccess(row)
             return
-        episode = self.open[env]
-        episode["return"] += float(row["reward"])
-        episode["length"] += 1
-        success = read_success(info)
-        if success is not None or "success" in episode:
-            episode["success"] = bool(success)
-            episode["any_success"] = bool(success or episode.get("any_success"))
+        self._step(env, row, float(row["reward"]), info, bool(row["is_terminal"]))
         if worker is not None:
             self.worker_steps[worker] += 1
         if row["is_last"]:
-            self._averages.add(self.open.pop(env), "episode/")
-            if worker is not None:
-                self._averages.add(episode, f"worker/{worker}/")
+            self._finish(env, worker)
+
+    def _step(self, env: int, row: Row | None, reward: float, info: Info, terminated: bool) -> None:
+        self.open[env]["return"] += float(reward)
+        self.open[env]["length"] += 1
+        self._outcomes[env].add(row, info, terminated)
+
+    def _finish(self, env: int, worker: int | None) -> None:
+        episode, outcome = self.open.pop(env), self._outcomes.pop(env)
+        if outcome.success is not None:
+            episode |= {"success": outcome.success, "any_success": bool(outcome.any_success)}
+        self._averages.add(episode, "episode/")
+        if worker is not None:
+            self._averages.add(episode, f"worker/{worker}/")

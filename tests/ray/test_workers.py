@@ -148,16 +148,17 @@ def test_a_cluster_is_joined_by_its_address_and_left_running(ray_cluster):
         ray.init(address=ray_cluster)
 
 
-def test_a_users_exception_arrives_with_its_traceback():
+def test_a_users_exception_arrives_with_its_traceback_after_a_save(tmp_path):
     class Env(CountingEnv):
         def step(self, action):
-            return self.explode()
+            return self.explode() if self.steps == 18 else super().step(action)
 
         def explode(self):
             raise KeyError("the gripper fell off")
 
     with pytest.raises(KeyError) as caught:
-        run(env=lambda index: Env(), workers=1)
+        run(env=lambda index: Env(), workers=1, worker_rounds=1, logdir=tmp_path)
+    assert latest_checkpoint(tmp_path).name == "ckpt-18"
     assert "the gripper fell off" in str(caught.value) and "in explode" in str(caught.value)
 
 

@@ -9,6 +9,10 @@ import pytest
 from goalrl.errors import UsageError
 from goalrl.run import LoopArgs, latest_checkpoint, row_spaces, train_loop
 from goalrl.run.args import as_loop_args
+from goalrl.run.metrics import Averages, EpisodeTracker
+from goalrl.run.protocols import Arrival
+from goalrl.run.stepping import LEFT_OUT
+from goalrl.spaces.reading import EnvResult
 from tests.run.parts import CountingEnv, ListLogger, ListReplay, NoisyAgent, run
 
 
@@ -203,3 +207,20 @@ def test_a_callback_sets_an_attribute_on_every_env():
     assert evaluator.told == ("length", 3)
     with pytest.raises(UsageError, match="from a callback"):
         state.set_env_attr("length", 4)
+
+
+@pytest.mark.parametrize("is_end_left_out", [False, True])
+def test_an_episode_that_met_a_redrawn_goal_is_logged_as_a_success(is_end_left_out):
+    def add(goal, info, is_first=False, is_last=False):
+        flags = {"is_first": is_first, "is_last": is_last, "is_terminal": False}
+        tracker.add(Arrival({"desired_goal": np.array([goal]), "reward": -1.0, **flags}, 0, info, {}))
+
+    tracker, missed = EpisodeTracker(averages := Averages()), {"is_success": False}
+    add(1, {}, is_first=True)
+    add(2, {"is_success": True})
+    add(2, missed)
+    if is_end_left_out:
+        add(3, {LEFT_OUT: EnvResult(None, -1.0, False, True, missed, False)}, is_first=True)
+    else:
+        add(2, missed, is_last=True)
+    assert averages.pop() == {"episode/return": -3, "episode/length": 3, "episode/success": 1, "episode/any_success": 1}
