@@ -30,7 +30,7 @@ def main() -> None:
     arguments = parser.parse_args()
     for group in arguments.groups:
         cases = [{**case, "backend": backend} for case in GROUPS[group] for backend in BACKENDS]
-        runs = in_processes((partial(solve, threads=1, overlap=False, **case) for case in cases), arguments.jobs)
+        runs = in_processes((partial(solve, threads=1, **case) for case in cases), arguments.jobs)
         outcomes = [{**run["settings"], **{key: run[key] for key in ("solved", "success", "steps")}} for run in runs]
         write(f"learning-{group}", {"env": runs[0]["env"], "runs": outcomes}, runs=runs)
 

@@ -71,11 +71,18 @@ class Settings:
         """Build from keywords; an unknown one is an error that names the nearest."""
         for name in values:
             if name not in cls.names():
+                refuse_removed(name)
                 raise unknown(f"{owner} setting", name, cls.names())
         return cls(**values)
 
     def as_dict(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.names()}
+
+
+def refuse_removed(name: str) -> None:
+    """For a name that is not known, where the nearest one would mislead."""
+    if name in ("practice", "rarity_limit", "overlap", "preset=large"):
+        raise UsageError(f"{name} has been removed. Leave it out; a run that used it still resumes. See the changelog.")
 
 
 def checked(name: str, value: object, annotation: object, *, low: float = 0, high: float = math.inf) -> Any:

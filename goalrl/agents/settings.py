@@ -1,4 +1,4 @@
-"""The settings that agents with networks have in common. Each that the first release lacks states its `before`."""
+"""The settings that agents with networks have in common."""
 
 import math
 from dataclasses import dataclass, replace
@@ -29,13 +29,13 @@ SHAPING = (
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings(Settings):
     learning_rate: Schedule = setting(1e-3, "Adam's step size, or a schedule such as {0: 1e-3, 50000: 1e-4}")
-    critic_learning_rate: Schedule | None = setting(None, "The same for critics; None for learning_rate", before=None)
+    critic_learning_rate: Schedule | None = setting(None, "The same for critics; None for learning_rate")
     discount: float | None = setting(None, "Worth of a reward one step later; None suits the time limit", high=1)
     hidden_sizes: tuple[int, ...] = setting(
         (128, 128, 128), "Hidden layers of the default networks", low=1, high=MOST_UNITS
     )
     critic_hidden_sizes: tuple[int, ...] | None = setting(
-        None, "The same for the default critics; None for hidden_sizes", low=1, high=MOST_UNITS, before=None
+        None, "The same for the default critics; None for hidden_sizes", low=1, high=MOST_UNITS
     )
     hidden_nonlinearity: str = setting("relu", "Nonlinearity of the default networks")
     layer_normalization: bool = setting(True, "Normalise the hidden layers of the default networks")
@@ -46,7 +46,7 @@ class AgentSettings(Settings):
     )
     normalize: bool = setting(True, "Normalise inputs by running statistics")
     max_gradient_norm: float | None = setting(None, "Scale down gradients longer than this", low=1e-9)
-    fused: bool = setting(True, "On a CPU, run built-in networks through goalrl's own compiled kernels", before=True)
+    fused: bool = setting(True, "On a CPU, run built-in networks through goalrl's own compiled kernels")
     precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "Precision of hidden layers in updates")
     device: str = setting("cpu", "Where to compute: cpu, cuda, cuda:1")
     devices: tuple[str, ...] | None = setting(None, "Split each batch over these devices")
@@ -84,11 +84,9 @@ class AlgorithmSettings(AgentSettings):
         high=1,
     )
     hold_probability: float = setting(0.6, "Chance that a random action is repeated in the next step", high=0.99)
-    practice: float = setting(0.0, "Share of episodes with a practice goal, where goals often lie still", high=1)
     planning: object = setting(
         "auto",
         "Reach far goals over a graph of visited ones: True, False, or auto for where they are far",
-        before=False,
     )
 
     def __post_init__(self) -> None:

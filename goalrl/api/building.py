@@ -120,7 +120,7 @@ def _new_buffer(source: Source, settings: ReplaySettings) -> ReplayBuffer:
     options: dict[str, Any] = {"prioritized": settings.prioritized, "priority_exponent": _PRIORITY_EXPONENT}
     if not isinstance(settings, HindsightSettings):
         return ReplayBuffer(source.spec, capacity, **options)
-    hindsight = {name: getattr(settings, name) for name in ("replay_k", "strategy", "focus", "rarity_limit")}
+    hindsight = {name: getattr(settings, name) for name in ("replay_k", "strategy", "focus")}
     if isinstance(source, DatasetSource):
         return source.make_buffer(settings, **hindsight, **options)
     if scorer := source.scorer:

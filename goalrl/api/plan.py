@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from goalrl.agents import Algorithm
 from goalrl.agents.settings import AgentSettings
 from goalrl.api.episodes import MOST_EPISODES
 from goalrl.api.presets import ALGORITHMS, PRESETS, Algo, Trainable
@@ -18,7 +17,7 @@ from goalrl.goals.strategies import StrategyMix
 from goalrl.networks.actions import describe_actions
 from goalrl.rows import State
 from goalrl.run.args import MOST_ENVS, MOST_WORKERS
-from goalrl.settings import Settings, setting
+from goalrl.settings import Settings, refuse_removed, setting
 from goalrl.spec import EnvSpec
 
 Chosen = TypeVar("Chosen", bound=Settings)
@@ -28,7 +27,7 @@ ADJUSTABLE = ("learning_rate", "critic_learning_rate")
 """Those that a resume keeps, unless its call names them."""
 _FEEDING = ("batch_size", "updates_per_step", "warmup_steps")
 """Settings of an agent that `train` may override on one that is already built."""
-ONLY_WITH_AN_ENV = ("steps", "envs", "workers", "ray_address", "overlap", "check")
+ONLY_WITH_AN_ENV = ("steps", "envs", "workers", "ray_address", "check")
 _USUAL_UPDATES, _FOR_DATASETS = 20_000, "gciql"
 
 
@@ -42,7 +41,6 @@ class RunSettings(Settings):
     envs: int = setting(1, "Envs that are stepped together, in each worker if there are any", low=1, high=MOST_ENVS)
     workers: int = setting(0, "Ray actors that collect while the learner trains", high=MOST_WORKERS)
     ray_address: str | None = setting(None, "The Ray cluster to join; None starts a local one")
-    overlap: bool = setting(False, "Update in a second thread off the fast path too; changes no result")
     eval_every: int | None = setting(2500, "Steps between evaluations; a logdir adds a last one. None for never", low=1)
     eval_episodes: int | None = setting(
         None, "Episodes in each; None for 20, or up to 100 with target_success", low=1, high=MOST_EPISODES
@@ -69,7 +67,6 @@ class HindsightSettings(ReplaySettings):
         metadata={"meaning": "Where new goals come from: a name, a dict of names to weights, or a function"},
     )
     focus: float = setting(0.7, "Share of samples taken from before the achieved goal last moved", high=1)
-    rarity_limit: float = setting(1.0, "Among those, the most weight for an unusual movement; 1 for none", low=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -103,6 +100,7 @@ def check_names(settings: Mapping[str, object], others: tuple[str, ...] = (), al
     known = {name for kind in kinds for name in kind.names()}.union(others)
     for name in settings:
         if name not in known:
+            refuse_removed(name)
             raise unknown("setting", name, known)
 
 
@@ -200,14 +198,6 @@ def make_plan(
     else:
         feeding = {key: value for key, value in (stored or {}).items() if key in _FEEDING}
         agent_settings = _settings_of(agent, feeding | named)
-        if stored and isinstance(agent, Algorithm):
-            # The call that began an old run could not switch off what came later.
-            kept = {
-                name: value
-                for name, value in agent_settings.as_before().items()
-                if name not in agent.named_settings and stored.get(name, value) == value
-            }
-            agent_settings = dataclasses.replace(agent_settings, **kept)
         name, kind, implied = find_algorithm(type(agent))
 
     replay_type = HindsightSettings if is_goal_space(spec.observation_space) else ReplaySettings
@@ -238,6 +228,7 @@ def _choose(
 
 def _with_preset(preset: str | None, settings: Mapping[str, object]) -> dict[str, object]:
     if preset is not None and preset not in PRESETS:
+        refuse_removed(f"preset={preset}")
         raise unknown("preset", preset, PRESETS)
     return {**PRESETS.get(preset or "", {}), **settings}
 

@@ -65,16 +65,5 @@ PRESETS: Mapping[str, Mapping[str, object]] = {
         "learning_rate": 3e-3,
         "strategy": "future",
     },
-    # For tasks that take more than one skill, such as grasping and then lifting.
-    "large": {
-        "hidden_sizes": (256, 256, 256),
-        "batch_size": 512,
-        "updates_per_step": 0.5,
-        "warmup_steps": 2500,
-        "discount": 0.97,
-        "imitation": 1.0,
-        "practice": 0.5,
-        "rarity_limit": 10.0,
-    },
 }
 """Your own settings override a preset's. Those that the algorithm does not have are left out."""

@@ -112,17 +112,6 @@ def identity(source: EnvSource | DatasetSource, plan: Plan, parts: Mapping[str, 
     return hidden(_plain({**env, "algo": plan.algo.rpartition(":")[2], **learning, **parts}))
 
 
-def refuse_later_settings(plan: Plan, resumed: StoredRun) -> None:
-    """A run's identity lacks the settings that came after it began. They may not change either."""
-    for name, before in plan.agent.as_before().items() if resumed.record.get("algo") else ():
-        now = _plain(getattr(plan.agent, name))
-        if name not in (*resumed.identity, *FREE_TO_CHANGE, *ADJUSTABLE) and now != _plain(before):
-            raise UsageError(
-                f"{resumed.path} holds a run from before the setting {name}, which was thus {before!r} and is now "
-                f"{now!r}. Leave it out to resume the run, or start a new one from it with from_checkpoint."
-            )
-
-
 def architectures(agent: object) -> dict[str, str]:
     """The networks, with the options that the agent's settings do not tell. Weights alone would fit many."""
     if not isinstance(agent, Learner):

@@ -20,6 +20,7 @@ from goalrl.rows import State
 from goalrl.run.checkpoints import RECORD, latest_checkpoint, read_agent, read_run
 from goalrl.run.storage import DamagedError, PathLike
 from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import networks_given, upgrade
 
 NETWORKS = ("policy", "qf", "value_function")
 _OF_THE_TASK = ("seed", "env_kwargs", "max_episode_length")
@@ -41,7 +42,7 @@ def read_state(logdir: PathLike, which: str = "latest") -> State:
     state = read_agent(source)
     if "env_spec" not in state:
         raise UsageError(f"{logdir} was trained by an agent that is not goalrl's. Only that agent can load it.")
-    return state
+    return upgrade("agent", state, source)
 
 
 def _was_to_train(logdir: Path) -> bool:
@@ -145,9 +146,7 @@ class StoredRun:
 
     def networks(self, spec: EnvSpec, backend: str | None, given: Mapping[str, object]) -> dict[str, object]:
         """`given`, and the built-in networks that the run was given, built again."""
-        described = self.state.get("given")
-        if described is None:  # The first checkpoints describe the policy alone.
-            described = {"policy": self.state.get("policy")} if {"policy", "agent"} & self.record.keys() else {}
+        described = networks_given(self.state, self.record)
         networks = dict(given)
         if self.state.get("policy", {}).get("family") == "Argmax" and given.keys() & {"policy", "qf"}:
             return networks

@@ -119,8 +119,6 @@ def train(
         if origin:
             origin.check_spaces(source.spec)
         plan = make_plan(source.spec, algo, preset, settings, agent, replay is not None, stored, offline)
-        if resumed:
-            records.refuse_later_settings(plan, resumed)
         beside = {"demonstrations": demonstrations, "dataset": None if offline else dataset}
         recordings = {key: open_dataset(each) for key, each in beside.items() if each is not None and not resumed}
         plan = building.with_room_for(recordings, source.spec, plan)
@@ -183,7 +181,7 @@ def train(
     return Run(agent, agent.policy_network, buffer, state.steps, state.seconds, record)
 
 
-_PASSED_ON = ("seed", "envs", "workers", "ray_address", "overlap", "save_every", "log_every_steps")
+_PASSED_ON = ("seed", "envs", "workers", "ray_address", "save_every", "log_every_steps")
 
 
 def _set_aside(path: Path) -> None:

@@ -63,7 +63,7 @@ def make_parser(algo: str | None = None) -> argparse.ArgumentParser:
 
     evaluation = add("eval", _evaluate)
     evaluation.add_argument("runs", nargs="+", metavar="RUN", help="logdirs, ckpt-* folders, or folders of runs")
-    _add_playing(evaluation, episodes=100)
+    _add_playing(evaluation, episodes=None)
     evaluation.add_argument("--goals", metavar="LIST", help="goals to take in turn, as in '[[0.1, 0.2], [0.3, 0.4]]'")
     evaluation.add_argument("--reset-options", metavar="LIST", help="options of reset to take in turn, as JSON")
     evaluation.add_argument("--json", action="store_true", help="print the figures as JSON, a line for each run")
@@ -127,14 +127,15 @@ def _add_which(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--which", choices=("latest", "best"), default="latest", help="the policy to take")
 
 
-def _add_episodes(parser: argparse.ArgumentParser, episodes: int) -> None:
-    parser.add_argument("--episodes", type=int, default=episodes, help="default: %(default)s")
+def _add_episodes(parser: argparse.ArgumentParser, episodes: int | None) -> None:
+    usual = episodes or "each goal once, or 100"
+    parser.add_argument("--episodes", type=int, default=episodes, help=f"default: {usual}")
     parser.add_argument("--seed", type=int, default=0, help="chooses the episodes")
     parser.add_argument("--env-kwargs", nargs="+", metavar="KEY=VALUE", help="arguments of the env's constructor")
     parser.add_argument("--max-episode-length", type=int, metavar="STEPS", help="the time limit")
 
 
-def _add_playing(parser: argparse.ArgumentParser, episodes: int) -> None:
+def _add_playing(parser: argparse.ArgumentParser, episodes: int | None) -> None:
     _add_which(parser)
     parser.add_argument("--env", help="an id, or my_module:MyEnv; by default the run's")
     parser.add_argument("--backend", help="torch or tf")

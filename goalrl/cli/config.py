@@ -16,6 +16,8 @@ from goalrl.privacy import located
 from goalrl.rows import State
 from goalrl.run import storage
 from goalrl.run.checkpoints import RECORD
+from goalrl.settings import refuse_removed
+from goalrl.stored.migrations import upgrade
 
 _LONG_KEY = r"""(\.[ \t]*([\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}"""
 """A dotted key of hundreds of parts. The parser's time and memory grow with the square of their number."""
@@ -55,6 +57,7 @@ def read(name: str, algo: object = None) -> State:
         if key not in known and key in ("seeds", "vary", "processes"):
             raise UsageError(f"{path}: a config file holds the settings of one run. Give --{key} to goalrl sweep.")
         if key not in known:
+            refuse_removed(key)
             ask_again({key: value}, path)
             raise UsageError(f"{path}: {unknown('setting', written, known)}")
         if key in chosen:
@@ -68,12 +71,13 @@ def read(name: str, algo: object = None) -> State:
 
 def _read_run(path: Path) -> State:
     try:
-        record = storage.read_json(path).get("record", {})
+        record = (run := storage.read_json(path)).get("record", {})
     except storage.DamagedError:
         record = None
     if not isinstance(record, dict):
         raise UsageError(f"{path} is not a sound {RECORD} of a run. Restore it, or write the settings in TOML.")
-    return {key: value for key, value in located(_shallow(record, path), path.parent).items() if key != CHANGES}
+    record = upgrade("run", run | {"record": _shallow(record, path), "identity": {}}, path)["record"]
+    return {key: value for key, value in located(record, path.parent).items() if key != CHANGES}
 
 
 def _read_toml(path: Path) -> State:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from goalrl.errors import UsageError, unknown
+from goalrl.settings import refuse_removed
 
 
 class Parser(argparse.ArgumentParser):
@@ -13,6 +14,7 @@ class Parser(argparse.ArgumentParser):
     def parse_known_args(self, args: Iterable[str] | None = None, namespace: Any = None) -> Any:
         arguments, leftover = super().parse_known_args([_with_dashes(word) for word in args or ()], namespace)
         if flags := [word.partition("=")[0] for word in leftover if word.startswith("--")]:
+            refuse_removed(flags[0].removeprefix("--").removeprefix("no-").replace("-", "_"))
             raise unknown("setting", flags[0], [flag for flag in self._option_string_actions if flag != "-h"])
         if leftover:
             self.error(f"Unexpected argument {leftover[0]!r}")

@@ -153,7 +153,7 @@ def test_a_run_from_before_the_head_cannot_gain_one_on_a_resume(backend_name, tm
     run = json.loads((path := tmp_path / "run.json").read_text())
     for part in ("record", "identity"):
         del run[part]["foresight"], run[part]["nearing"]
-    path.write_text(json.dumps(run))
-    with pytest.raises(goalrl.UsageError, match=r"before the setting foresight.*from_checkpoint"):
+    path.write_text(json.dumps(run | {"version": 1}))
+    with pytest.raises(goalrl.UsageError, match=r"foresight was 0.0 and is now 3.0"):
         goalrl.train(logdir=tmp_path, steps=6, foresight=3)
     assert goalrl.train(logdir=tmp_path, steps=6).settings["foresight"] == 0

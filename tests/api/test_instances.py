@@ -231,9 +231,8 @@ def test_without_evaluations_one_env_is_built(robot):
 
 
 @pytest.mark.parametrize("as_object", [False, True])
-@pytest.mark.parametrize("overlap", [False, True])
-def test_an_env_that_can_exist_once_is_evaluated_between_episodes(robot, as_object, overlap, tmp_path):
-    settings = {"warmup_steps": 30, "overlap": overlap}
+def test_an_env_that_can_exist_once_is_evaluated_between_episodes(robot, as_object, tmp_path):
+    settings = {"warmup_steps": 30}
     run = train(robot() if as_object else "OnlyRobot-v0", eval_every=20, logdir=tmp_path, **settings)
     assert evaluated_steps(tmp_path) == [23, 40, 48]
     assert robot.is_connected == as_object

@@ -71,8 +71,8 @@ def test_every_dummy_goal_env_trains(observations, actions):
     assert train(env, steps=32, max_episode_length=10).agent.updates == 2
 
 
-def test_a_seed_fixes_the_weights_with_or_without_overlap(backend_name):
-    first, second = (train(backend=backend_name, seed=3, overlap=overlap) for overlap in (False, True))
+def test_a_seed_fixes_the_weights(backend_name):
+    first, second = (train(backend=backend_name, seed=3) for _ in range(2))
     assert same_weights(first.policy, second.policy)
     assert not same_weights(first.policy, train(backend=backend_name, seed=4, steps=0).policy)
 
@@ -126,6 +126,8 @@ def test_bfloat16_follows_float32_closely(backend_name):
         ({"algo": "ddgp"}, "Did you mean 'ddpg'"),
         ({"backend": "jax"}, "tf, torch"),
         ({"preset": "papr"}, "Did you mean 'paper'"),
+        ({"practice": 0.5}, "practice has been removed"),
+        ({"preset": "large"}, "preset=large has been removed"),
         ({"bach_size": 3}, "Did you mean 'batch_size'"),
         ({"log_dir": "x"}, "Did you mean 'logdir'"),
         ({"discount": 1.5}, "discount must be a number from 0 to 1"),
