@@ -5,12 +5,16 @@ A kernel is a Python function that is run once. Its arithmetic on `Whole` and `V
 """
 
 import functools
+import os
 import struct
 import threading
 from collections.abc import Callable, Iterator
 from typing import Concatenate, NamedTuple, ParamSpec
 
+import llvmlite
 import llvmlite.binding as llvm
+
+from goalrl.fused.trace import CompilerError
 
 Static = ParamSpec("Static")
 _FEATURES = llvm.get_host_cpu_features()
@@ -19,7 +23,11 @@ WIDTH = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
 REGISTERS = 32 if WIDTH == 16 or _FEATURES.get("neon") else 16
 FLOATS, _INTEGERS, _FLAGS, _POINTERS = (f"<{WIDTH} x {kind}>" for kind in ("float", "i32", "i1", "ptr"))
 _COUNTING = "<" + ", ".join(f"i32 {lane}" for lane in range(WIDTH)) + ">"
-_compiling = threading.Lock()
+_compiling = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in the middle of its work.
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
 
 
 class Whole:
@@ -307,23 +315,32 @@ def kernel(write: Callable[Concatenate[Assembler, Static], None]) -> Callable[St
     def compiled(*variant: Static.args, **keywords: Static.kwargs) -> int:
         code = Assembler()
         write(code, *variant, **keywords)
-        with _compiling:
-            machine, engine, names = _compiler()
-            names.append(name := f"{write.__name__}_{len(names)}")
-            module = llvm.parse_assembly(code.source(name))
-            module.verify()
-            passes = llvm.create_new_module_pass_manager()
-            passes.add_sroa_pass()  # Moves cells and counters into registers.
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
-            engine.add_module(module)
-            engine.finalize_object()
-            return engine.get_function_address(name)
+        try:
+            with _compiling:
+                return _compile(code, write.__name__)
+        except Exception as error:
+            raise CompilerError(
+                f"LLVM (llvmlite {llvmlite.__version__}) could not compile the kernel {write.__name__}: {error}"
+            ) from error
 
     return compiled  # type: ignore[return-value]
 
 
+def _compile(code: Assembler, title: str) -> int:
+    machine, engine, modules = _compiler()
+    module = llvm.parse_assembly(code.source(name := f"{title}_{len(modules)}"))
+    modules.append(module)  # Kept at once, so that Ctrl-C cannot free what the engine has taken.
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()  # Moves cells and counters into registers.
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
+    engine.add_module(module)
+    engine.finalize_object()
+    return engine.get_function_address(name)
+
+
 @functools.cache
-def _compiler() -> tuple[llvm.TargetMachine, llvm.ExecutionEngine, list[str]]:
+def _compiler() -> tuple[llvm.TargetMachine, llvm.ExecutionEngine, list[llvm.ModuleRef]]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())

@@ -1,7 +1,7 @@
 """Threads that run programs beside Python, without ever needing the interpreter lock.
 
 A helper sleeps until a program is posted. Whoever wants the result joins in, and takes the lanes that nobody has begun.
-So a helper that gets no core, or that a fork has left behind, holds nothing up.
+So a helper that gets no core holds nothing up.
 """
 
 import ctypes
@@ -108,6 +108,13 @@ def _begin(code: Assembler) -> None:
     _change(code, "add", code.whole("ptrtoint ptr %in to i64"), 1)
 
 
+@kernel
+def _begin_and_join(code: Assembler) -> None:
+    program = code.whole("ptrtoint ptr %in to i64")
+    _change(code, "add", program, 1)
+    _work(code, program, 0)
+
+
 @functools.cache
 def _native(routine: Callable[[], int], *, keeps_lock: bool = False) -> Callable[[int], None]:
     """A kernel as Python can call it. A short one keeps the interpreter lock."""
@@ -127,6 +134,8 @@ class _Helper:
         self._desk = np.array([lane, self._lock, _BUSY, 0], np.int64)
         self._address = self._desk.ctypes.data
         self._program: Program | None = None
+        self._call_up = _native(_call_up, keeps_lock=True)
+        _native(_join)  # If LLVM fails, it must do so before a run has begun.
         # The thread holds this object, so that its memory lasts through the interpreter's clean-up.
         threading.Thread(target=self._serve, args=[_native(_serve)], name="goalrl-helper", daemon=True).start()
 
@@ -137,28 +146,50 @@ class _Helper:
         """A helper that is still busy has had no core to finish on, and is left alone."""
         if self._desk[2] != _BUSY:
             self._program, self._desk[3] = program, program.address
-            _native(_call_up, keeps_lock=True)(self._address)
+            self._call_up(self._address)
 
 
-_helpers: list[_Helper] = []
-_posting = threading.Lock()
+class _Pool:
+    def __init__(self) -> None:
+        self.helpers: list[_Helper] = []
+        self.lock = threading.RLock()
+
+
+_pool = _Pool()
+_latest = threading.local()
+"""Each thread's last `program`, whose result nobody may have come for after Ctrl-C."""
+
+
+def run_alone(program: Program) -> None:
+    _native(_begin_and_join)(program.address)
 
 
 def start(program: Program, helpers: int) -> None:
-    """Begin a run, on that many other threads. It must be finished before the next."""
-    _native(_begin, keeps_lock=True)(program.address)
-    if helpers and _posting.acquire(blocking=False):
+    """Begin a run, on that many other threads."""
+    _finish_latest()
+    with _pool.lock:
+        _pool.helpers.extend(_Helper(lane + 1) for lane in range(len(_pool.helpers), helpers))
+        _latest.program = program
         try:
-            _helpers.extend(_Helper(lane + 1) for lane in range(len(_helpers), helpers))
-            for helper in _helpers[:helpers]:
+            _native(_begin, keeps_lock=True)(program.address)
+            for helper in _pool.helpers[:helpers]:
                 helper.post(program)
-        finally:
-            _posting.release()
+        except BaseException:
+            finish(program)
+            raise
 
 
 def finish(program: Program) -> None:
+    """Does nothing to a run that is over."""
     _native(_join)(program.address)
+    if getattr(_latest, "program", None) is program:
+        _latest.program = None
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_helpers.clear)
+def _finish_latest() -> None:
+    if program := getattr(_latest, "program", None):
+        finish(program)
+
+
+if hasattr(os, "register_at_fork"):  # The helpers stay behind, and would leave the child half an update.
+    os.register_at_fork(before=_finish_latest, after_in_child=functools.partial(_Pool.__init__, _pool))

@@ -1,7 +1,7 @@
 """A function of arrays, traced for each set of shapes and run as a program."""
 
-import threading
-from collections.abc import Callable, Iterator
+import contextvars
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,25 +11,25 @@ from goalrl.fused import arrays, crew, trace
 from goalrl.fused.program import Program
 from goalrl.fused.symbols import Symbol, symbol
 from goalrl.fused.trace import Memory
+from goalrl.replay.checks import total_memory
 
 Result = TypeVar("Result")
-_MOST_VARIANTS = 16
+MOST_VARIANTS = 16
+_MOST_IDLE_BYTES = 64 * 2**20
+"""In programs for other shapes than the latest. Beside the run of a larger one, tracing it again costs little."""
 _LEAST_COST_TO_POST = 4_000_000
 
 
-def signature(tree: object) -> tuple[object, ...]:
-    """What a trace depends on: the structure of the arguments, their arrays' shapes, and all else in them."""
-    parts = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, tuple) else None
-    if parts is None:
-        return (tree,)
-    shapes = [part.shape if isinstance(part, np.ndarray) else signature(part) for part in parts]
-    return (*tree, *shapes) if isinstance(tree, dict) else tuple(shapes)
-
-
-def _fill(tree: object, places: Iterator[np.ndarray]) -> None:
-    for leaf in trees.leaves(tree):
-        if isinstance(leaf, np.ndarray):
-            next(places)[...] = leaf
+def signature(tree: dict[str, object] | tuple[object, ...], found: list[np.ndarray]) -> tuple[object, ...]:
+    """What a trace depends on: the arguments' structure, shapes and other values. `found` gets their arrays."""
+    key: list[object] = [*tree] if isinstance(tree, dict) else []
+    for part in tree.values() if isinstance(tree, dict) else tree:
+        if isinstance(part, np.ndarray):
+            found.append(part)
+            key.append(part.shape)
+        else:
+            key.append(signature(part, found) if isinstance(part, (dict, tuple)) else (None, part))
+    return tuple(key)
 
 
 class _Variant(NamedTuple):
@@ -37,36 +37,56 @@ class _Variant(NamedTuple):
     memory: Memory
     inputs: list[np.ndarray]
     outputs: object
+    helpers: int
 
 
 class Fused(Generic[Result]):
-    """Takes and gives arrays, in dicts and tuples if need be. Arguments that are no arrays pick the variant."""
+    """Takes and gives arrays, in dicts and tuples if need be. Arguments that are no arrays pick the variant.
+
+    A call takes its variant out and puts it back at the end. So there is no lock: another thread traces its own, and
+    after Ctrl-C or a fork, one that was in use is simply gone.
+    """
 
     def __init__(self, function: Callable[..., object], new_memory: Callable[[], Memory], threads: int | None) -> None:
         self._function, self._new_memory = function, new_memory
         self._threads = threads or crew.usual_threads()
-        self._variants: dict[tuple[object, ...], _Variant] = {}
-        self.lock = threading.Lock()
+        self._idle: dict[tuple[object, ...], list[_Variant]] = {}
 
     def start(self, *arguments: object) -> Callable[[], Result]:
-        """Begin the work on other threads. What this gives waits for the result, and must be called before anything
-        else touches the weights."""
-        key = signature(arguments)
-        variant = self._variants.get(key)
+        """Begin the work. What this gives waits for the result: call it once, before anything else touches weights."""
+        given: list[np.ndarray] = []
+        key = signature(arguments, given)
+        try:
+            variant = self._idle[key].pop()
+        except LookupError:
+            variant = None
         if variant is None or not variant.memory.refresh():
-            if len(self._variants) >= _MOST_VARIANTS:
-                del self._variants[next(iter(self._variants))]
-            variant = self._variants[key] = self._trace(arguments)
-        program = variant.program
-        _fill(arguments, iter(variant.inputs))
-        worth_a_thread = self._threads > 1 and program.cost >= _LEAST_COST_TO_POST
-        crew.start(program, max(program.lanes - 1, worth_a_thread))
+            self._make_room([array.shape for array in given])
+            variant = self._trace(arguments)
+        program, _, inputs, outputs, helpers = variant
+        for place, array in zip(inputs, given, strict=True):
+            place[...] = array
+        if helpers:
+            crew.start(program, helpers)
+        else:
+            crew.run_alone(program)
 
         def result() -> Result:
-            crew.finish(program)
-            return trees.map_leaves(np.ndarray.copy, variant.outputs)
+            if helpers:
+                crew.finish(program)
+            copies = _copied(outputs)
+            self._idle.setdefault(key, []).append(variant)
+            return copies  # type: ignore[return-value]
 
         return result
+
+    def _make_room(self, shapes: list[tuple[int, ...]]) -> None:
+        """Forget the oldest variants."""
+        size = 0
+        for count, (key, variants) in enumerate(reversed(self._idle.copy().items()), 1):
+            size += sum(each.program.size for each in variants if [array.shape for array in each.inputs] != shapes)
+            if count >= MOST_VARIANTS or size > _MOST_IDLE_BYTES:
+                self._idle.pop(key, None)
 
     def _trace(self, arguments: tuple[object, ...]) -> _Variant:
         inputs: list[np.ndarray] = []
@@ -82,10 +102,20 @@ class Fused(Generic[Result]):
             view = symbol(leaf).view
             return arrays.copy(view, arrays.empty(view.array.shape, pinned=True)).array
 
+        def record() -> object:
+            trace.running.set(recording)
+            return trees.map_leaves(give, self._function(*trees.map_leaves(take, arguments)))
+
         recording = trace.Trace(self._new_memory())
-        token = trace.running.set(recording)
-        try:
-            outputs = trees.map_leaves(give, self._function(*trees.map_leaves(take, arguments)))
-        finally:
-            trace.running.reset(token)
-        return _Variant(Program(recording.steps, self._threads), recording.memory, inputs, outputs)
+        outputs = contextvars.copy_context().run(record)  # Ctrl-C could skip a `finally` that ended the trace.
+        program = Program(recording.steps, self._threads)
+        if program.size > _MOST_IDLE_BYTES and program.size > (memory := total_memory()):  # None is written yet.
+            raise MemoryError(f"It needs {program.size / 1e9:,.1f} GB of {memory / 1e9:,.1f}")
+        worth_a_thread = self._threads > 1 and program.cost >= _LEAST_COST_TO_POST
+        return _Variant(program, recording.memory, inputs, outputs, max(program.lanes - 1, worth_a_thread))
+
+
+def _copied(tree: object) -> object:
+    if type(tree) is dict:  # The usual case, without a call for each array.
+        return {key: part.copy() if type(part) is np.ndarray else _copied(part) for key, part in tree.items()}
+    return trees.map_leaves(np.ndarray.copy, tree)

@@ -10,13 +10,18 @@ from goalrl.fused import arrays, kernels, ops
 from goalrl.fused.assembler import Vector
 from goalrl.fused.formulas import exp_less_one, flushed
 from goalrl.fused.symbols import Symbol, apply, flipped, summed_to, symbol
-from goalrl.fused.trace import View, current
+from goalrl.fused.trace import UnfitError, View, current
+
+
+def _require_shapes(shape: tuple[int, ...], *weights: Symbol) -> None:
+    """Kernels check no bounds."""
+    if any(weight.shape != shape for weight in weights):
+        raise UnfitError(f"one of its layers has weights of {[weight.shape for weight in weights]} in place of {shape}")
 
 
 def dense(x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
     rows = ops.reshape(x, (-1, x.shape[-1]))
-    if rows.shape[1] != weight.shape[1]:
-        raise ValueError(f"A layer with {weight.shape[1]} inputs was given a tensor of shape {x.shape}.")
+    _require_shapes((*bias.shape, rows.shape[1]), weight)
     result = Symbol(
         arrays.product(rows.view, flipped(weight.view), bias.view),
         (rows, lambda g: arrays.product(g, weight.view)),
@@ -26,8 +31,11 @@ def dense(x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
     return ops.reshape(result, (*x.shape[:-1], weight.shape[0]))
 
 
-def layer_norm(x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
+def layer_norm(x: Symbol, weight: Symbol, bias: Symbol, *, eps: float = kernels.NORM_EPSILON) -> Symbol:
+    if eps != kernels.NORM_EPSILON:
+        raise UnfitError("one of its layers has an eps of its own")
     rows = ops.reshape(x, (-1, x.shape[-1]))
+    _require_shapes(x.shape[-1:], weight, bias)
     result, standard, inverse = arrays.empty(rows.shape), arrays.empty(rows.shape), arrays.empty(rows.shape[:1])
     operands = result, standard, inverse, arrays.in_rows(rows.view), weight.view, bias.view
     current().add(kernels.layer_norm(), operands, outputs=3, by_rows=4)

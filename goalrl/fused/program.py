@@ -77,6 +77,7 @@ class Program:
         spans[..., 1], spans[..., 2] = stops - 8 * counts, stops
         self._lines, self.address = lines, lines.ctypes.data
         self._places = {place: place for place in self._places.values()}  # The memory in use, and no more.
+        self.size = sum(place.array.nbytes for place in self._places)
 
     def _deal(self, steps: Iterable[Step]) -> list[_Stage]:
         stages = [_Stage(self.lanes)]

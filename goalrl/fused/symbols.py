@@ -163,11 +163,9 @@ def differentiate(
 ) -> tuple[tuple[Symbol, Result], list[Symbol | None]]:
     """What `loss` gives, and the gradient of its first part for each of `watched` that it depends on."""
     tape: dict[int, tuple[Symbol, list[tuple[Symbol, Pullback]]]] = {id(each): (each, []) for each in watched}
-    token = _tape.set(tape)
-    try:
-        result = loss()
-    finally:
-        _tape.reset(token)
+    context = contextvars.copy_context()
+    context.run(_tape.set, tape)
+    result = context.run(loss)
     parts: dict[int, list[View | Patch]] = {id(result[0]): [arrays.constant(1.0)]}
     totals: dict[int, View] = {}
     for key, (node, sources) in reversed(tape.items()):

@@ -11,6 +11,10 @@ class UnfitError(Exception):
     """The function needs something that only its framework can do. The message says what."""
 
 
+class CompilerError(RuntimeError):
+    """LLVM failed. That is no fault of the function's or of its framework's."""
+
+
 class Memory(Protocol):
     """A back end's way to let kernels work on its variables in place."""
 

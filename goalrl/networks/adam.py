@@ -3,40 +3,64 @@
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from goalrl.errors import UsageError
 from goalrl.fused import layers, ops, symbols
+from goalrl.fused.trace import UnfitError
 from goalrl.maths import Tensor
 from goalrl.networks.backends import Runtime, Variable
 from goalrl.networks.compiling import is_tracing
 from goalrl.rows import State
+
+if TYPE_CHECKING:
+    from goalrl.networks.stored import Stored
 
 Scored = tuple[Tensor, dict[str, Tensor]]
 """A scalar loss, and whatever else is worth keeping."""
 Loss = Callable[[], Scored]
 """A function, since TensorFlow needs the forward pass inside its tape."""
 Rate = Tensor | float
+Variables = Mapping[str, Variable]
 
 BETAS, EPSILON = (0.9, 0.999), 1e-8
 
 
 class Adam:
-    """Adam (Kingma and Ba, 2015) over the trainable ones of `variables`."""
+    """Adam (Kingma and Ba, 2015) over the trainable ones of `variables`, or of those that it gives."""
 
     runtime: Runtime
 
-    def __init__(self, variables: Mapping[str, Variable], max_gradient_norm: float | None = None) -> None:
-        self.names = [name for name, variable in variables.items() if self.runtime.is_trainable(variable)]
+    def __init__(self, variables: Variables | Callable[[], Variables], max_gradient_norm: float | None = None) -> None:
+        self._find = variables if callable(variables) else lambda: variables
+        self.max_gradient_norm = max_gradient_norm
+        self._moments: dict[str, tuple[Variable, Variable]] = {}
+        self.refresh()
         if not self.names:
-            raise UsageError(f"None of the weights {list(variables)} is trainable. Unfreeze at least one.")
-        self.variables, self.max_gradient_norm = [variables[name] for name in self.names], max_gradient_norm
-        self.means = [self.zeros_like(variable) for variable in self.variables]
-        self.squares = [self.zeros_like(variable) for variable in self.variables]
+            raise UsageError(f"None of the weights {list(self._find())} is trainable. Unfreeze at least one.")
         self.count = self.zeros_like(self.variables[0], shape=())
+
+    def refresh(self) -> None:
+        """Find the weights again, after some were frozen or replaced."""
+        found = self._trainable()
+        self.names, self.variables = list(found), list(found.values())
+        self.means, self.squares = ([self._moments[name][part] for name in found] for part in range(2))
+
+    def _trainable(self) -> dict[str, Variable]:
+        """Each has moments afterwards. They go by name, and so outlast a weight's replacement."""
+        unique: dict[int, tuple[str, Variable]] = {}
+        for name, variable in self._find().items():
+            if self.runtime.is_trainable(variable):
+                unique.setdefault(id(variable), (name, variable))
+        for name, variable in (found := dict(unique.values())).items():
+            if name not in self._moments or self._moments[name][0].shape != variable.shape:
+                self._moments[name] = self.zeros_like(variable), self.zeros_like(variable)
+        return found
 
     def minimize(self, loss: Loss, rate: Rate | Sequence[Rate], owner: str = "the loss") -> Scored:
         """Take one step, at one rate or one for each weight, and give what `loss` gave before it."""
+        if not self.variables:
+            return loss()
         result, gradients = self.gradients(loss, owner)
         rates = list(rate) if isinstance(rate, list | tuple) else [cast(Rate, rate)] * len(gradients)
         (self._apply_traced if is_tracing() else self.apply)(gradients, rates)
@@ -52,14 +76,15 @@ class Adam:
         read = self.runtime.read
         return {
             "count": read(self.count),
-            "means": dict(zip(self.names, map(read, self.means), strict=True)),
-            "squares": dict(zip(self.names, map(read, self.squares), strict=True)),
+            "means": {name: read(mean) for name, (mean, _) in self._moments.items()},
+            "squares": {name: read(square) for name, (_, square) in self._moments.items()},
         }
 
     def load(self, state: State) -> None:
+        self._trainable()
         self.runtime.write(self.count, state["count"])
-        for name, mean, square in zip(self.names, self.means, self.squares, strict=True):
-            if name in state["means"]:  # An aid's may be lacking.
+        for name, (mean, square) in self._moments.items():
+            if name in state["means"]:  # An aid's or a frozen weight's may be lacking.
                 self.runtime.write(mean, state["means"][name])
                 self.runtime.write(square, state["squares"][name])
 
@@ -84,6 +109,49 @@ class Adam:
         state = (map(symbols.variable, part) for part in (self.variables, self.means, self.squares))
         parts = zip(*state, slopes, map(symbols.symbol, rates), strict=True)
         layers.adam(symbols.variable(self.count), parts, BETAS, EPSILON)
+
+
+class Follower:
+    """Moves a network's weights towards those of the same names in its `leader`.
+
+    A frozen weight stays, unless the network `is_target`: nothing trains a target, so freezing it says nothing.
+    """
+
+    def __init__(self, network: "Stored", leader: "Stored", *, is_target: bool = True) -> None:
+        self.network, self.leader, self._is_target = network, leader, is_target
+        self._runtime = network.backend.runtime
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Pair the weights again, after a change to either network."""
+        sources, is_trainable = self.leader.named_variables(), self._runtime.is_trainable
+        self._pairs: list[tuple[Variable, Variable | str]] = []
+        for name, target in self.network.named_variables().items():
+            if is_trainable(target) or (self._is_target and name in sources and is_trainable(sources[name])):
+                source = sources[name] if name in sources else self._runtime.weight_named(self.leader, name)
+                if source is None or tuple(source.shape) != tuple(target.shape):
+                    raise UsageError(
+                        f"The weight {name!r} of a {type(self.network).__name__} trails that of a copy which is "
+                        "trained, and the copy has none of that name and shape. Make the same change to the trained "
+                        "network, its target and its average: they are in agent.networks."
+                    )
+                # A pruned, parametrised or tied weight has no variable of its name, and is read each time.
+                self._pairs.append((target, sources.get(name, name)))
+
+    def move(self, rate: Rate) -> None:
+        """A share `rate` of the way."""
+        runtime, targets = self._runtime, [target for target, _ in self._pairs]
+        if not is_tracing():
+            sources = [
+                runtime.weight_named(self.leader, each) if type(each) is str else each for _, each in self._pairs
+            ]
+            if targets:
+                runtime.polyak(targets, cast(list[Variable], sources), rate)
+            return
+        for target, source in self._pairs:
+            if isinstance(source, str):
+                raise UnfitError("one of its layers has tied or computed weights")
+            layers.polyak(symbols.variable(target), symbols.variable(source), symbols.symbol(rate))
 
 
 def polyak(runtime: Runtime, targets: Sequence[Variable], sources: Sequence[Variable], rate: Rate) -> None:

@@ -25,6 +25,11 @@ def head(network: Network, name: str, inputs: int, outputs: int) -> Module:
     return dense(network, name, inputs, outputs, network.options.output_w_init)
 
 
+def activation_bytes(network: Network) -> int:
+    """The least that an update keeps for each input: a float for every unit, and so for every bias."""
+    return 4 * sum(weight.shape[0] for name, weight in network.named_variables().items() if name.endswith(".bias"))
+
+
 def _nonlinearity(network: Network) -> list[Callable[[Tensor], Tensor]]:
     chosen = network.options.hidden_nonlinearity
     if isinstance(chosen, str):  # Looked up at each call, since `set_nonlinearity` may change it.

@@ -81,6 +81,11 @@ class Custom(Network):
                 f"Copies of this {type(self.module).__name__} share weights, so a target could not trail them. "
                 "Pass a function that builds a new module, with new layers, each time it is called."
             )
+        if module is not source:  # What nothing trains must not be left at random.
+            runtime, twins = self.backend.runtime, network.named_variables()
+            for name, variable in self.named_variables().items():
+                if name in twins and not runtime.is_trainable(variable):
+                    runtime.write(twins[name], runtime.read(variable))
         network.inputs = self.inputs
         return network
 

@@ -1,6 +1,5 @@
 """The layers of the built-in networks, with weights named and shaped as in `goalrl.torch.layers`."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,8 +9,9 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from goalrl.fused import layers as fused
-from goalrl.networks.compiling import Traceable
+from goalrl.networks.compiling import Traceable, depend_on
 from goalrl.tf import runtime
+from goalrl.tf.memory import make_lendable
 
 
 class _Weighted(keras.layers.Layer):
@@ -23,12 +23,14 @@ class _Weighted(keras.layers.Layer):
         for name, values in weights.items():
             with tf.device("CPU"):  # TensorFlow would take the first GPU.
                 setattr(self, name, keras.Variable(np.asarray(values, np.float32), name=name))
+            make_lendable(getattr(self, name).value)
         self.built = True
 
 
 class _Layer(Traceable, _Weighted):
-    def traced_weights(self) -> list[tf.Variable]:
-        return list(runtime.named_variables(self).values())
+    def plain_weights(self) -> list[tf.Variable] | None:
+        is_plain = type(self).__module__ == __name__ and "call" not in vars(self)
+        return list(runtime.named_variables(self).values()) if is_plain else None
 
 
 class Module(_Weighted):
@@ -40,7 +42,8 @@ class Module(_Weighted):
         return runtime.spread(self, [tf.cast(x, tf.float32) for x in inputs])
 
     def is_called_plainly(self) -> bool:
-        return type(self).call is Module.call
+        depend_on(self)
+        return type(self).call is Module.call and "call" not in vars(self)
 
 
 def initial_weight(initializer: Callable[..., Any], shape: tuple[int, ...]) -> np.ndarray:
@@ -86,14 +89,17 @@ class LayerNorm(_Layer):
 class Conv(_Layer):
     """Over `[N, height, width, channels]`. `weight` is `[out, in, height, width]`."""
 
+    traced = staticmethod(fused.conv)
+    option_names = "stride", "sides"
+
     def __init__(self, weight: np.ndarray, stride: int, padding: Sequence[tuple[int, int]]) -> None:
         super().__init__(weight=weight, bias=np.zeros(len(weight)))
-        self.stride, self.padding = stride, ((0, 0), *padding, (0, 0))
-        self.traced = functools.partial(fused.conv, stride=stride, sides=tuple(padding))
+        self.stride, self.sides = stride, tuple(padding)
 
     def call(self, x: Tensor) -> Tensor:
         kernel = tf.transpose(self.weight.value, (2, 3, 1, 0))
-        return tf.nn.bias_add(tf.nn.conv2d(tf.pad(x, self.padding), kernel, self.stride, "VALID"), self.bias.value)
+        padded = tf.pad(x, ((0, 0), *self.sides, (0, 0)))
+        return tf.nn.bias_add(tf.nn.conv2d(padded, kernel, self.stride, "VALID"), self.bias.value)
 
 
 class Embedding(_Layer):

@@ -13,10 +13,11 @@ from tensorflow import Tensor
 
 from goalrl import trees
 from goalrl.errors import UsageError
-from goalrl.fused.function import signature
+from goalrl.fused.function import MOST_VARIANTS, signature
 from goalrl.networks.compiling import Remote, pack
 from goalrl.tf.memory import Memory as Memory
-from goalrl.tf.memory import shared_array
+from goalrl.tf.memory import in_own_graph, shared_array
+from goalrl.tf.watching import Watch as Watch
 
 _NO_GPU = (
     "If this machine has that GPU, CUDA's libraries are probably missing: pip install 'tensorflow[and-cuda]' brings "
@@ -41,18 +42,17 @@ def compile(function: Callable[..., object], device: str = "cpu", bfloat16: bool
                     *trees.map_leaves(lambda x: next(tensors) if isinstance(x, np.ndarray) else x, arguments)
                 )
 
-        token = _use_bfloat16.set(bfloat16)
-        try:
-            spec = tf.TensorSpec([sum(array.size for array in arrays)], tf.float32)
-            return tf.function(on_tensor, autograph=False).get_concrete_function(spec)
-        finally:
-            _use_bfloat16.reset(token)
+        _use_bfloat16.set(bfloat16)
+        in_own_graph.set(True)
+        spec = tf.TensorSpec([sum(array.size for array in arrays)], tf.float32)
+        return tf.function(on_tensor, autograph=False).get_concrete_function(spec)
 
     def call(*arguments: object) -> object:
-        arrays = [leaf for leaf in trees.leaves(arguments) if isinstance(leaf, np.ndarray)]
-        if (key := signature(arguments)) not in graphs:
-            graphs[key] = trace(arguments, arrays)
-        graph = graphs[key]
+        arrays: list[np.ndarray] = []
+        if (graph := graphs.get(key := signature(arguments, arrays))) is None:
+            for oldest in list(graphs)[:-MOST_VARIANTS]:
+                graphs.pop(oldest, None)
+            graph = graphs[key] = contextvars.copy_context().run(trace, arguments, arrays)
         with tf.device(_device_name(device)):
             # The key has matched the shapes. Calling `graph` would check them again, which slows small graphs.
             outputs = graph.inference_fn.call_flat(tf.constant(pack(arrays)), *graph.captured_inputs) or ()
@@ -60,6 +60,10 @@ def compile(function: Callable[..., object], device: str = "cpu", bfloat16: bool
         return tf.nest.pack_sequence_as(graph.structured_outputs, results)
 
     return call
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, tf.errors.ResourceExhaustedError)
 
 
 def narrow(x: Tensor) -> Tensor:
@@ -137,7 +141,7 @@ def variable(values: np.ndarray, device: str) -> tf.Variable:
 def named_variables(module: keras.Layer) -> dict[str, tf.Variable]:
     """A built-in layer's by name; a user's by position, since Keras numbers its names across the process."""
     if names := getattr(module, "weight_names", None):
-        return {name: getattr(module, name).value for name in names}
+        return {name: _collect(getattr(module, name), set())[0] for name in names}
     found = {id(variable): variable for variable in _collect(module, set())}
     return {str(index): variable for index, variable in enumerate(found.values())}
 
@@ -158,12 +162,19 @@ def _collect(value: object, seen: set[int]) -> list[tf.Variable]:
     return [variable for item in items for variable in _collect(item, seen)]
 
 
+def weight_named(module: keras.Layer, name: str) -> tf.Variable | None:
+    """Also one that is tied, and so is listed under another name."""
+    layer, _, part = name.partition(".")
+    return named_variables(getattr(module, layer)).get(part) if hasattr(module, layer) else None
+
+
 def is_trainable(variable: tf.Variable) -> bool:
     return variable.trainable
 
 
 def read(variable: tf.Variable) -> np.ndarray:
-    return np.array(variable.numpy())
+    shared = shared_array(variable)
+    return np.array(variable.numpy() if shared is None else shared)
 
 
 def write(variable: tf.Variable, values: np.ndarray) -> None:

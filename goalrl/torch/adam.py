@@ -18,6 +18,14 @@ class Adam(adam.Adam):
     def zeros_like(self, variable: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
         return torch.zeros_like(variable) if shape is None else variable.new_zeros(shape)
 
+    def refresh(self) -> None:
+        super().refresh()
+        for variable, mean in zip(self.variables, self.means, strict=True):
+            if variable.stride() != mean.stride():  # The kernel walks the memory of both in step.
+                variable.data = torch.empty_like(mean, dtype=variable.dtype, device=variable.device).copy_(
+                    variable.data
+                )
+
     def differentiate(self, loss: adam.Loss) -> tuple[adam.Scored, list[Tensor]]:
         with torch.enable_grad():
             result = loss()

@@ -1,6 +1,7 @@
 """A policy as one ONNX graph, from raw observations to actions in the env's units."""
 
 import contextlib
+import copy
 import logging
 import warnings
 from collections.abc import Iterator
@@ -33,6 +34,8 @@ def write_onnx(policy: Any, path: Path, *, float32: bool = False) -> None:
     A recurrent policy also takes `memory`, zeros when an episode begins, and gives `next_memory`. With `float32`
     they all have that type, and nothing inside is in float64.
     """
+    if not all(tensor.is_cpu for tensor in policy.state_dict().values()):
+        policy = copy.deepcopy(policy)  # Copies are built on the CPU.
     spec = policy.env_spec
     leaves = rows.leaf_spaces(spec.observation_space, rows.observation_name(spec.observation_space))
     inputs = {name: np.zeros((_TRIAL_BATCH, *(leaf.shape or ())), leaf.dtype) for name, leaf in leaves.items()}

@@ -1,7 +1,7 @@
 """The layers of the built-in networks. Each is handed its initial weights; biases start at zero."""
 
-import functools
 from collections.abc import Callable, Sequence
+from typing import Self
 
 import numpy as np
 import torch
@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from goalrl.fused import layers as fused
-from goalrl.fused.trace import UnfitError
-from goalrl.networks.compiling import Traceable
+from goalrl.networks.compiling import Traceable, depend_on
 from goalrl.torch import runtime
+from goalrl.torch.watching import is_called_plainly
 
 
 class Module(nn.Module):
@@ -23,8 +23,18 @@ class Module(nn.Module):
         tensors = [runtime.as_tensor(x, self.devices[0]) if isinstance(x, np.ndarray) else x for x in inputs]
         return runtime.spread(self, tensors)
 
+    def _apply(self, *arguments: object, **keywords: object) -> Self:
+        """After `to`, `cpu` or `cuda`, inputs go where the weights have gone."""
+        before = [weight.device for weight in self.parameters()]
+        super()._apply(*arguments, **keywords)
+        if (after := [weight.device for weight in self.parameters()]) != before:
+            self.devices = (str(after[0]),)
+            self._cache.functions = {}
+        return self
+
     def is_called_plainly(self) -> bool:
-        return type(self).forward is Module.forward and runtime.is_called_plainly(self)
+        depend_on(self)
+        return type(self).forward is Module.forward and is_called_plainly(self)
 
 
 def initial_weight(initializer: Callable[[Tensor], object], shape: tuple[int, ...]) -> np.ndarray:
@@ -39,10 +49,12 @@ def _parameter(values: np.ndarray) -> nn.Parameter:
 
 
 class _Layer(Traceable, nn.Module):
-    def traced_weights(self) -> list[Tensor]:
-        if not runtime.is_called_plainly(self):
-            raise UnfitError("one of its layers has hooks")
-        return list(self.parameters())
+    weight_names = "weight", "bias"
+
+    def plain_weights(self) -> list[Tensor] | None:
+        weights = [self._parameters.get(name) for name in self.weight_names]
+        is_plain = type(self).__module__ == __name__ and is_called_plainly(self)
+        return weights if is_plain and all(weight is not None for weight in weights) else None
 
 
 class Dense(_Layer):
@@ -65,6 +77,7 @@ class Dense(_Layer):
 
 class LayerNorm(_Layer, nn.LayerNorm):
     traced = staticmethod(fused.layer_norm)
+    option_names = ("eps",)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu:  # Only the CPU kernel takes bfloat16 inputs with float32 weights.
@@ -75,14 +88,16 @@ class LayerNorm(_Layer, nn.LayerNorm):
 class Conv(_Layer):
     """Over `[N, height, width, channels]`. `weight` is `[out, in, height, width]`."""
 
+    traced = staticmethod(fused.conv)
+    option_names = "stride", "sides"
+
     def __init__(self, weight: np.ndarray, stride: int, padding: Sequence[tuple[int, int]]) -> None:
         super().__init__()
         self.weight, self.bias = _parameter(weight), _parameter(np.zeros(len(weight)))
-        self.stride, self.padding = stride, (0, 0, *padding[1], *padding[0])
-        self.traced = functools.partial(fused.conv, stride=stride, sides=padding)
+        self.stride, self.sides = stride, padding
 
     def forward(self, x: Tensor) -> Tensor:
-        x = functional.pad(x, self.padding).permute(0, 3, 1, 2)
+        x = functional.pad(x, (0, 0, *self.sides[1], *self.sides[0])).permute(0, 3, 1, 2)
         return functional.conv2d(x, self.weight, self.bias, self.stride).permute(0, 2, 3, 1)
 
 
@@ -90,6 +105,7 @@ class Embedding(_Layer):
     """Looks up ids that are held as floats."""
 
     traced = staticmethod(fused.embedding)
+    weight_names = ("weight",)
 
     def __init__(self, weight: np.ndarray) -> None:
         super().__init__()
@@ -103,6 +119,7 @@ class Append(_Layer):
     """Appends the same learned numbers to every input."""
 
     traced = staticmethod(fused.append)
+    weight_names = ("bias",)
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -113,6 +130,8 @@ class Append(_Layer):
 
 
 class _Cell(_Layer):
+    weight_names = "weight_ih", "weight_hh", "bias_ih", "bias_hh"
+
     def __init__(self, weight_ih: np.ndarray, weight_hh: np.ndarray) -> None:
         super().__init__()
         self.weight_ih, self.weight_hh = _parameter(weight_ih), _parameter(weight_hh)

@@ -3,6 +3,7 @@
 import contextvars
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +13,9 @@ from torch import Tensor, nn
 
 from goalrl import trees
 from goalrl.errors import UsageError
-from goalrl.fused.trace import UnfitError
 from goalrl.networks.compiling import Remote, pack
+from goalrl.torch.watching import Memory as Memory
+from goalrl.torch.watching import Watch as Watch
 
 _use_bfloat16 = contextvars.ContextVar("use_bfloat16", default=False)
 _on_one_device = contextvars.ContextVar("on_one_device", default=False)
@@ -29,22 +31,22 @@ def compile(function: Callable[..., object], device: str = "cpu", bfloat16: bool
         arrays = [leaf for leaf in trees.leaves(arguments) if isinstance(leaf, np.ndarray)]
         parts = as_tensor(pack(arrays), device).split([array.size for array in arrays]) if arrays else ()
         tensors = (part.view(array.shape) for part, array in zip(parts, arrays, strict=True))
-        token = _use_bfloat16.set(bfloat16)
-        try:
-            with torch.no_grad():
-                result = function(
-                    *trees.map_leaves(lambda x: next(tensors) if isinstance(x, np.ndarray) else x, arguments)
-                )
-        finally:
-            _use_bfloat16.reset(token)
+        _use_bfloat16.set(bfloat16)
+        with torch.no_grad():
+            result = function(*trees.map_leaves(lambda x: next(tensors) if isinstance(x, np.ndarray) else x, arguments))
         return trees.map_leaves(lambda x: read(x) if x.is_cpu else Remote(functools.partial(read, x.detach())), result)
 
-    return call
+    return lambda *arguments: contextvars.copy_context().run(call, *arguments)
 
 
 def as_tensor(array: np.ndarray, device: str) -> Tensor:
     tensor = torch.from_numpy(np.asarray(array, np.float32, order="C"))
-    return tensor if device == "cpu" else tensor.to(device, non_blocking=True)
+    # CUDA has read the array when this returns. Others, such as mps, may read it after it has been reused.
+    return tensor if device == "cpu" else tensor.to(device, non_blocking=device.startswith("cuda"))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error)
 
 
 def narrow(x: Tensor) -> Tensor:
@@ -101,6 +103,11 @@ def named_variables(module: nn.Module | nn.Parameter) -> dict[str, Tensor]:
     return {"0": module} if isinstance(module, nn.Parameter) else module.state_dict(keep_vars=True)
 
 
+def weight_named(module: nn.Module, name: str) -> Tensor | None:
+    """As the forward pass reads it, which for a pruned or parametrised weight is no variable."""
+    return functools.reduce(lambda part, key: getattr(part, key, None), name.split("."), module)
+
+
 def is_trainable(variable: Tensor) -> bool:
     return variable.requires_grad
 
@@ -121,24 +128,6 @@ def polyak(targets: Sequence[Tensor], sources: Sequence[Tensor], rate: Tensor | 
         torch._foreach_add_(targets, torch._foreach_mul(torch._foreach_sub(sources, targets), rate))
 
 
-class Memory:
-    """Lends variables to the fast path."""
-
-    def __init__(self) -> None:
-        self._variables: list[Tensor] = []
-        self._addresses: list[int] = []
-
-    def share(self, variable: Tensor) -> np.ndarray:
-        if not (variable.is_cpu and variable.dtype is torch.float32 and variable.is_contiguous()):
-            raise UnfitError("its weights are not plain float32 on the CPU")
-        self._variables.append(variable)
-        self._addresses.append(variable.data_ptr())
-        return variable.detach().numpy()
-
-    def refresh(self) -> bool:
-        return list(map(Tensor.data_ptr, self._variables)) == self._addresses
-
-
 # Users' modules
 
 
@@ -150,14 +139,21 @@ def adopt(module: nn.Module) -> nn.Module:
     return module
 
 
-def is_called_plainly(module: nn.Module) -> bool:
-    return not (module._forward_hooks or module._forward_pre_hooks or module._backward_hooks)
-
-
 def try_call(module: nn.Module, arrays: Sequence[np.ndarray]) -> Tensor:
     device = str(next(module.parameters(), torch.empty(0)).device)
     with torch.no_grad():
         return module(*(as_tensor(array, device) for array in arrays))
+
+
+def on_cpu(module: nn.Module) -> nn.Module:
+    """The module or, if it has tensors on another device, a copy with them on the CPU."""
+    loose = (value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor))
+    moved = {}
+    for tensor in itertools.chain(module.parameters(), module.buffers(), loose):
+        if not tensor.is_cpu:
+            twin = torch.zeros_like(tensor, device="cpu") if tensor.is_meta else tensor.detach().cpu()
+            moved[id(tensor)] = nn.Parameter(twin, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else twin
+    return copy.deepcopy(module, moved) if moved else module
 
 
 def fresh_copy(module: nn.Module) -> nn.Module:

@@ -106,4 +106,4 @@ def test_the_number_of_threads_changes_no_bit():
         shared = Fused(function, NoVariables, threads)
         for _ in range(20):
             assert_array_equal(shared.start(x, y)(), alone)
-        assert [variant.program.lanes for variant in shared._variants.values()] == [threads]
+        assert [variant.program.lanes for (variant,) in shared._idle.values()] == [threads]

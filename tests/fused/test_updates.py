@@ -33,13 +33,13 @@ def test_losses_and_gradients_match_the_plain_ones(backend_name, name):
 def test_so_do_those_of_wide_networks_on_two_threads(nonlinearity):
     settings = {"hidden_sizes": (130, 70), "hidden_nonlinearity": nonlinearity, "max_gradient_norm": 0.5}
     fast, plain = small_agent("sac", "torch", **settings), small_agent("sac", "torch", fused=False, **settings)
-    fast._update._fused._threads = 2
+    fast._update._threads = 2
     batch = played_batch(plain, seed=0, size=203)
     fast.load(plain.save())
     outs = [dict(zip("om", agent.train(None, batch)[1:], strict=True)) for agent in (fast, plain)]
     assert_close(*outs, tolerance=1e-5)
     assert_close(fast.save()["optimizers"], plain.save()["optimizers"], tolerance=1e-6)
-    assert [variant.program.lanes for variant in fast._update._fused._variants.values()] == [2]
+    assert [variant.program.lanes for (variant,) in fast._update._fused._idle.values()] == [2]
 
 
 def test_so_do_those_of_images_and_ids(backend_name):
