@@ -1,11 +1,9 @@
 """Envs in OGBench's form: observations are flat, and a reset puts a whole goal observation in `info["goal"]`."""
 
-import contextlib
-from collections.abc import Iterator
-
 import gymnasium
 import numpy as np
 
+from goalrl.envs.repeatable import Repeatable, is_ogbench
 from goalrl.envs.task import Reset, Step
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, read_success
@@ -13,7 +11,7 @@ from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, read_success
 OGBENCH_FAMILIES = ("pointmaze", "antmaze", "humanoidmaze", "antsoccer", "cube", "scene", "puzzle", "powderworld")
 
 
-class WholeStateGoals(gymnasium.Wrapper):
+class WholeStateGoals(Repeatable):
     """The observation is also the achieved goal. A step pays 0 if the env calls it a success, and else -1.
 
     There is no `compute_reward`, so in hindsight a goal is met only at the step that it was taken from.
@@ -30,15 +28,12 @@ class WholeStateGoals(gymnasium.Wrapper):
             )
         if isinstance(space, gymnasium.spaces.Box) and space.dtype == np.float64:  # As in the datasets.
             space = gymnasium.spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
-        self._draws = np.random.default_rng()
         self._space, self._goal = space, np.zeros(0)
         self.observation_space = gymnasium.spaces.Dict(dict.fromkeys((ACHIEVED, DESIRED, "observation"), space))
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
-        self._draws = self._draws if seed is None else np.random.default_rng(seed)
         try:
-            with _seeded(self.env.unwrapped, int(self._draws.integers(2**32))):
-                observation, info = self.env.reset(seed=seed, options=options)
+            observation, info = super().reset(seed=seed, options=options)
         except AssertionError as error:
             if not options:
                 raise
@@ -52,7 +47,7 @@ class WholeStateGoals(gymnasium.Wrapper):
         return self._observe(observation), info
 
     def step(self, action: object) -> Step:
-        observation, _, terminated, truncated, info = self.env.step(action)
+        observation, _, terminated, truncated, info = super().step(action)
         return self._observe(observation), bool(read_success(info)) - 1.0, bool(terminated), bool(truncated), info
 
     def _observe(self, observation: np.ndarray) -> dict[str, np.ndarray]:
@@ -60,31 +55,17 @@ class WholeStateGoals(gymnasium.Wrapper):
         return {ACHIEVED: state, DESIRED: self._goal.copy(), "observation": state.copy()}
 
 
-@contextlib.contextmanager
-def _seeded(env: gymnasium.Env, seed: int) -> Iterator[None]:
-    """OGBench's resets draw on NumPy's global generator, and take a few random actions, whatever their seed."""
-    outer, space, step = np.random.get_state(), env.action_space, env.step
-    own = space.np_random.bit_generator.state
-    np.random.seed(seed)
-    space.seed(seed)
-    if is_made_anew := type(env).__module__.startswith("ogbench.manipspace"):  # Their space is new at each use.
-        vars(env)["step"] = lambda _: step(space.sample())
-    try:
-        yield
-    finally:
-        np.random.set_state(outer)
-        space.np_random.bit_generator.state = own
-        if is_made_anew:
-            del vars(env)["step"]
-
-
 def with_ogbench_goals(env: gymnasium.Env) -> gymnasium.Env:
-    """The env itself, or a wrapper if it is one of OGBench's that sets whole observations as goals."""
-    inner = env.unwrapped
-    if not type(inner).__module__.startswith("ogbench.") or not isinstance(env.observation_space, gymnasium.spaces.Box):
+    """One of OGBench's envs as one that repeats, with the goal keys if it sets whole observations as goals."""
+    if (
+        not is_ogbench(env)
+        or isinstance(env, Repeatable)
+        or not isinstance(env.observation_space, gymnasium.spaces.Box)
+    ):
         return env
+    inner = env.unwrapped
     is_other = getattr(inner, "_reward_task_id", None) is not None or getattr(inner, "_use_oracle_rep", False)
-    return env if is_other or getattr(inner, "_mode", "task") != "task" else WholeStateGoals(env)
+    return Repeatable(env) if is_other or getattr(inner, "_mode", "task") != "task" else WholeStateGoals(env)
 
 
 def with_goals_for(policy: object, env: gymnasium.Env) -> gymnasium.Env:
