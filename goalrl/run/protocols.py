@@ -163,6 +163,6 @@ class Driver(EnvOwner, Protocol):
         """The next rows, at most one for each env."""
 
     def advance(self) -> None:
-        """Move the envs on. Does not touch the agent, which may be training meanwhile."""
+        """Move the envs on. Does not touch the agent, whose update may be running meanwhile."""
 
     def close(self) -> None: ...

@@ -9,12 +9,13 @@ _MOST_BATCHES, _MOST_BYTES = 8, 2**21
 class Sampler:
     """Draws one batch, then two, and so on up to eight, and hands them out one by one.
 
-    That is only for goalrl's own buffers, without priorities, whose windows are independent of one another.
+    That is only for a buffer without priorities whose `sample` has the attribute `draws_independently`. It is on the
+    function, so that an override does not inherit it.
     """
 
     def __init__(self, replay: Replay, batch_size: int, *, may_draw_ahead: bool) -> None:
         self._replay, self._batch_size = replay, batch_size
-        self._may_draw_ahead = may_draw_ahead and getattr(replay.sample, "__module__", "").startswith("goalrl.")
+        self._may_draw_ahead = may_draw_ahead and getattr(replay.sample, "draws_independently", False)
         self.forget()
 
     def forget(self) -> None:
