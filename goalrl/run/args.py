@@ -39,7 +39,6 @@ class LoopArgs:
     record: Mapping[str, object] | None = None
     identity: Mapping[str, object] | None = None
     callbacks: Sequence[Callable[[LoopState], object]] = ()
-    overlap: bool = False
     close_envs: bool = True
     workers: int = setting(0, "Ray workers", high=MOST_WORKERS)
     worker_rounds: int = setting(32, "Rounds in a worker's fragment", low=1)
