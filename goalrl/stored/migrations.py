@@ -63,9 +63,13 @@ def _run_2(run: State) -> State:
 
 
 def _checkpoint_2(parts: State) -> State:
-    """The agent and the buffer have versions of their own. `parts` may be only some of a checkpoint's."""
-    exploration = {worker: _explorers_2(state) for worker, state in parts.get("exploration", {}).items()}
-    return parts | ({"exploration": exploration} if exploration else {})
+    """`parts` may be only some of a checkpoint's. An agent of the user's own kind has no spec, and is left alone."""
+    parts = dict(parts)
+    if isinstance(agent := parts.get("agent"), dict) and "env_spec" in agent:
+        parts["agent"] = upgrade("agent", agent)
+    if "exploration" in parts:
+        parts["exploration"] = {worker: _explorers_2(state) for worker, state in parts["exploration"].items()}
+    return parts
 
 
 # Agents
