@@ -47,6 +47,11 @@ def sigmoid(x: Vector) -> Vector:
     return 1 / (1 + exp(-x))
 
 
+def silu_slope(x: Vector) -> Vector:
+    share = sigmoid(x)
+    return share * (1 + x * (1 - share))
+
+
 def softplus(x: Vector) -> Vector:
     small = exp(-x.apply("fabs"))
     # Dividing by what was really added to 1 takes the rounding of that sum out again.

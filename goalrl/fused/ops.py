@@ -55,7 +55,7 @@ def elu(x: Symbol) -> Symbol:
 
 
 def silu(x: Symbol) -> Symbol:
-    return x * sigmoid(x)
+    return apply(lambda a: a * formulas.sigmoid(a), [x], lambda g, a: g * formulas.silu_slope(a))
 
 
 def softplus(x: Symbol) -> Symbol:

@@ -1,6 +1,7 @@
 """Stand-ins for tensors, whose arithmetic is recorded, and the gradients of what is computed from them."""
 
 import contextvars
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn, TypeVar, cast
@@ -177,8 +178,8 @@ def differentiate(
 
 
 def _total(parts: list[View | Patch], shape: tuple[int, ...]) -> View:
-    if len(parts) == 1 and isinstance(parts[0], View):
-        return parts[0]
+    if len(whole := [part for part in parts if isinstance(part, View)]) == len(parts):
+        return functools.reduce(functools.partial(arrays.compute, operator.add), whole)
     total = arrays.zeros(shape)
     for part in parts:
         window = arrays.viewed(total, part.window(total.array)) if isinstance(part, Patch) else total
