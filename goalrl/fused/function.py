@@ -81,12 +81,14 @@ class Fused(Generic[Result]):
         return result
 
     def _make_room(self, shapes: list[tuple[int, ...]]) -> None:
-        """Forget the oldest variants."""
-        size = 0
+        """Keep the newest variants that fit."""
+        room = _MOST_IDLE_BYTES
         for count, (key, variants) in enumerate(reversed(self._idle.copy().items()), 1):
-            size += sum(each.program.size for each in variants if [array.shape for array in each.inputs] != shapes)
-            if count >= MOST_VARIANTS or size > _MOST_IDLE_BYTES:
+            size = sum(each.program.size for each in variants if [array.shape for array in each.inputs] != shapes)
+            if count >= MOST_VARIANTS or size > room:
                 self._idle.pop(key, None)
+            else:
+                room -= size
 
     def _trace(self, arguments: tuple[object, ...]) -> _Variant:
         inputs: list[np.ndarray] = []
