@@ -18,7 +18,9 @@ from goalrl.agents.settings import AlgorithmSettings
 from goalrl.agents.td3 import DDPG, TD3
 from goalrl.agents.tqc import TQC
 from goalrl.agents.transitions import Transitions
+from goalrl.networks.chain import Stage
 from goalrl.networks.observation import Observation
+from goalrl.networks.stages import Subgoals
 from goalrl.settings import setting
 
 __all__ = [
@@ -42,6 +44,8 @@ __all__ = [
     "Observation",
     "RandomActions",
     "RecurrentTD3",
+    "Stage",
+    "Subgoals",
     "Transitions",
     "Turn",
     "setting",

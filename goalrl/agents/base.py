@@ -1,13 +1,13 @@
 """What follows from an agent's list of networks and optimisers: devices, storage, pickles and copies in workers."""
 
-import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 
+from goalrl.agents.actor import Actor, Carry
 from goalrl.agents.parts import Parts
 from goalrl.agents.settings import AgentSettings
 from goalrl.errors import UsageError
@@ -21,7 +21,7 @@ from goalrl.networks.description import describe, rebuild
 from goalrl.networks.network import Network
 from goalrl.networks.pickling import portable
 from goalrl.networks.policy import Policy
-from goalrl.rows import Batch, State
+from goalrl.rows import ACTION, Batch, State
 from goalrl.seeding import make_generator
 from goalrl.settings import Settings, scheduled
 from goalrl.spec import EnvSpec, require_spec
@@ -48,6 +48,7 @@ class Learner(Parts):
     """The entries of `save()` that must be finite. The loop saves no state in which they are not."""
     actor: Policy
     """The policy that collects and is trained."""
+    collector: Actor
 
     def __init_subclass__(cls) -> None:
         if "settings" in inspect.get_annotations(cls):
@@ -60,15 +61,12 @@ class Learner(Parts):
         if is_first_pickle(settings):
             settings = _on_a_present_device(self.backend_name, upgrade("settings", dict(settings), version=1))
         self.settings = self.settings_type.parse(settings, self.name).fitted_to(env_spec)
-        self.named_settings = frozenset(settings)
         self.actions = describe_actions(env_spec.action_space, self.name, self.discrete, self.alternatives)
         self.backend, self.ops = load_backend(self.backend_name), load_ops(self.backend_name)
         self.devices = self.settings.devices or (self.settings.device,)
         self.backend.runtime.prepare(self.devices, self.settings.threads)
         self.generator = make_generator()
         self.step = self.updates = 0
-        self.is_warm = False
-        """Whether the agent came from another run, and so has no use for a random start."""
         self.networks, self.aids = {}, []
         self.optimizers: dict[str, Adam] = {}
         self.scalars: dict[str, Variable] = {}
@@ -77,6 +75,10 @@ class Learner(Parts):
     def discount(self) -> float:
         assert self.settings.discount is not None
         return self.settings.discount
+
+    @property
+    def is_warm(self) -> bool:
+        return self.collector.is_warm
 
     # Building
 
@@ -105,6 +107,46 @@ class Learner(Parts):
         options = {"fused": fused, "bfloat16": bfloat16, "threads": settings.threads, "owner": self.name}
         return Compiled(update, self.backend, self.devices, **options)  # type: ignore[arg-type]
 
+    # Acting
+
+    def init_policy(self, batch_size: int) -> Carry:
+        return self.collector.init_policy(batch_size)
+
+    def policy(self, carry: Carry, obs: Batch, mode: str = "train") -> tuple[Carry, Batch, Batch]:
+        if mode == "train":
+            return self.collector.act(carry, obs, self.generator)
+        choice, memory = self.policy_network.act(obs, carry.memory, None)
+        return Carry(memory, choice[ACTION], {}), self.policy_network.actions.decode(choice[ACTION]), {}
+
+    def set_step(self, step: int) -> None:
+        self.step = self.collector.step = step
+
+    def worker_recipe(self) -> Callable[[], Actor]:
+        if type(self).policy is not Learner.policy:
+            raise UsageError(
+                f"Workers run only the policy and its explorers, and would pass over {self.name}.policy. "
+                "Make that change a stage or an explorer."
+            )
+        return self.collector.recipe(fused=self.settings.fused)
+
+    def save_actor(self) -> State:
+        return self.collector.save_actor()
+
+    # Where a loop of the user's own builds whole agents in its workers
+
+    def assign(self, worker: int, workers: int, seed: int) -> None:
+        self.collector.assign(worker, workers, seed)
+        self.generator = self.collector.generator
+
+    def load_actor(self, state: State) -> None:
+        self.collector.load_actor(state)
+
+    def save_exploration(self) -> State:
+        return self.collector.save_exploration()
+
+    def load_exploration(self, state: State) -> None:
+        self.collector.load_exploration(state)
+
     # Learning
 
     def learning_rates(self) -> np.ndarray:
@@ -123,9 +165,6 @@ class Learner(Parts):
         if self.settings.normalize:
             for inputs in dict.fromkeys(network.inputs for network in self.networks.values()):
                 inputs.observe(batch)
-
-    def set_step(self, step: int) -> None:
-        self.step = step
 
     def init_train(self, batch_size: int) -> None:
         return None
@@ -157,6 +196,7 @@ class Learner(Parts):
             "step": self.step,
             "updates": self.updates,
             "is_warm": self.is_warm,
+            **self.collector.save_explorers(),
         }
 
     def load(self, state: State) -> None:
@@ -178,7 +218,9 @@ class Learner(Parts):
         for name, variable in self.scalars.items():
             self.backend.runtime.write(variable, state["scalars"][name])
         self.generator.bit_generator.state = state["generator"]
-        self.step, self.updates, self.is_warm = state["step"], state["updates"], state["is_warm"]
+        self.updates, self.collector.is_warm = state["updates"], state["is_warm"]
+        self.set_step(state["step"])
+        self.collector.load_exploration(state)
 
     def start_from(self, state: State) -> None:
         """Take all that another run has learned, and keep this run's own clock and randomness."""
@@ -210,23 +252,6 @@ class Learner(Parts):
 
     def __setstate__(self, pickled: State) -> None:
         self.load(pickled["state"])
-
-    # Copies in workers
-
-    def worker_recipe(self) -> Callable[[], Self]:
-        """A function that can be pickled, and that builds this agent on one thread of a CPU."""
-        keywords = self.keywords() | {"device": "cpu", "devices": None, "threads": 1}
-        return functools.partial(type(self), self.env_spec, **keywords)  # type: ignore[arg-type]
-
-    def assign(self, worker: int, workers: int, seed: int) -> None:
-        self.generator = np.random.default_rng([seed, worker])
-
-    def save_actor(self) -> State:
-        return {"actor": self.actor.save(), "is_warm": self.is_warm}
-
-    def load_actor(self, state: State) -> None:
-        self.actor.load(state["actor"])
-        self.is_warm = state["is_warm"]
 
 
 def _reopen(kind: type[Learner], env_spec: EnvSpec, keywords: State, version: int = 1) -> Learner:

@@ -12,6 +12,7 @@ from goalrl.errors import UsageError, unknown
 from goalrl.maths import Tensor
 from goalrl.networks.adam import Adam
 from goalrl.networks.backends import Variable
+from goalrl.networks.chain import Stage, check_storable
 from goalrl.networks.compiling import as_tensor
 from goalrl.networks.critic import Critic
 from goalrl.networks.custom import adopt_critic, adopt_policy
@@ -38,6 +39,7 @@ class Declarations(Learner):
     critics: list[Critic]
     target_critics: list[Critic]
     _losses: list[Loss]
+    _stages: list[Stage]
     _taken: set[str]
     _followers: list[tuple[Network, Network]]
 
@@ -53,7 +55,10 @@ class Declarations(Learner):
         source = self.take("policy")
         if source is None:
             source = kind(self.env_spec, **self.settings.network_options() | options)
-        return self.install(adopt_policy(self.env_spec, source, self.name, [kind.family]))
+        policy = adopt_policy(self.env_spec, source, self.name, [kind.family])
+        if policy.chunk_length != (length := options.get("chunk_length", 1)):
+            raise UsageError(f"{self.name} needs a policy whose chunk_length is {length}, not {policy.chunk_length}.")
+        return self.install(policy)
 
     def install(self, policy: Policy) -> Policy:
         """Make `policy` the running average of a copy that is trained, or else train it directly."""
@@ -62,7 +67,22 @@ class Declarations(Learner):
         if self.settings.averaging_rate < 1:
             self.actor = policy.clone()
             self.register(actor=self.actor)
+        for stage in policy.stages:
+            self._put(stage)
         return self.actor
+
+    def add_stage(self, stage: Stage) -> None:
+        """Append a stage to the policy: it acts in training and in evaluation, and is stored with it."""
+        check_storable(stage)
+        if type(stage).__name__ in self.actor.stages.names:
+            raise UsageError(f"{self.name}'s policy has a {type(stage).__name__} already, and takes one of each class.")
+        self._stages.append(stage)
+        self._put(stage)
+
+    def _put(self, stage: Stage) -> None:
+        self.policy_network.stages.put(stage)
+        if stage.in_training:
+            self.actor.stages.put(stage)
 
     def add_critics(self, kind: type[Critic], count: int = 1, **options: object) -> list[Critic]:
         """Make `self.critics` and `self.target_critics`, of the user's `qf` or else of `kind`."""

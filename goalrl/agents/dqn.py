@@ -5,8 +5,8 @@ The target network trails by a Polyak average, not by copies at long intervals.
 
 from dataclasses import dataclass
 
-from goalrl.agents.actor import Explorer, Turn
-from goalrl.agents.explorers import RandomActions
+from goalrl.agents.actor import Explorer
+from goalrl.agents.explorers import FallingEpsilon
 from goalrl.agents.off_policy import Algorithm
 from goalrl.agents.settings import AlgorithmSettings
 from goalrl.agents.transitions import Transitions
@@ -37,23 +37,6 @@ class DQNSettings(AlgorithmSettings):
         for name in ("learning_rate", "hidden_sizes"):
             if getattr(self, f"critic_{name}") is not None:
                 raise UsageError(f"critic_{name} has no effect here, since there is one network. Set {name}.")
-
-
-class FallingEpsilon(RandomActions):
-    def __init__(self, settings: DQNSettings) -> None:
-        super().__init__(settings.epsilon_end, hold_probability=settings.hold_probability)
-        self._start, self._steps, self._by_worker = (
-            settings.epsilon_start,
-            settings.epsilon_steps,
-            settings.worker_epsilons,
-        )
-
-    def share_at(self, turn: Turn) -> float:
-        if self._by_worker and turn.worker:  # Horgan et al., 2018
-            worker, workers = turn.worker
-            return 0.4 ** (1 + 7 * worker / max(workers - 1, 1))
-        progress = 1 if turn.is_warm else min(max(turn.step - turn.warmup_steps, 0) / self._steps, 1)
-        return self._start + progress * (self.share - self._start)
 
 
 def add_q_network(agent: Algorithm, settings: DQNSettings) -> Policy:

@@ -1,6 +1,5 @@
 """`Algorithm`: the base of every agent that learns from replay, yours too."""
 
-import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
@@ -8,10 +7,10 @@ from numbers import Real
 import numpy as np
 
 from goalrl import trees
-from goalrl.agents.actor import Actor, Carry, Explorer
+from goalrl.agents.actor import Actor, Explorer
 from goalrl.agents.base import Metrics
 from goalrl.agents.declaring import Declarations, Loss
-from goalrl.agents.explorers import ActionNoise, RandomActions
+from goalrl.agents.explorers import ActionNoise, RandomActions, describe_explorer, rebuild_explorer
 from goalrl.agents.planner import Planner
 from goalrl.agents.settings import AlgorithmSettings
 from goalrl.agents.transitions import Data, Transitions, as_transitions
@@ -23,11 +22,13 @@ from goalrl.maths import Tensor, distributions, returns
 from goalrl.networks.adam import Scored, polyak
 from goalrl.networks.arguments import as_columns
 from goalrl.networks.observation import Observation
+from goalrl.networks.stages import SubgoalPlanner
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.crashes import charge_crashes
 from goalrl.rows import Batch, State
+from goalrl.settings import Settings
 from goalrl.spec import EnvSpec
-from goalrl.stored.migrations import Practice, upgrade
+from goalrl.stored.migrations import _copies as _copies  # Old pickles look for it here.
 
 Explorers = Sequence[Explorer] | Callable[[list[Explorer]], Sequence[Explorer]]
 
@@ -64,7 +65,7 @@ class Algorithm(Declarations):
         if isinstance(qf, Sequence) and "critics" in self.settings_type.names():
             settings = {"critics": len(qf), **settings}
         super().__init__(env_spec, backend, settings, policy=policy, qf=qf)
-        self._losses, self._followers, self._taken = [], [], set()
+        self._losses, self._followers, self._stages, self._taken = [], [], [], set()
         self.reward_range = [0.0, 0.0]
         try:
             self.build()
@@ -75,19 +76,24 @@ class Algorithm(Declarations):
             if lack:
                 raise UsageError(f"{self.name}.build must call self.{call}.")
         self._readers = list(dict.fromkeys([self.actor.inputs, *(each.inputs for each in self.networks.values())]))
-        usual = list(self.usual_explorers())
-        self._acting = Actor(
-            self.actor, explorers(usual) if callable(explorers) else usual if explorers is None else explorers
-        )
-        if not any(isinstance(explorer, RandomActions) for explorer in self.explorers):
-            self.explorers.append(RandomActions(0, hold_probability=self.settings.hold_probability))  # For the warm-up.
-        self._planner = next((each for each in self.explorers if isinstance(each, Planner)), None)
-        if self.settings.may_plan(env_spec) and not self._planner:
-            self._planner = Planner(is_forced=self.settings.planning is True)
-            self.explorers.append(self._planner)
+        self.collector = self._make_collector(explorers)
         self._compile_afresh()
         if self._has_trial:
             try_out(self)
+
+    def _make_collector(self, explorers: Explorers | None) -> Actor:
+        settings, usual = self.settings, list(self.usual_explorers())
+        chosen = explorers(usual) if callable(explorers) else usual if explorers is None else explorers
+        actor = Actor(self.actor, chosen, warmup_steps=settings.warmup_steps)
+        if not any(isinstance(each, RandomActions) for each in chosen):  # For the warm-up.
+            actor.explorers.append(RandomActions(0, hold_probability=settings.hold_probability))
+        if settings.may_plan(self.env_spec) and not any(isinstance(each, Planner) for each in chosen):
+            actor.explorers.append(Planner(is_forced=settings.planning is True))
+        return actor
+
+    def take_settings(self, settings: Settings) -> None:
+        super().take_settings(settings)
+        self.collector.warmup_steps = self.settings.warmup_steps
 
     def _compile_afresh(self) -> None:
         self._update = self.compile(self._learn)
@@ -144,7 +150,11 @@ class Algorithm(Declarations):
 
     @property
     def explorers(self) -> list[Explorer]:
-        return self._acting.explorers
+        return self.collector.explorers
+
+    @property
+    def _planner(self) -> Planner | None:
+        return next((each for each in self.explorers if isinstance(each, Planner)), None)
 
     @property
     def planning(self) -> bool | str:
@@ -154,19 +164,6 @@ class Algorithm(Declarations):
     def run_outcome(self) -> dict[str, object]:
         """For the run's record."""
         return {"planning": self.planning}
-
-    def init_policy(self, batch_size: int) -> Carry:
-        return self._acting.begin(batch_size)
-
-    def policy(self, carry: Carry, obs: Batch, mode: str = "train") -> tuple[Carry, Batch, Batch]:
-        if mode == "train":
-            carry = self._acting.act(carry, obs, self.generator, self.step, self.settings.warmup_steps, self.is_warm)
-        else:
-            if guide := self.policy_network.guide:
-                guide.reset(obs.get("is_first", np.zeros(0)))
-            choice = self.policy_network.step(self.policy_network.guided(obs), carry.memory, None)
-            carry = Carry(self.policy_network.remember(choice, choice["action"]), choice["action"], {})
-        return carry, self.actions.decode(carry.action), {}
 
     def get_value(self, observations: object) -> np.ndarray:
         """`(n, 1)`: the return that the agent expects from each observation, under the goal in it."""
@@ -199,10 +196,10 @@ class Algorithm(Declarations):
     def prepare_update(self, batch: Batch) -> Data:
         """The half of an update that needs no weights, and so may be done while the one before it runs."""
         batch = self._fit_window(batch)
-        if self._planner:
-            self._planner.read()
-            self._planner.equip(self.policy_network)
-            batch = self._planner.rescore(batch, self.discount)
+        if planner := self._planner:
+            planner.read()
+            planner.equip(self.policy_network)
+            batch = planner.rescore(batch, self.discount)
         # Statistics come from samples, so that they cover relabelled goals. They soon settle.
         if self.updates < 50 or self.updates % 10 == 0:
             self.observe(batch)
@@ -283,44 +280,31 @@ class Algorithm(Declarations):
     # Storage
 
     def save(self) -> State:
-        return {**super().save(), "reward_range": np.array(self.reward_range), **self._acting.save()}
+        return super().save() | {"reward_range": np.array(self.reward_range)}
 
     def load(self, state: State) -> None:
-        state = upgrade("agent", state, f"This {self.name}")
         super().load(state)
         self.reward_range = state["reward_range"].tolist()
-        self._acting.load(state)
-        if self._planner:
-            self._planner.equip(self.policy_network)
+        self._equip()
 
     def start_from(self, state: State) -> None:
         super().start_from(state)
         if self._planner:
             self._planner.begin_run()
         else:
-            self.policy_network.guide = None
+            self.policy_network.stages.drop(SubgoalPlanner)
 
-    def keywords(self) -> dict[str, object]:
-        return {**super().keywords(), "explorers": functools.partial(_copies, self.explorers)}
+    def _equip(self) -> None:
+        """Give the policy the stages that this agent declared, whatever a stored state had."""
+        for stage in self._stages:
+            self._put(stage)
+        if self._planner:
+            self._planner.equip(self.policy_network)
 
-    def assign(self, worker: int, workers: int, seed: int) -> None:
-        super().assign(worker, workers, seed)
-        self._acting.worker = worker, workers
+    def __getstate__(self) -> State:
+        return super().__getstate__() | {"explorers": list(map(describe_explorer, self.explorers))}
 
-    def save_actor(self) -> State:
-        return super().save_actor() | self._acting.save(taught=True)
-
-    def load_actor(self, state: State) -> None:
-        super().load_actor(state)
-        self._acting.load(state)
-
-    def save_exploration(self) -> State:
-        return self._acting.save(taught=False)
-
-    def load_exploration(self, state: State) -> None:
-        self._acting.load(state)
-
-
-def _copies(explorers: list[Explorer], usual: list[Explorer]) -> list[Explorer]:
-    """As a function, explorers travel by cloudpickle, which also takes a script's own classes. Pickles name this."""
-    return [copy.deepcopy(explorer) for explorer in explorers if not isinstance(explorer, Practice)]
+    def __setstate__(self, pickled: State) -> None:
+        if "explorers" in pickled:  # Version 1 hands them to the constructor.
+            self.explorers[:] = [rebuild_explorer(each, self.env_spec, self.settings) for each in pickled["explorers"]]
+        super().__setstate__(pickled)

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from goalrl import trees
+from goalrl.agents.actor import Actor
 from goalrl.agents.base import Learner, Metrics
 from goalrl.agents.settings import MOST_ROWS, AgentSettings
 from goalrl.agents.transitions import Data
@@ -66,7 +67,10 @@ class OnPolicyAgent(Learner):
         super().__init__(env_spec, backend, settings, policy=policy, value_function=value_function)
         families = [distributions.Categorical] if self.actions.discrete else _CONTINUOUS_FAMILIES
         policy = adopt_policy(env_spec, self._default_policy() if policy is None else policy, self.name, families)
+        if policy.stages:
+            raise UsageError(f"{self.name} cannot train a policy through its stage {policy.stages.names[0]}.")
         self.policy_network = self.actor = policy
+        self.collector = Actor(policy, records=True)
         self.critic = self._make_critic(policy, value_function)
         self.register(policy=policy, critic=self.critic)
         self.optimizer = self.make_optimizer("all", self.variables_of("policy", "critic"))
@@ -102,17 +106,6 @@ class OnPolicyAgent(Learner):
     @property
     def window(self) -> int:
         return self.settings.rollout_length + 1
-
-    def init_policy(self, batch_size: int) -> np.ndarray:
-        return np.zeros((batch_size, self.actor.memory_size), np.float32)
-
-    def policy(self, carry: np.ndarray, obs: Batch, mode: str = "train") -> tuple[np.ndarray, Batch, Batch]:
-        step = self.actor.step(obs, carry, self.generator if mode == "train" else None)
-        # The sample is kept as drawn: the action that the env gets is clipped, and has another density.
-        extras = {"policy/sample": step["action"], "policy/raw": step["raw"]}
-        if self.actor.state_size:
-            extras["policy/memory"] = carry
-        return self.actor.remember(step, step["action"]), self.actions.decode(step["action"]), extras
 
     def get_value(self, observations: object) -> np.ndarray:
         """`(n, 1)`: the return that the agent expects from each observation."""

@@ -8,9 +8,10 @@ from goalrl.goals.distances import goal_distance
 from goalrl.goals.fields import ACHIEVED, DESIRED
 from goalrl.goals.strategies import Picker
 from goalrl.networks.policy import Policy
+from goalrl.networks.stages import SubgoalPlanner
 from goalrl.planning.frontier import Scout
 from goalrl.planning.graph import Graph, as_points
-from goalrl.planning.routes import REACH, Guide
+from goalrl.planning.routes import REACH
 from goalrl.planning.scales import MOST_DIMENSIONS, cell_radius, goals_are_far, success_radius, usual_travel
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.trail import Rows, Trail
@@ -66,9 +67,11 @@ class Planner(Explorer):
         self._keep_goals_near()
 
     def equip(self, policy: Policy) -> None:
-        """Have the policy follow this graph as it grows."""
-        if len(self.graph) and not (policy.guide and policy.guide.graph is self.graph):
-            policy.guide = Guide(self.graph)
+        """Have the policy follow this graph as it grows, or go straight for its goals while there is none."""
+        if len(self.graph):
+            policy.stages.put(SubgoalPlanner(self.graph), first=True)
+        else:
+            policy.stages.drop(SubgoalPlanner)
 
     # Learning
 

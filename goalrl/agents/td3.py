@@ -42,9 +42,9 @@ class DeterministicSettings(ActorCriticSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Settings(DeterministicSettings):
-    foresight: float = setting(3.0, "Weight on the critic's predicting how the state changes; 0 for none", before=0.0)
-    nearing: float = setting(8.0, "Weight on moves that are foreseen to near the goal; 0 for none", before=0.0)
-    smooth_critic: bool = setting(True, "The default critics have SiLU where they would have ReLU", before=False)
+    foresight: float = setting(3.0, "Weight on the critic's predicting how the state changes; 0 for none")
+    nearing: float = setting(8.0, "Weight on moves that are foreseen to near the goal; 0 for none")
+    smooth_critic: bool = setting(True, "The default critics have SiLU where they would have ReLU")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -73,6 +73,10 @@ class Transitions:
             raise unknown("part of the batch", name, self._data)
         return self._data[name]
 
+    def part(self, name: str) -> "Transitions":
+        """Other transitions, which `prepare` made by `super().prepare` and added under this name."""
+        return Transitions(self._ops, self[name], self._readers, self._limits)
+
     def under(self, goal: str) -> "Transitions":
         """The same steps under one of the algorithm's named `goals`."""
         goals: Mapping[str, Data] = self._data.get("goals", {})

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import warnings
 
 from goalrl.api.loading import load_policy
 from goalrl.api.outputs import check_output, drafting
@@ -10,16 +9,22 @@ from goalrl.errors import UsageError, require
 from goalrl.networks.backends import backend_of
 from goalrl.networks.description import describe, rebuild
 from goalrl.networks.policy import Policy
-from goalrl.planning.routes import REACH
 from goalrl.run.checkpoints import read_record
 from goalrl.run.storage import PathLike
 
 
-def export(source: PathLike | Policy, output: PathLike, *, which: str = "latest", float32: bool = False) -> None:
+def export(
+    source: PathLike | Policy,
+    output: PathLike,
+    *,
+    which: str = "latest",
+    float32: bool = False,
+    network_only: bool = False,
+) -> None:
     """Write the `which` policy of a run's logdir, or a policy, as an `.onnx` that acts deterministically.
 
     With `float32`, inputs, outputs and arithmetic all have that type. The weights pass through PyTorch.
-    A planner is left out, with a warning.
+    A policy with stages, such as a planner, is refused unless `network_only` says to leave them out.
     """
     path = check_output(output, (".onnx",))
     if isinstance(source, str | os.PathLike):
@@ -29,12 +34,13 @@ def export(source: PathLike | Policy, output: PathLike, *, which: str = "latest"
     policy = load_policy(source, backend="torch", which=which) if isinstance(source, str | os.PathLike) else source
     if not isinstance(policy, Policy):
         raise UsageError(f"{source!s:.80} holds no network to export: it acts by a {type(policy).__name__}.")
-    if policy.guide:
-        warnings.warn(
-            f"{path.name} holds the network and leaves out the plan, so it reaches only goals within about "
-            f"{REACH * policy.guide.graph.radius:.2g} of the achieved one. For far goals, act through load_policy, "
-            "or give the file policy.waypoint(observation) as its desired_goal at each step.",
-            stacklevel=2,
+    if policy.chunk_length > 1:
+        raise UsageError("The policy's stage ActionChunks cannot be exported. Act through load_policy.")
+    if policy.stages and not network_only:
+        raise UsageError(
+            f"The policy's stage {' and '.join(policy.stages.names)} cannot be exported, and its network acts "
+            "otherwise without it. Act through load_policy. Or pass network_only=True (--network-only), and do "
+            "its work yourself: for a planner, give the file policy.waypoint(observation) as its desired_goal."
         )
     with drafting(path) as draft:
         importlib.import_module("goalrl.torch.export").write_onnx(_on_torch(policy), draft, float32=float32)

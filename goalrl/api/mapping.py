@@ -14,6 +14,7 @@ from goalrl.api.plan import made_in_python
 from goalrl.api.stored import StoredRun, read_state
 from goalrl.errors import UsageError, require
 from goalrl.goals.fields import ACHIEVED, is_goal_space
+from goalrl.networks.stages import SubgoalPlanner
 from goalrl.planning.graph import Graph, as_points
 from goalrl.planning.routes import Route
 from goalrl.planning.scales import cell_radius
@@ -25,6 +26,7 @@ from goalrl.run.checkpoints import latest_checkpoint
 from goalrl.settings import checked
 from goalrl.spaces import Dict, Tuple
 from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import upgrade
 
 _MOST_DOTS = 50_000
 _ROUTE_COLOUR = "#D55E00"
@@ -58,9 +60,9 @@ def draw_map(
 
     graph, rows = Graph(), _stored_rows(Path(logdir).expanduser(), spec)
     visited = np.zeros((0, size)) if rows is None else as_points(rows.achieved)
-    stored = state.get("networks", {}).get("policy", {}).get("graph")
-    if stored and len(stored["points"]):
-        graph.load(stored)
+    stages = upgrade("agent", state).get("networks", {}).get("policy", {}).get("stages", {})
+    if planner := stages.get(SubgoalPlanner.__name__):
+        graph.load(planner["state"]["graph"])
     elif rows is not None:
         graph.radius = cell_radius(visited, rows.follows)
         graph.add(visited, rows.follows, crashed=rows.crashed)

@@ -28,6 +28,10 @@ class ContinuousActions:
         self.center = (high + low) / 2
         self.radius = np.where(high > low, (high - low) / 2, 1.0)
 
+    def keep_within(self, space: gymnasium.Space) -> None:
+        """Decode into these narrower bounds, on the same scale."""
+        self.leaves = {name: leaf for name, leaf in rows.leaf_spaces(space, ACTION).items() if name in self.leaves}
+
     def encode(self, columns: Batch) -> np.ndarray:
         parts = [
             columns[name].reshape(*columns[name].shape[: columns[name].ndim - len(leaf.shape)], -1)

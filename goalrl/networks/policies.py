@@ -10,6 +10,8 @@ from goalrl.networks.backends import Variable
 from goalrl.networks.custom import adopt_critic
 from goalrl.networks.options import CNNOptions, RecurrentOptions
 from goalrl.networks.policy import Policy
+from goalrl.networks.stages import ActionChunks
+from goalrl.settings import checked
 from goalrl.spec import EnvSpec
 
 
@@ -18,15 +20,19 @@ class LayeredPolicy(Policy):
 
     cell_type: ClassVar[str | None] = None
 
-    def __init__(self, env_spec: EnvSpec, **options: object) -> None:
+    def __init__(self, env_spec: EnvSpec, *, chunk_length: int = 1, **options: object) -> None:
         super().__init__(env_spec, **options)
+        self.chunk_length = checked("chunk_length", chunk_length, int, low=1)
+        if self.chunk_length > 1:
+            self.stages.put(ActionChunks(self.chunk_length))
         self.trunk: blocks.Chain | blocks.RecurrentTrunk = (
             blocks.RecurrentTrunk(self, self.cell_type) if self.cell_type else blocks.feedforward_trunk(self)
         )
         if self.family is distributions.Gaussian:
             # On-policy methods do better with a deviation that does not depend on the observation.
-            mean = blocks.head(self, "head", self.trunk.size, self.actions.size)
-            log_std = self.add_layer("log_std", self.backend.layers.Append(self.actions.size))
+            mean_size = self.actions.size * self.chunk_length
+            mean = blocks.head(self, "head", self.trunk.size, mean_size)
+            log_std = self.add_layer("log_std", self.backend.layers.Append(mean_size))
             self.top = blocks.Chain(self.output_dim, mean, log_std)
         else:
             self.top = blocks.Chain(self.output_dim, blocks.head(self, "head", self.trunk.size, self.output_dim))
@@ -36,6 +42,9 @@ class LayeredPolicy(Policy):
             return self.top(self.trunk(*tensors))
         features, state = self.trunk(*tensors)
         return self.top(features), state
+
+    def arguments(self) -> dict[str, object]:
+        return super().arguments() | ({"chunk_length": self.chunk_length} if self.chunk_length > 1 else {})
 
 
 class ContinuousMLPPolicy(LayeredPolicy):

@@ -1,6 +1,7 @@
 """How a policy acts, whatever its layers."""
 
 import copy
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -10,37 +11,42 @@ from numpy.typing import ArrayLike
 
 from goalrl import rows
 from goalrl.errors import UsageError
-from goalrl.goals.fields import ACHIEVED, DESIRED
+from goalrl.goals.fields import DESIRED
 from goalrl.maths import Tensor, distributions
 from goalrl.networks.actions import ContinuousActions, describe_actions
 from goalrl.networks.arguments import as_columns
+from goalrl.networks.chain import Memory, Stages, cleared, fitted
 from goalrl.networks.network import Network
 from goalrl.networks.observation import Observation
-from goalrl.planning.graph import Graph
-from goalrl.planning.routes import Guide
+from goalrl.networks.pickling import portable
 from goalrl.rows import ACTION, Batch, State
 from goalrl.spec import EnvSpec
 
+NETWORK = "the network"
+"""Its name in a chain's memory, which no class can have."""
+
 
 class Policy(Network):
-    """A network whose raw outputs are the parameters of a distribution over actions."""
+    """A network whose raw outputs are the parameters of a distribution over actions, and the stages around it."""
 
     family: type[distributions.Distribution]
     alternatives: ClassVar[str] = "another policy"
     """What to use with the other kind of action."""
-    guide: Guide | None = None
-    """Where the policy was trained with planning: it turns the far goals of `get_action` into near ones."""
+    chunk_length = 1
+    """The actions that the network gives at once, side by side."""
 
     def __init__(self, env_spec: EnvSpec, **options: object) -> None:
         super().__init__(env_spec, **options)
         self.actions = describe_actions(
             env_spec.action_space, type(self).__name__, self.family.discrete, self.alternatives
         )
-        self._memory: np.ndarray | None = None
+        if env_spec.commanded_space is not None and isinstance(self.actions, ContinuousActions):
+            self.actions.keep_within(env_spec.commanded_space)
+        self.stages = Stages()
 
     @property
     def output_dim(self) -> int:
-        return self.family.outputs_per_action * self.actions.size
+        return self.family.outputs_per_action * self.actions.size * self.chunk_length
 
     def get_action(self, observation: object, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
         """An action that lies in the action space, and the distribution's parameters."""
@@ -64,16 +70,14 @@ class Policy(Network):
         columns = as_columns(self.env_spec.observation_space, [observation])
         if DESIRED not in columns:
             raise UsageError(f"Waypoints need observations in which {DESIRED!r} is one array.")
-        return self.guided(columns)[DESIRED][0]
+        stages = self.stages
+        columns, stages.memory = stages.run(columns, fitted(stages.memory, 1), None, after=False, training=False)
+        return columns[DESIRED][0]
 
     def reset(self, do_resets: ArrayLike | None = None) -> None:
-        """Clear a recurrent state, and a planner's routes: all, or those of the envs where `do_resets` is true."""
-        if self.guide:
-            self.guide.reset(None if do_resets is None else np.asarray(do_resets, bool))
-        if do_resets is None or self._memory is None or np.size(do_resets) != len(self._memory):
-            self._memory = None
-        else:
-            self._memory[np.asarray(do_resets, bool).ravel()] = 0
+        """Clear the memory of the network and its stages: all, or that of the envs where `do_resets` is true."""
+        envs = np.ravel([] if do_resets is None else do_resets).astype(bool)
+        self.stages.memory = cleared(fitted(self.stages.memory, len(envs)), envs)
 
     def log_likelihood(self, observations: object, actions: object) -> np.ndarray:
         """The log-density of each action in the env's own units. A recurrent policy starts from cleared state."""
@@ -84,33 +88,55 @@ class Policy(Network):
         return self._measure(self._entropy, observations, actions) + self._log_scale()
 
     def distribution(self, raw: Tensor) -> distributions.Distribution:
-        return self.family(self.ops, raw, self.actions.sizes)
+        return self.family(self.ops, raw, self.actions.sizes * self.chunk_length)
 
     def best_action(self, observation: Observation) -> Tensor:
         """Inside a loss: the encoded action that the policy takes when it acts deterministically."""
         return self.distribution(self(observation)).mode()
 
-    def step(self, columns: Batch, memory: np.ndarray, generator: np.random.Generator | None) -> Batch:
-        """One step on `[n, ...]` columns: the encoded `action`, the `raw` outputs, the `state` and parameters.
+    def act(
+        self, columns: Batch, memory: Memory, generator: np.random.Generator | None, *, training: bool = False
+    ) -> tuple[Batch, Memory]:
+        """One step of the whole chain on `[envs, ...]` columns. Without a generator it is deterministic.
 
-        Without a generator the action is the mode.
+        Gives what `step` gives, with the `action` that the chain ends on, and the memory for the next step.
         """
+        if "is_first" in columns:
+            memory = cleared(memory, columns["is_first"])
+        columns, memory = self.stages.run(columns, memory, generator, after=False, training=training)
+        choice, own = self.step(columns, memory.get(NETWORK, {}), generator)
+        columns = columns | {ACTION: choice[ACTION]}
+        columns, memory = self.stages.run(columns, memory, generator, after=True, training=training)
+        if columns[ACTION].shape[1:] != (self.actions.size,):
+            raise UsageError(
+                f"The stages {self.stages.names} must end on actions [envs, {self.actions.size}], "
+                f"not {columns[ACTION].shape}."
+            )
+        memory = memory | {NETWORK: own} if own else memory
+        return choice | {ACTION: columns[ACTION]}, self.remember(memory, columns[ACTION])
+
+    def step(self, columns: Batch, memory: Batch, generator: np.random.Generator | None) -> tuple[Batch, Batch]:
+        """The network's link: gives the encoded `action`, the `raw` outputs and the distribution's parameters.
+
+        A recurrent one also gives the `memory` that it began with.
+        """
+        began = {}
         if self.state_size:
+            (envs,) = self.inputs.leading_shape(columns)
+            began["memory"] = memory["state"] if memory else np.zeros((envs, self.memory_size), np.float32)
             columns = {key: column[:, None] for key, column in columns.items()}
-        result = self.run(self._step, *self.feed(columns, memory), fused=True)
-        drawn = result["mode"] if generator is None else self.family.draw(result, self.actions.sizes, generator)
-        return {**result, "action": drawn}
+        result = self.run(self._step, *self.feed(columns, began.get("memory")), fused=True)
+        mode, sizes = result.pop("mode"), self.actions.sizes * self.chunk_length
+        drawn = mode if generator is None else self.family.draw(result | {"mode": mode}, sizes, generator)
+        kept = {"state": result.pop("state")} if self.state_size else {}
+        return result | began | {ACTION: drawn}, kept
 
-    def guided(self, columns: Batch) -> Batch:
-        """With the next waypoint in place of each goal, if there is a plan. Call it once for each step."""
-        if not self.guide:
-            return columns
-        return {**columns, DESIRED: self.guide.waypoints(columns[ACHIEVED], columns[DESIRED])}
-
-    def remember(self, step: Batch, action: np.ndarray) -> np.ndarray:
-        """The memory for the step after `step`, given the encoded action that was taken in the end."""
-        parts = [step["state"]] if self.state_size else [action[:, :0]]
-        return np.concatenate([*parts, action.clip(-1, 1)] if self.reads_previous_action else parts, axis=-1)
+    def remember(self, memory: Memory, action: np.ndarray) -> Memory:
+        """The memory after this encoded action was taken, which an explorer may have changed."""
+        if not self.reads_previous_action:
+            return memory
+        state = memory[NETWORK]["state"][:, : self.state_size]
+        return memory | {NETWORK: {"state": np.concatenate([state, action.clip(-1, 1)], axis=-1)}}
 
     def _step(self, *tensors: Tensor) -> dict[str, Tensor]:
         result = {}
@@ -124,26 +150,26 @@ class Policy(Network):
 
     def _choose(self, columns: Batch, deterministic: bool) -> tuple[Batch, Batch]:
         (count,) = self.inputs.leading_shape(columns)
-        memory = self._memory
-        if memory is None or len(memory) != count:
-            memory = np.zeros((count, self.memory_size), np.float32)
         for name, column in columns.items():
             if column.dtype.kind == "f" and math.isnan(np.vdot(column, column)):
                 raise UsageError(
                     f"The observation holds NaN in {name!r}, so there is no action for it. Check its source."
                 )
-        step = self.step(self.guided(columns), memory, None if deterministic else self.generator)
-        if self.state_size:
-            self._memory = self.remember(step, step["action"])
-        info = {key: value for key, value in step.items() if key not in ("action", "raw", "state", "mode")}
+        memory = fitted(self.stages.memory, count)
+        step, self.stages.memory = self.act(columns, memory, None if deterministic else self.generator)
+        info = {key: value for key, value in step.items() if key not in (ACTION, "raw", "memory")}
         if self.family is distributions.Gaussian and isinstance(self.actions, ContinuousActions):
-            center, radius = self.actions.center.astype(np.float32), self.actions.radius.astype(np.float32)
+            center, radius = np.tile([self.actions.center, self.actions.radius], self.chunk_length).astype(np.float32)
             info = {"mean": center + radius * info["mean"], "log_std": info["log_std"] + np.log(radius)}
         return self.actions.decode(step["action"]), info
 
     def _measure(self, method: Callable[..., Tensor], observations: object, actions: object) -> np.ndarray:
         if self.actions.is_mixed:
             raise UsageError("A policy for mixed actions draws scores, not choices, so it has no density of actions.")
+        if stages := [type(stage).__name__ for stage in self.stages if stage.in_training]:
+            raise UsageError(
+                f"This policy acts through {stages[0]}, so its network's density is not that of its actions."
+            )
         columns, leading = self.read(observations, actions)
         encoded = np.zeros(0, np.float32) if actions is None else self.actions.encode(columns)
         return self.run(method, encoded, *self.feed(columns)).reshape(leading)
@@ -158,20 +184,20 @@ class Policy(Network):
         return float(np.log(self.actions.radius).sum()) if isinstance(self.actions, ContinuousActions) else 0.0
 
     def save(self) -> State:
-        return super().save() | ({"graph": self.guide.graph.save()} if self.guide else {})
+        return super().save() | ({"stages": self.stages.save()} if self.stages else {})
 
     def load(self, state: State) -> None:
         super().load(state)
-        self.guide = Guide(Graph()) if "graph" in state else None
-        if self.guide:
-            self.guide.graph.load(state["graph"])
+        self.stages.load(state.get("stages", {}), self.env_spec, self.backend_name)
 
     def pickled_state(self) -> State:
-        return {**super().pickled_state(), "memory": self._memory}
+        # Opening the pickle thus defines the user's own classes, before the stages are looked up by name.
+        own = [portable(functools.partial(type(stage))) for stage in self.stages if not stage.is_built_in]
+        return {**super().pickled_state(), "memory": self.stages.memory, "classes": own}
 
     def load_pickled_state(self, state: State) -> None:
         super().load_pickled_state(state)
-        self._memory = copy.copy(state["memory"])
+        self.stages.memory = copy.deepcopy(state["memory"])
 
 
 def _at(columns: Batch, t: int) -> Batch:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from goalrl.planning.graph import Graph, nearest
-from goalrl.planning.routes import REACH, Guide
+from goalrl.planning.routes import REACH, Route, follow
 
 _OWN_GOAL_SHARE, _UNREACHED_GOAL_SHARE = 0.5, 0.25
 """Of the episodes, those that first head for the env's goal: if the graph reaches it, and if not."""
@@ -24,7 +24,8 @@ class Scout:
     """
 
     def __init__(self, graph: Graph, generator: np.random.Generator, *, can_aim: bool) -> None:
-        self.graph, self._generator, self._guide = graph, generator, Guide(graph)
+        self.graph, self._generator = graph, generator
+        self._route: Route | None = None
         self._can_aim = can_aim and not graph.codes and graph.goals.dtype.kind == "f"
         self._target: np.ndarray | None = None
         """None for the env's own goal."""
@@ -44,8 +45,8 @@ class Scout:
                 self._choose(achieved)
         if self._push_steps:
             return self._push(achieved)
-        shown = self._guide.waypoints(achieved, desired if self._target is None else self._target)
-        route = self._guide.routes[0]
+        shown, route = follow(graph, self._route, achieved, desired if self._target is None else self._target)
+        self._route = route
         self._steps_there += route.gap < 0.99
         if len(route.failures) > self._failures:
             self._failures, (source, target) = len(route.failures), route.failures[-1]
@@ -63,7 +64,7 @@ class Scout:
         gaps = np.linalg.norm(graph.points - graph.locate(achieved), axis=1) / (_NEARBY * graph.radius)
         bounds = (1 / ((1 + graph.visits + _CRASH_VISITS * graph.crashes) ** 2 * (1 + gaps**2))).cumsum()
         self._target = graph.goals[bounds.searchsorted(self._generator.random() * bounds[-1])][None]
-        self._guide.reset()
+        self._route = None
         self._failures = self._steps_there = self._push_steps = 0
 
     def _begin_push(self, achieved: np.ndarray) -> None:

@@ -1,11 +1,12 @@
 """Following a graph to a goal, and finding another way when the policy does not get on."""
 
 import math
-from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 
 from goalrl.planning.graph import MOST_LANDMARKS, Graph, shortest_paths
+from goalrl.rows import Batch
 
 _LOOK_AHEAD = 2
 """The policy is shown the landmark this many edges on, so that it keeps its pace."""
@@ -18,33 +19,61 @@ _LEAP_COST = 1000.0
 _JUMP = 5.0
 _SETBACK = 8.0
 """The factor on the cost of an edge or a leap, each time that it fails on a route."""
-
-Locate = Callable[[np.ndarray], np.ndarray]
-"""From goals `[n, ...]` to their points `[n, d]`."""
+_REMEMBERED = (
+    "point",
+    "totals",
+    "onward",
+    "leap",
+    "_costs",
+    "_exits",
+    "_last",
+    "_least_total",
+    "_least_gap",
+    "_waited",
+)
 
 
 class Route:
     """The way to one point from anywhere, over the graph as it was when the route was made. It changes no graph."""
 
     def __init__(self, graph: Graph, point: np.ndarray) -> None:
-        self.point, self.radius, self.points, self.goals = point, graph.radius, graph.points, graph.goals
+        self._stand_on(graph)
+        self.point, self._last, self._costs = point, point.tolist(), graph.costs()
+        gaps = np.linalg.norm(self.points - point, axis=1) / self.radius
+        self._exits = _LEAP_COST * gaps
+        if gaps.min() < 1:
+            self._exits[gaps.argmin()] = 0
+        self._search()
+
+    def memory(self) -> Batch:
+        """All that it holds beside the graph, as arrays whose shapes follow from the graph's."""
+        return {"is_set": np.array(True)} | {name.lstrip("_"): np.asarray(getattr(self, name)) for name in _REMEMBERED}
+
+    @classmethod
+    def recall(cls, graph: Graph, memory: Batch) -> Self | None:
+        """The route with that `memory`. None if it is empty or cleared, or if the graph has grown since."""
+        if not memory.get("is_set") or (len(memory["exits"]), len(memory["costs"])) != (len(graph), len(graph.edges)):
+            return None
+        route = cls.__new__(cls)
+        route._stand_on(graph)
+        vars(route).update({name: memory[name.lstrip("_")] for name in _REMEMBERED})
+        return route
+
+    def _stand_on(self, graph: Graph) -> None:
+        self.radius, self.points, self.goals, self._edges = graph.radius, graph.points, graph.goals, graph.edges
+        self._ends, self._axes = graph.ends, np.ascontiguousarray(self.points.T)
         self.patience = graph.horizon
         """The steps that it waits for progress."""
         self.failures: list[tuple[int, int]] = []
         """The edges on which the policy made no progress. A target of -1 stands for the leap to the goal."""
-        self._edges, self._ends, self._costs = graph.edges, graph.ends, graph.costs()
-        self.gap, self._last = math.inf, point.tolist()
-        """The gap is the straight way to the goal at the latest step, in radii."""
-        self._axes = np.ascontiguousarray(self.points.T)
-        gaps = np.linalg.norm(self.points - point, axis=1) / self.radius
-        self.is_on_graph = bool(gaps.min() < 1)
-        self._exits = _LEAP_COST * gaps
-        if self.is_on_graph:
-            self._exits[gaps.argmin()] = 0
-        self._least_total, self._least_gap, self._waited = math.inf, math.inf, 0
-        self.leap: int | None = None
-        """The landmark at which the route has left the graph."""
+        self.gap = math.inf
+        """The straight way to the goal at the latest step, in radii."""
+
+    def _search(self) -> None:
         self.totals, self.onward = shortest_paths(*self._ends, self._costs, self._exits)
+        self._least_total, self._least_gap, self._waited = math.inf, math.inf, 0
+        self.leap = -1
+        """The landmark at which the route has left the graph, or -1."""
 
     def serves(self, here: np.ndarray, there: np.ndarray) -> bool:
         """Whether the goal is still about the same, and no jump shows that another episode has begun."""
@@ -65,7 +94,7 @@ class Route:
     def advance(self, point: np.ndarray) -> int:
         """Note a step's arrival. Gives the landmark to head for, or -1 for the goal itself."""
         # A leap goes on while it gains ground, though it may pass nearer to other landmarks than its own.
-        cell = self.cell(point) if self.leap is None else self.leap
+        cell = self.cell(point) if self.leap < 0 else self.leap
         self._last = point.tolist()
         self.gap = math.dist(self._last, self.point.tolist()) / self.radius
         if self.onward[cell] < 0 and self.gap < max(self._least_gap - 0.25, 1):
@@ -77,7 +106,7 @@ class Route:
             self._give_up(cell)
             cell = self.cell(point)
         if self.onward[cell] < 0:
-            self.leap = cell if self.totals[cell] else None
+            self.leap = cell if self.totals[cell] else -1
             return -1
         # A policy that stalls may be trying to cut a corner.
         is_careful = self.patience < _STEPWISE_HORIZON or self._waited > self.patience / 2
@@ -89,41 +118,23 @@ class Route:
         target = self.onward[cell]
         self.failures.append((cell, target))
         if target >= 0:
-            self._costs[self._edges == cell * MOST_LANDMARKS + target] *= _SETBACK
+            self._costs = self._costs * np.where(self._edges == cell * MOST_LANDMARKS + target, _SETBACK, 1)
         else:  # What bars the leap from here is likely to bar it from the neighbours too.
             beside = np.linalg.norm(self.points - self.points[cell], axis=1) < 2 * self.radius
-            self._exits[beside] = np.minimum(_SETBACK * np.maximum(self._exits[beside], _LEAP_COST), 1e12)
-        self.totals, self.onward = shortest_paths(*self._ends, self._costs, self._exits)
-        self._least_total, self._least_gap, self._waited, self.leap = math.inf, math.inf, 0, None
+            self._exits = np.where(beside, (_SETBACK * self._exits.clip(_LEAP_COST)).clip(max=1e12), self._exits)
+        self._search()
 
 
-class Guide:
-    """Turns far goals into near ones, for any number of envs. It keeps a route for each until its goal changes.
+def follow(graph: Graph, route: Route | None, achieved: np.ndarray, desired: np.ndarray) -> tuple[np.ndarray, Route]:
+    """One env's step: what to show the policy in place of `desired`, and the route, which is new if the goal is.
 
-    With `locate`, points are not the goals themselves but coordinates that it gives for them.
+    The goals have a leading axis of one.
     """
-
-    def __init__(self, graph: Graph, locate: Locate | None = None) -> None:
-        self.graph, self._locate = graph, locate
-        self.routes: dict[int, Route] = {}
-
-    def waypoints(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        """What to show the policy in place of the `desired` goals `[envs, ...]`. Call it once for each step."""
-        if not len(self.graph):
-            return desired
-        locate, shown = self._locate or self.graph.locate, np.array(desired)
-        is_plain = self._locate is None and not self.graph.codes
-        for env, (here, there) in enumerate(zip(locate(achieved), locate(desired), strict=True)):
-            route = self.routes.get(env)
-            if route is None or not route.serves(here, there):
-                route = self.routes[env] = Route(self.graph, there.copy())
-            if (landmark := route.advance(here)) >= 0:
-                shown[env] = route.goals[landmark]
-            elif route.gap > REACH and route.leap is not None and is_plain and shown.dtype.kind == "f":
-                shown[env] = (here + (there - here) * REACH / route.gap).reshape(shown.shape[1:])
-        return shown
-
-    def reset(self, envs: np.ndarray | None = None) -> None:
-        """Forget the routes and their failures: all, or those where `envs` is true."""
-        for env in list(self.routes) if envs is None else np.flatnonzero(envs).tolist():
-            self.routes.pop(env, None)
+    here, there, shown = graph.locate(achieved)[0], graph.locate(desired)[0], np.array(desired)
+    if route is None or not route.serves(here, there):
+        route = Route(graph, there.copy())
+    if (landmark := route.advance(here)) >= 0:
+        shown[0] = route.goals[landmark]
+    elif route.gap > REACH and route.leap >= 0 and not graph.codes and shown.dtype.kind == "f":
+        shown[0] = (here + (there - here) * REACH / route.gap).reshape(shown.shape[1:])
+    return shown, route

@@ -80,7 +80,18 @@ def _agent_2(state: State) -> State:
         return state
     scalars = {name: state[name] for name in ("log_temperature",) if name in state}
     before = {"aids": [], "is_warm": False, "smooth_critic": False, "scalars": scalars, "given": None}
-    return before | _explorers_2(_without(state, *scalars))
+    networks = {name: _network_2(network) for name, network in state["networks"].items()}
+    return before | _explorers_2(_without(state, *scalars)) | {"networks": networks}
+
+
+def _network_2(state: State) -> State:
+    """A policy's graph is one of its stages. A pickled one's memory is its network's share of the chain's."""
+    if "graph" in state:
+        planner = {"networks": {}, "state": {"graph": state["graph"]}}
+        state = _without(state, "graph") | {"stages": {"SubgoalPlanner": planner}}
+    if "memory" in state:
+        state = state | {"memory": {} if state["memory"] is None else {"the network": {"state": state["memory"]}}}
+    return state
 
 
 def _explorers_2(state: State) -> State:
@@ -143,7 +154,7 @@ STEPS: Mapping[str, tuple[Step, ...]] = {
     "checkpoint": (_checkpoint_2,),
     "agent": (_agent_2,),
     "settings": (_settings_2,),
-    "network": (),
+    "network": (_network_2,),
     "buffer": (_buffer_2,),
     "pickled buffer": (_pickled_buffer_2,),
     "env spec": (_env_spec_2,),
@@ -169,6 +180,11 @@ def restore_attributes(self: object, attributes: State) -> None:
 
 class Practice:
     """Takes the place of an explorer that is gone, in the pickles that hold one."""
+
+
+def _copies(explorers: list[object], usual: list[object]) -> list[object]:
+    """Pickled agents of version 1 hand their constructor this, with their live explorers."""
+    return [explorer for explorer in explorers if not isinstance(explorer, Practice)]
 
 
 MOVED: Mapping[str, str] = {

@@ -46,10 +46,11 @@ def test_each_ape_x_worker_has_an_epsilon_of_its_own():
     obs = {"observation": np.ones((20_000, 3), np.float32), "is_first": np.ones(20_000, bool)}
     carry = agent.init_policy(20_000)
     greedy = agent.policy(carry, obs, mode="eval")[1]["action"]
-    agent.set_step(1000)
+    actor = agent.worker_recipe()()
+    actor.set_step(1000)
     for worker, exponent in enumerate([1, 4.5, 8]):
-        agent.assign(worker, 3, seed=0)
-        share = np.mean(agent.policy(carry, obs)[1]["action"] != greedy)
+        actor.assign(worker, 3, seed=0)
+        share = np.mean(actor.policy(carry, obs)[1]["action"] != greedy)
         assert share == pytest.approx(0.4**exponent * 2 / 3, rel=0.1, abs=4e-4)
 
 

@@ -143,6 +143,28 @@ def test_a_loss_gets_named_goals_and_may_pass_any_goal(backend_name):
         train(algo=Swapping, replay_k=0)
 
 
+def test_the_trial_batch_has_the_columns_of_a_real_one():
+    seen = []
+
+    class Looking(Swapping):
+        def prepare(self, batch):
+            seen.append({key: (column.dtype, column.shape[1:]) for key, column in batch.items()})
+            return super().prepare(batch)
+
+    train(algo=Looking, steps=35)
+    assert seen[0] == seen[-1] and len(seen) > 1
+    weighing = varied(prepare=lambda self, batch: Cloning.prepare(self, batch) | {"own": batch["weight"][:, 0]})
+    assert train(algo=weighing, prioritized=True, steps=35).agent.updates
+
+
+def test_a_class_declares_that_it_does_without_split_goals_and_its_subclasses_have_them_again():
+    class Lean(Swapping, splits_goals=False): ...
+
+    with pytest.raises(UsageError, match="splits_goals=False"):
+        Lean(SPEC)
+    assert type("Full", (Lean,), {})(SPEC).goal_size == 2
+
+
 def test_an_explorers_state_is_saved_and_a_run_with_one_resumes_exactly(tmp_path):
     def explorers(usual):
         return [*usual, FadingDrift(0.5, 2)]

@@ -74,7 +74,7 @@ def test_a_map_shows_the_dataset_and_a_route_round_the_wall(tmp_path, monkeypatc
 
 
 def test_whole_states_are_planned_over_only_if_asked():
-    assert goalrl.train(dataset=as_paths(episodes(True)), **TINY).policy.guide is None
+    assert not goalrl.train(dataset=as_paths(episodes(True)), **TINY).policy.stages
 
 
 def test_codes_leave_out_what_never_moves_within_an_episode():

@@ -99,5 +99,5 @@ def test_a_stored_pickle_still_acts_the_same(backend_name):
 
 def test_a_newer_pickle_is_refused_by_name(backend):
     restore, (*call, state) = build(backend, "BetaMLPPolicy").__reduce_ex__(5)
-    with pytest.raises(UsageError, match=r"BetaMLPPolicy has format version 2.*Upgrade"):
-        restore(*call, {**state, "version": 2})
+    with pytest.raises(UsageError, match=r"BetaMLPPolicy has format version 99.*Upgrade"):
+        restore(*call, {**state, "version": 99})

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from scipy.sparse import csgraph, csr_array
 
+from goalrl.networks.stages import SubgoalPlanner
 from goalrl.planning import graph as graphs
 from goalrl.planning.frontier import Scout
 from goalrl.planning.graph import Graph, nearest, shortest_paths
-from goalrl.planning.routes import Guide, Route
+from goalrl.planning.routes import Route
 from goalrl.planning.scales import cell_radius, goals_are_far, usual_travel
 
 U = [(0, 0), (1, 0), (2, 0), (3, 0), (3, 1), (3, 2), (2, 2), (1, 2), (0, 2)]
@@ -20,6 +21,17 @@ def walked(*episodes, radius=1.0, **options):
 
 def edge_costs(graph):
     return {(int(a), int(b)): cost for a, b, cost in zip(*graph.ends, graph.costs(), strict=True)}
+
+
+class Guide:
+    """The planner's stage, with its memory."""
+
+    def __init__(self, graph):
+        self.stage, self.memory = SubgoalPlanner(graph), {}
+
+    def waypoints(self, achieved, desired):
+        shown, self.memory = self.stage.step({"achieved_goal": achieved, "desired_goal": desired}, self.memory, None)
+        return shown["desired_goal"]
 
 
 def follow(guide, start, goal, steps, can_enter=lambda here, there: True):
@@ -90,8 +102,8 @@ def test_only_the_next_landmark_is_shown_where_each_step_crosses_a_cell_or_the_p
 
 def test_a_jump_begins_a_new_route():
     guide, goal = Guide(walked([(x, 0) for x in range(9)])), np.array([[8.0, 0]])
-    routes = [(guide.waypoints(np.array([[x, 0.0]]), goal), guide.routes[0])[1] for x in (6, 7, 0)]
-    assert routes[0] is routes[1] is not routes[2]
+    waits = [(guide.waypoints(np.array([[x, 0.0]]), goal), guide.memory["waited"][0])[1] for x in (7, 6, 0)]
+    assert waits == [1, 2, 1]
 
 
 def test_a_scout_heads_for_the_least_visited_landmark_and_pushes_on_from_there():
@@ -118,7 +130,7 @@ def test_an_edge_that_fails_is_left_for_a_longer_way_and_the_graph_is_unchanged(
     graph = walked(U, [(0, 0), (0, 1), (0, 2)])
     before, guide = graph.costs(), Guide(graph)
     assert follow(guide, (0, 0), (0, 2), 40, lambda here, there: there in U)[-1] == (0, 2)
-    assert guide.routes[0].failures and (graph.costs() == before).all()
+    assert (guide.memory["costs"] > before).any() and (graph.costs() == before).all()
 
 
 def test_a_goal_off_the_graph_is_tried_from_the_nearest_landmark_and_then_from_others():
@@ -128,10 +140,13 @@ def test_a_goal_off_the_graph_is_tried_from_the_nearest_landmark_and_then_from_o
     assert trail.index((2, 2)) < trail.index((5, 4)) and trail[-1] == (2, 4)
 
 
-def test_points_may_be_other_coordinates_than_the_goals():
-    goals = np.arange(len(U))[:, None] * np.ones(5)
-    guide = Guide(walked(U, goals=goals), lambda shown: np.array(U, float)[shown[:, 0].astype(int)])
-    assert guide.waypoints(goals[:1], goals[-1:]).tolist() == [[1] * 5]
+def test_each_env_has_its_route_in_arrays_of_numbers_and_a_grown_graph_is_searched_again():
+    guide = Guide(graph := walked(U))
+    starts, goals = np.array([[0.0, 0], [3, 2]]), np.array([[0.0, 2], [0, 0]])
+    assert guide.waypoints(starts, goals).tolist() == [[1, 0], [3, 1]]
+    assert all(len(rows) == 2 and rows.dtype.kind in "bif" for rows in guide.memory.values())
+    graph.add(np.array([[0.0, 0], [0, 1], [0, 2]]), np.arange(3) > 0)
+    assert guide.waypoints(starts, goals)[0].tolist() == [0, 1]
 
 
 def test_a_graph_comes_back_from_its_state():

@@ -128,12 +128,12 @@ def test_a_short_task_has_no_planner():
 @pytest.mark.parametrize("env", [{"env": "goalrl/PointReach-v0", "max_episode_length": 100}, {"replay_k": 0}])
 def test_auto_leaves_near_goals_and_runs_without_hindsight_exactly_as_they_are(env):
     auto, off = train(**env), train(**env, planning=False)
-    assert auto.agent.planning is False and auto.policy.guide is None
+    assert auto.agent.planning is False and not auto.policy.stages
     assert same_weights(auto.policy, off.policy)
 
 
 def test_true_forces_planning_on_a_short_task():
-    assert len(train("goalrl/PointReach-v0", planning=True).policy.guide.graph) > 1
+    assert len(train("goalrl/PointReach-v0", planning=True).policy.stages["SubgoalPlanner"].graph) > 1
 
 
 @pytest.mark.parametrize(
@@ -153,7 +153,7 @@ def test_what_cannot_be_planned_is_refused_with_its_cause(settings, cause):
 @pytest.mark.parametrize("algo", ["ddpg", "sac", "recurrent_td3"])
 def test_the_radius_comes_from_the_reward_function_and_goals_from_near_by(algo):
     run = train(Corridor, algo=algo, steps=310)
-    graph, batch = run.policy.guide.graph, run.replay.sample(200)
+    graph, batch = run.policy.stages["SubgoalPlanner"].graph, run.replay.sample(200)
     assert run.agent.planning is True and graph.radius == pytest.approx(0.2, abs=0.01)
     assert np.mean(batch["desired_goal"][:, 0] == 5) < 0.2
 
@@ -183,12 +183,14 @@ def test_the_convention_of_rewards_changes_nothing():
 
 
 def test_with_dense_rewards_the_radius_comes_from_the_data():
-    assert train(lambda: Corridor(pay=np.negative)).policy.guide.graph.radius == pytest.approx(5 / 12, rel=0.2)
+    assert train(lambda: Corridor(pay=np.negative)).policy.stages["SubgoalPlanner"].graph.radius == pytest.approx(
+        5 / 12, rel=0.2
+    )
 
 
 def test_a_crash_costs_as_much_as_never_arriving():
     run = train(lambda: Corridor(cliff=True, speed=0.1), discount=0.9, planning=True)
-    graph, batch = run.policy.guide.graph, run.replay.sample(4000)
+    graph, batch = run.policy.stages["SubgoalPlanner"].graph, run.replay.sample(4000)
     assert graph.crashes.sum() > 0 and graph.points[graph.crashes > 0].max() < -0.3
     crashed = batch["is_terminal"] & (batch["reward"] < 0)
     rescored = run.agent.explorers[-1].rescore(batch, 0.9)["reward"]
@@ -196,7 +198,7 @@ def test_a_crash_costs_as_much_as_never_arriving():
 
 
 def test_goals_may_be_the_numbers_of_cells():
-    graph = train(NumberedMaze, planning=True).policy.guide.graph
+    graph = train(NumberedMaze, planning=True).policy.stages["SubgoalPlanner"].graph
     assert set(np.abs(np.subtract(*graph.goals[np.stack(graph.ends)]))) == {1, 9}
 
 
@@ -220,7 +222,9 @@ def test_a_run_resumes_exactly_and_evaluation_changes_nothing(env, tmp_path):
         train(env, logdir=tmp_path, save_every=0, callback=crash, eval_every=170, eval_episodes=1, **settings)
     resumed, alone = train(env, logdir=tmp_path, **settings), train(env, **settings)
     assert same_weights(resumed.policy, alone.policy)
-    np.testing.assert_equal(resumed.policy.guide.graph.save(), alone.policy.guide.graph.save())
+    np.testing.assert_equal(
+        resumed.policy.stages["SubgoalPlanner"].graph.save(), alone.policy.stages["SubgoalPlanner"].graph.save()
+    )
 
 
 def test_the_stored_policy_carries_the_plan(stored, backend_name):
@@ -243,15 +247,20 @@ def test_one_agent_resumes_its_own_run(tmp_path):
 
 def test_a_new_run_takes_the_graph_over_unless_it_does_not_plan(stored):
     logdir, run = stored
-    assert train(from_checkpoint=logdir).policy.guide.graph.visits.sum() == 2 * run.policy.guide.graph.visits.sum()
-    assert train(from_checkpoint=logdir, planning=False, steps=1).policy.guide is None
+    assert (
+        train(from_checkpoint=logdir).policy.stages["SubgoalPlanner"].graph.visits.sum()
+        == 2 * run.policy.stages["SubgoalPlanner"].graph.visits.sum()
+    )
+    assert not train(from_checkpoint=logdir, planning=False, steps=1).policy.stages
 
 
 def test_a_worker_is_given_the_graph(stored):
     agent = stored[1].agent
     worker = pickle.loads(pickle.dumps(agent.worker_recipe()))()
     worker.load_actor(agent.save_actor())
-    np.testing.assert_equal(worker.explorers[-1].graph.save(), agent.policy_network.guide.graph.save())
+    np.testing.assert_equal(
+        worker.explorers[-1].graph.save(), agent.policy_network.stages["SubgoalPlanner"].graph.save()
+    )
 
 
 def test_a_loop_of_ones_own_is_told_to_attach_the_buffer(stored):
@@ -260,9 +269,12 @@ def test_a_loop_of_ones_own_is_told_to_attach_the_buffer(stored):
         agent.train(None, stored[1].replay.sample(4))
 
 
-def test_export_says_what_it_leaves_out(stored, tmp_path):
-    with pytest.warns(UserWarning, match="leaves out the plan"):
+def test_export_leaves_the_planner_out_only_if_it_is_told_to(stored, tmp_path):
+    with pytest.raises(UsageError, match="stage SubgoalPlanner cannot be exported"):
         goalrl.export(stored[0], tmp_path / "policy.onnx")
+    assert not list(tmp_path.iterdir())
+    goalrl.export(stored[0], tmp_path / "policy.onnx", network_only=True)
+    assert (tmp_path / "policy.onnx").stat().st_size
 
 
 def test_a_map_is_drawn_with_planning_and_without(stored, tmp_path):

@@ -54,7 +54,7 @@ def test_her_learns_from_workers_with_parts_built_by_the_user(ray_cluster):
 def test_the_graph_grows_from_the_steps_of_workers(ray_cluster):
     settings = {"warmup_steps": 300, "hidden_sizes": (4,), "batch_size": 16, "eval_every": None, "progress": False}
     run = goalrl.train("goalrl/Maze-v0", workers=2, steps=1000, planning=True, **settings)
-    assert run.steps - 100 <= run.policy.guide.graph.visits.sum() <= run.steps
+    assert run.steps - 100 <= run.policy.stages["SubgoalPlanner"].graph.visits.sum() <= run.steps
 
 
 def test_a_users_algorithm_and_explorer_run_in_workers_and_resume(ray_cluster, tmp_path):
