@@ -20,7 +20,7 @@ from goalrl.errors import UsageError
 from goalrl.networks.backends import FRAMEWORKS, load_backend
 from goalrl.spaces import Box, Dict, Discrete, Image, MultiDiscrete
 from goalrl.spec import EnvSpec
-from tests.agents.parts import CONTINUOUS, QUIET, SMALL, assert_close, flags, gradients, played_batch, small_agent
+from tests.agents.parts import CONTINUOUS, GRID, QUIET, SMALL, assert_close, flags, gradients, played_batch, small_agent
 
 REACH, BITS = "goalrl/PointReach-v0", "goalrl/BitFlip-v0"
 OBSERVATION = np.array([0.1, -0.2, 0.3], np.float32)
@@ -92,9 +92,21 @@ def test_a_run_trains_and_its_policy_opens_on_the_cpu(on_gpu, algo, env, setting
 
 def test_it_learns_from_demonstrations_and_datasets(on_gpu, tmp_path):
     common = {"backend": on_gpu, "device": "cuda", **QUIET}
-    goalrl.collect(goalrl.train(BITS, steps=0, **common).policy, BITS, path := tmp_path / "log.npz", episodes=40)
-    assert goalrl.train(BITS, algo="dqfd", demonstrations=path, pretrain_updates=5, steps=50, **common).agent.updates
-    assert goalrl.train(dataset=path, updates=20, **common).agent.updates == 20
+    path = {
+        "observations": [0, 1],
+        "actions": [2, 1],
+        "rewards": [0, 1],
+        "terminals": [0, 1],
+        "next_observations": [1, 3],
+    }
+    run = goalrl.train(**GRID, algo="dqfd", demonstrations=[path], pretrain_updates=100, steps=20, **common)
+    assert run.policy.get_action(0, deterministic=True)[0] == 2
+    moves = np.random.default_rng(0).uniform(-1, 1, (20, 30, 2)).astype(np.float32)
+    places, ends = 0.1 * (moves.cumsum(1) - moves), np.arange(600) % 30 == 29
+    np.savez(
+        log := tmp_path / "log.npz", observations=places.reshape(-1, 2), actions=moves.reshape(-1, 2), terminals=ends
+    )
+    assert goalrl.train(dataset=log, updates=20, **common).agent.updates == 20
 
 
 def test_it_learns_and_resumes_on_either_device(on_gpu, tmp_path):
