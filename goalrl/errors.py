@@ -33,11 +33,3 @@ def require(module: str, extra: str) -> ModuleType:
         raise MissingExtraError(
             f'{module} is not installed. In a clone of goalrl, run: pip install ".[{extra}]"'
         ) from None
-
-
-def refuse_newer(subject: object, version: int, readable: int) -> None:
-    """Refuse stored data whose format is of a later release."""
-    if version > readable:
-        raise UsageError(
-            f"{subject} has format version {version}, and this goalrl reads up to version {readable}. Upgrade goalrl."
-        )

@@ -1,49 +1,29 @@
-"""The first promise: what programs may rely on only ever grows.
+"""The first promise: what the docs have shown keeps working.
 
-`python -m tests.test_public_api` adds the new lines to the list.
+`python -m tests.test_public_api` adds what they show now to the list. For a break, edit its line by hand.
 """
 
 import argparse
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import goalrl
 from goalrl.api.evaluation import Evaluation
-from goalrl.api.plan import HindsightSettings, RunSettings
 from goalrl.api.presets import ALGORITHMS
 from goalrl.api.training import Run
 from goalrl.cli.commands import make_parser
+from goalrl.cli.settings import FIELDS
 
-LIST = Path(__file__).parent / "fixtures" / "public_api.txt"
+ROOT = Path(__file__).parents[1]
+LIST = ROOT / "tests" / "fixtures" / "public_api.txt"
 MODULES = [
     "goalrl",
     *(f"goalrl.{name}" for name in ("spaces", "envs", "replay", "agents", "run", "maths", "torch", "tf")),
 ]
 HANDED_OVER = ("Observation", "Transitions", "Turn")
 """Users are given these, and never build one."""
-METHODS = """
-    flatten unflatten flatten_n unflatten_n flat_dim_with_keys flatten_with_keys unflatten_with_keys
-    compute_reward render tf_reset tf_step
-    add add_path add_transition add_transitions add_demonstrations clear ready sample sample_path sample_transitions
-    set_window metrics add_records get_records get_episodes save load
-    get_action get_actions reset best_action log_likelihood entropy get_qval get_value encode decode fit
-    read_weights write_weights
-    init_policy init_train init_report policy train report get_weights set_weights observe_demos update_from_demos
-    probabilities log write close extend paths set_goals set_env_attr
-"""
-"""Of public classes. Their other methods serve the package itself."""
-_FOR_ALGORITHMS = """
-    build usual_explorers goals prepare value add_policy add_critics add_mlp add_network add_target add_scalar add_loss
-    under bootstrap with_goal show adjust learn
-"""
-METHODS_BY_MODULE = {
-    "goalrl.envs": "step",
-    "goalrl.replay": "update",
-    "goalrl.run": "update",
-    "goalrl.agents": _FOR_ALGORITHMS,
-}
-"""Elsewhere, methods of these names are not public."""
 
 
 def parameters(function):
@@ -55,38 +35,71 @@ def parameters(function):
     return " ".join([*words[:count], "|", *words[count:]])
 
 
-def members(kind, module):
-    for name in f"{METHODS} {METHODS_BY_MODULE.get(module.__name__, '')}".split():
-        method = getattr(kind, name, None)
-        is_inherited = name in _FOR_ALGORITHMS.split() and hasattr(kind, "takes") and kind.__name__ != "Algorithm"
-        if inspect.isroutine(method) and method.__module__.startswith("goalrl") and not is_inherited:
-            yield f".{name}", parameters(method)
-    if settings := getattr(kind, "settings_type", None) or getattr(kind, "options_type", None):
-        yield " settings", "| " + " ".join(f"{name}=" for name in settings.names())
+def members(kind):
+    """Each method's name, function and words."""
+    for name, method in inspect.getmembers(kind, inspect.isroutine):
+        if not name.startswith("_") and (getattr(method, "__module__", None) or "").startswith("goalrl"):
+            yield name, getattr(method, "__func__", method), parameters(method)
 
 
 def surface():
-    """Each public thing, and the words that it takes or offers."""
+    """All that can be reached from the public names, and the words that each thing takes or offers."""
     found = {}
-    for module in map(importlib.import_module, MODULES):
-        for name in module.__all__:
-            value, path = getattr(module, name), f"{module.__name__}.{name}"
-            is_ours = inspect.isfunction(function := value.__init__ if inspect.isclass(value) else value)
-            is_ours = is_ours and name not in HANDED_OVER
-            found[path] = parameters(function) if is_ours and function.__module__.startswith("goalrl") else "|"
-            if inspect.isclass(value):
-                found |= {path + suffix: words for suffix, words in members(value, module)}
-    offers = {
-        "train settings": [*RunSettings.names(), *HindsightSettings.names()],
-        "algo": ALGORITHMS,
-        "preset": goalrl.PRESETS,
-        "Run": Run.__dataclass_fields__,
-        "Evaluation": Evaluation.__dataclass_fields__,
-    }
+    for path, value in public():
+        function = value.__init__ if inspect.isclass(value) else value
+        is_ours = inspect.isfunction(function) and function.__module__.startswith("goalrl")
+        found[path] = parameters(function) if is_ours and value.__name__ not in HANDED_OVER else "|"
+        if inspect.isclass(value):
+            found |= {f"{path}.{name}": words for name, _, words in members(value)}
+        if settings := getattr(value, "settings_type", None) or getattr(value, "options_type", None):
+            found[f"{path} settings"] = optional(settings.names())
+    offers = {"train settings": FIELDS, "algo": ALGORITHMS, "preset": goalrl.PRESETS}
+    offers |= {kind.__name__: kind.__dataclass_fields__ for kind in (Run, Evaluation)}
     (commands,) = (action for action in make_parser()._actions if isinstance(action, argparse._SubParsersAction))
     for command, parser in commands.choices.items():
-        offers[f"goalrl {command}"] = [flag for flag in parser._option_string_actions if "_" not in flag]
-    return found | {name: "| " + " ".join(f"{word}=" for word in words) for name, words in offers.items()}
+        flags = parser._option_string_actions.items()
+        is_training = any(action.dest == "steps" for _, action in flags)
+        offers[f"goalrl {command}"] = [flag for flag, action in flags if not (is_training and action.dest in FIELDS)]
+    return found | {name: optional(words) for name, words in offers.items()}
+
+
+def public():
+    modules = map(importlib.import_module, MODULES)
+    return [(f"{module.__name__}.{name}", getattr(module, name)) for module in modules for name in module.__all__]
+
+
+def optional(words):
+    return " ".join(["|", *(f"{word}=" for word in words)])
+
+
+def methods_shown(module):
+    """Those in the module's section of the reference, or in a page that the section links to."""
+    sections = (ROOT / "docs" / "api.md").read_text().split("\n## ")
+    (section,) = (text for text in sections[1:] if f"`{module}`" in text.partition("\n")[0])
+    pages = {ROOT / "docs" / page for page in re.findall(r"\]\(([\w/-]+\.md)", section)}
+    text = "\n".join([section, *(page.read_text() for page in pages)])
+    prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+    return {*re.findall(r"[`.](\w+)[`(]", prose), *re.findall(r"(?:(?<!self)\.|def )(\w+)\(", text)}
+
+
+def shown():
+    """The surface, less the methods and keywords that the docs never name. An inherited method is listed once."""
+    pages = [ROOT / "README.md", *(page for page in ROOT.glob("docs/**/*.md") if page.name != "architecture.md")]
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", "\n".join(page.read_text() for page in pages), re.DOTALL))
+    named = {*re.findall(r"\w+", code), *re.findall(r"--[\w-]+", code)}
+    found, seen, methods = surface(), set(), {module: methods_shown(module) for module in MODULES}
+    classes = [(path, value) for path, value in public() if inspect.isclass(value)]
+    for path, kind in sorted(classes, key=lambda pair: len(pair[1].__mro__)):
+        for name, function, _ in members(kind):
+            if (module := path.rpartition(".")[0], function) in seen or name not in methods[module]:
+                del found[f"{path}.{name}"]
+            else:
+                seen.add((module, function))
+    for path, words in found.items():
+        positional, keywords = (part.split() for part in words.split("|"))
+        kept = [word for word in keywords if not word.endswith("=") or word[:-1] in named]
+        found[path] = " ".join([*positional, "|", *kept])
+    return found
 
 
 def still_works(promised, present):
@@ -109,8 +122,8 @@ def test_nothing_promised_is_gone(backends):
     assert [name for name, words in promises() if name not in present or not still_works(words, present[name])] == []
 
 
-def test_everything_public_is_on_the_list(backends):
-    assert surface().items() - set(promises()) == set()
+def test_all_that_the_docs_show_is_on_the_list(backends):
+    assert shown().items() - set(promises()) == set()
 
 
 def test_a_break_would_be_noticed():
@@ -120,6 +133,9 @@ def test_a_break_would_be_noticed():
 
 
 if __name__ == "__main__":
-    present = surface()
-    broken = {(name, words) for name, words in promises() if not still_works(words, present.get(name, "gone |"))}
-    LIST.write_text("".join(f"{name}: {words}\n" for name, words in sorted({*present.items(), *broken})))
+    present, lines = surface(), shown()
+    for name, words in promises():  # A line stays until a new one covers it, so that no break slips through.
+        if not still_works(words, lines.get(name, "gone |")):
+            lines[name] = words
+            print(f"{'Broken' if not still_works(words, present.get(name, 'gone |')) else 'No longer shown'}: {name}")
+    LIST.write_text("".join(f"{name}: {words}\n" for name, words in sorted(lines.items())))

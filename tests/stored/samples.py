@@ -187,7 +187,10 @@ def _aspects(thing):
         yield from _aspects(thing.observation_space)
         yield "rest", [thing.action_space.high, thing.max_episode_length]
     elif isinstance(thing, gymnasium.Space):
-        value = {"z": (np.array([0.5, 1]), np.full((2, 2, 1), 51, np.uint8), np.array([0, 1]), np.array([1, 2])), "a": 1}
+        value = {
+            "z": (np.array([0.5, 1]), np.full((2, 2, 1), 51, np.uint8), np.array([0, 1]), np.array([1, 2])),
+            "a": 1,
+        }
         yield "flat", thing.flatten(value)
     elif isinstance(thing, replay.ReplayBuffer):
         yield "size", thing.n_transitions_stored
