@@ -93,7 +93,7 @@ class Learner(Parts):
             network.place(self.devices, self.settings.fused)
         self.networks |= networks
 
-    def make_optimizer(self, name: str, variables: Mapping[str, Variable]) -> Adam:
+    def make_optimizer(self, name: str, variables: Callable[[], Mapping[str, Variable]]) -> Adam:
         self.optimizers[name] = self.backend.Adam(variables, self.settings.max_gradient_norm)
         return self.optimizers[name]
 
@@ -105,7 +105,13 @@ class Learner(Parts):
             widths = [max(network.options.hidden_sizes, default=0) for network in networks]
             bfloat16 = cpu_has_bfloat16() and max(widths) >= _NARROWEST_FOR_BFLOAT16
         options = {"fused": fused, "bfloat16": bfloat16, "threads": settings.threads, "owner": self.name}
-        return Compiled(update, self.backend, self.devices, **options)  # type: ignore[arg-type]
+        watched = [*networks, *self.scalars.values()]
+        return Compiled(update, self.backend, self.devices, watched=watched, on_change=self._find_weights, **options)  # type: ignore[arg-type]
+
+    def _find_weights(self) -> None:
+        """A user has frozen or replaced some."""
+        for optimizer in self.optimizers.values():
+            optimizer.refresh()
 
     # Acting
 

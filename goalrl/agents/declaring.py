@@ -10,7 +10,7 @@ from goalrl.agents.settings import AlgorithmSettings
 from goalrl.agents.transitions import Transitions
 from goalrl.errors import UsageError, unknown
 from goalrl.maths import Tensor
-from goalrl.networks.adam import Adam
+from goalrl.networks.adam import Adam, Follower
 from goalrl.networks.backends import Variable
 from goalrl.networks.chain import Stage, check_storable
 from goalrl.networks.compiling import as_tensor
@@ -41,7 +41,8 @@ class Declarations(Learner):
     _losses: list[Loss]
     _stages: list[Stage]
     _taken: set[str]
-    _followers: list[tuple[Network, Network]]
+    _followers: list[Follower]
+    _average: Follower | None = None
 
     def take(self, role: str) -> object:
         """What the user gave as "policy" or "qf", or None."""
@@ -67,6 +68,7 @@ class Declarations(Learner):
         if self.settings.averaging_rate < 1:
             self.actor = policy.clone()
             self.register(actor=self.actor)
+            self._average = Follower(policy, self.actor, is_target=False)
         for stage in policy.stages:
             self._put(stage)
         return self.actor
@@ -127,7 +129,7 @@ class Declarations(Learner):
             raise UsageError(f"{self.name} asks for a target of a network that it has not declared.")
         target = network.clone()
         self.register(**{"target_actor" if network is self.actor else f"target_{names[0]}": target})
-        self._followers.append((target, network))
+        self._followers.append(Follower(target, network))
         return target
 
     def add_scalar(self, name: str, value: float) -> Callable[[], Tensor]:
@@ -141,9 +143,11 @@ class Declarations(Learner):
 
         `trains` names "actor", "critics", or networks and scalars of your own.
         """
-        variables: dict[str, Variable] = {}
-        for part in (parts := [trains] if isinstance(trains, str) else list(trains)):
-            variables |= self._variables(part)
+        parts = [trains] if isinstance(trains, str) else list(trains)
+
+        def variables() -> dict[str, Variable]:
+            return {key: variable for part in parts for key, variable in self._variables(part).items()}
+
         main = [part for part in parts if part not in self.aids]
         key = main[0] if main in (["actor"], ["critics"]) and main[0] not in self.optimizers else name
         if key in self.optimizers or any(loss.name == name for loss in self._losses):
@@ -164,11 +168,18 @@ class Declarations(Learner):
         groups = {name: [name] for name in (*self.critic_names, *self.aids)}
         if critics := [name for name in groups if name.startswith("critic_")]:
             groups["critics"] = critics
-        if part == "actor":
-            return self.actor.named_variables()
+        if part == "actor":  # What is frozen in its average, which is the policy that users hold, is frozen in it too.
+            averages, is_trainable = self.policy_network.named_variables(), self.backend.runtime.is_trainable
+            own = self.actor.named_variables()
+            return {name: each for name, each in own.items() if is_trainable(averages.get(name, each))}
         if part not in (known := [*groups, *self.scalars, "actor"]):
             raise unknown(f"network of {self.name} to train:", part, known)
         return {part: self.scalars[part]} if part in self.scalars else self.variables_of(*groups[part])
+
+    def _find_weights(self) -> None:
+        super()._find_weights()
+        for follower in filter(None, [*self._followers, self._average]):
+            follower.refresh()
 
     def _check_free(self, name: str) -> None:
         is_taken = name in ("policy", "actor", "critics", *self.networks, *self.scalars) or name.startswith("target_")

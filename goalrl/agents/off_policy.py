@@ -19,11 +19,14 @@ from goalrl.errors import UsageError
 from goalrl.goals.fields import under_goal
 from goalrl.goals.strategies import Strategy
 from goalrl.maths import Tensor, distributions, returns
-from goalrl.networks.adam import Scored, polyak
+from goalrl.networks.adam import Scored
 from goalrl.networks.arguments import as_columns
+from goalrl.networks.blocks import activation_bytes
+from goalrl.networks.compiling import Compiled
 from goalrl.networks.observation import Observation
 from goalrl.networks.stages import SubgoalPlanner
 from goalrl.replay import ReplayBuffer
+from goalrl.replay.checks import check_memory
 from goalrl.replay.crashes import charge_crashes
 from goalrl.rows import Batch, State
 from goalrl.settings import Settings
@@ -97,7 +100,8 @@ class Algorithm(Declarations):
 
     def _compile_afresh(self) -> None:
         self._update = self.compile(self._learn)
-        self._value = self.backend.runtime.compile(self._value_of, self.devices[0], False)
+        watched = self.networks.values()
+        self._value = Compiled[np.ndarray](self._value_of, self.backend, self.devices, watched=watched, fused=False)
 
     # What a subclass supplies
 
@@ -184,6 +188,11 @@ class Algorithm(Declarations):
 
     # Learning
 
+    def init_train(self, batch_size: int) -> None:
+        if self.devices[0].startswith("cpu"):
+            steps = self.window if self.recurrent else 1
+            check_memory(batch_size, steps * max(map(activation_bytes, self.networks.values())), "batch_size")
+
     def train(self, carry: None, batch: Batch) -> tuple[None, Batch, Metrics]:
         outs, metrics = trees.map_leaves(np.asarray, self.start_update(self.prepare_update(batch))())
         return carry, outs, metrics
@@ -239,11 +248,10 @@ class Algorithm(Declarations):
                 functools.partial(self._score, loss, batch), rates, self._naming(loss)
             )
             batch.metrics |= {**metrics, f"{loss.name}_loss": total}
-        followers = [(*pair, self.settings.target_rate) for pair in self._followers] if move_targets else []
-        if self.actor is not self.policy_network and any(loss.trains_actor for loss in losses):
-            followers.append((self.policy_network, self.actor, numbers[2]))  # type: ignore[arg-type]
-        for follower, leader, rate in followers:
-            polyak(self.backend.runtime, follower.learned_variables, leader.learned_variables, rate)
+        for follower in self._followers if move_targets else ():
+            follower.move(self.settings.target_rate)
+        if self._average and any(loss.trains_actor for loss in losses):
+            self._average.move(numbers[2])
         return {name: value if name == "priority" else self.ops.mean(value) for name, value in batch.metrics.items()}
 
     def _score(self, loss: Loss, batch: Transitions) -> Scored:

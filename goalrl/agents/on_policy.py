@@ -73,10 +73,15 @@ class OnPolicyAgent(Learner):
         self.collector = Actor(policy, records=True)
         self.critic = self._make_critic(policy, value_function)
         self.register(policy=policy, critic=self.critic)
-        self.optimizer = self.make_optimizer("all", self.variables_of("policy", "critic"))
+        self.optimizer = self.make_optimizer("all", lambda: self.variables_of("policy", "critic"))
         self._update = self.compile(self.update)
         self._assess = Compiled[Metrics](
-            self.assess, self.backend, self.devices, fused=self.settings.fused, threads=self.settings.threads
+            self.assess,
+            self.backend,
+            self.devices,
+            watched=[policy, self.critic],
+            fused=self.settings.fused,
+            threads=self.settings.threads,
         )
 
     def _default_policy(self) -> Policy:

@@ -14,7 +14,7 @@ from goalrl.maths import Ops, Tensor
 from goalrl.networks.actions import Actions
 from goalrl.networks.arguments import action_columns, as_columns
 from goalrl.networks.backends import Module, backend_defining
-from goalrl.networks.compiling import Compiled, is_tracing, load_ops
+from goalrl.networks.compiling import Compiled, is_tracing, layer_by_name, load_ops
 from goalrl.networks.initializers import INITIALIZERS, Shape
 from goalrl.networks.inputs import Inputs
 from goalrl.networks.observation import Observation
@@ -94,8 +94,9 @@ class Network(Stored):
     # Building
 
     def add_layer(self, name: str, layer: Module) -> Module:
+        """What this gives calls the layer, or whatever a user has put in its place."""
         setattr(self, name, layer)
-        return layer
+        return layer_by_name(self, name)
 
     def initial_weight(self, initializer: Initializer, shape: Shape) -> np.ndarray:
         self._cache.weights += math.prod(shape)
@@ -167,14 +168,16 @@ class Network(Stored):
         functions = self._cache.functions
         if method.__name__ not in functions:
             fused = fused and self._cache.may_fuse
-            functions[method.__name__] = Compiled(method, self.backend, self.devices, fused=fused, threads=1)
+            functions[method.__name__] = Compiled(
+                method, self.backend, self.devices, watched=[self], fused=fused, threads=1
+            )
         return trees.map_leaves(np.asarray, functions[method.__name__](*arrays))
 
     def place(self, devices: tuple[str, ...], fused: bool = True) -> None:
         """Keep the weights on the first device, and split each batch over all of them."""
         self.backend.runtime.place(self, devices[0])
         self.devices = devices
-        self._cache.functions, self._cache.learned, self._cache.may_fuse = {}, [], fused
+        self._cache.functions, self._cache.may_fuse = {}, fused
 
     def set_nonlinearity(self, name: str) -> None:
         """In place of another named one. Whoever compiled a call of this network must compile it again."""

@@ -1,6 +1,5 @@
 """Constructor arguments on their way into a pickle."""
 
-import copy
 import functools
 import types
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from typing import Any
 import cloudpickle
 
 from goalrl.errors import UsageError
-from goalrl.networks.backends import may_hold_weights
+from goalrl.networks.backends import load_backend, may_hold_weights
 
 
 def portable(argument: Any) -> object:
@@ -22,9 +21,6 @@ def portable(argument: Any) -> object:
         return type(argument)(map(portable, argument))
     if isinstance(argument, types.FunctionType | functools.partial):
         return _Call(cloudpickle.loads, cloudpickle.dumps(argument))
-    if may_hold_weights(argument) and hasattr(argument, "cpu") and not hasattr(argument, "backend_name"):
-        is_elsewhere = any(not tensor.is_cpu for tensor in getattr(argument, "state_dict", dict)().values())
-        return copy.deepcopy(argument).cpu() if is_elsewhere else argument
     if may_hold_weights(argument) and hasattr(argument, "from_config") and not hasattr(argument, "backend_name"):
         try:
             return _Call(type(argument).from_config, argument.get_config())
@@ -33,6 +29,8 @@ def portable(argument: Any) -> object:
                 f"Keras cannot describe this {type(argument).__name__}, so it cannot be pickled. "
                 "Pass a function that builds it, or give it a get_config."
             ) from error
+    if may_hold_weights(argument) and hasattr(argument, "modules") and not hasattr(argument, "backend_name"):
+        return load_backend("torch").runtime.on_cpu(argument)  # type: ignore[attr-defined]
     return argument
 
 

@@ -98,15 +98,15 @@ class DiscreteMLPQFunction(QFunction):
         self.actions = describe_actions(env_spec.action_space, type(self).__name__, True, self.alternatives)
         self.output_dim, self.dueling = self.actions.size, checked("dueling", dueling, bool)
         self.trunk = blocks.feedforward_trunk(self)
-        self.head = blocks.head(self, "head", self.trunk.size, self.output_dim)
+        self.top = blocks.head(self, "head", self.trunk.size, self.output_dim)
         if dueling:
-            self.value_head = blocks.head(self, "value_head", self.trunk.size, 1)
+            self.value_top = blocks.head(self, "value_head", self.trunk.size, 1)
 
     def compute(self, *tensors: Tensor) -> Tensor:
         features = self.trunk(*tensors)
         if not self.dueling:
-            return self.head(features)
-        return choices.dueling(self.ops, self.value_head(features), self.head(features), self.actions.sizes)
+            return self.top(features)
+        return choices.dueling(self.ops, self.value_top(features), self.top(features), self.actions.sizes)
 
     def arguments(self) -> dict[str, object]:
         return {**super().arguments(), "dueling": self.dueling}
@@ -140,13 +140,13 @@ class ValueFunction(Critic):
                 f"ValueFunction can share the trunk of a built-in policy of its own back end "
                 f"({self.backend_name}), not that of {type(policy).__module__}.{type(policy).__name__}."
             )
-        self.head = blocks.head(self, "head", self.trunk.size, 1)
+        self.top = blocks.head(self, "head", self.trunk.size, 1)
 
     def compute(self, *tensors: Tensor) -> Any:
         if not self.state_size:
-            return self.head(self.trunk(*tensors))
+            return self.top(self.trunk(*tensors))
         features, state = self.trunk(*tensors)
-        return self.head(features), state
+        return self.top(features), state
 
     def get_value(self, observations: object, actions: object = None) -> np.ndarray:
         """Values `(n, 1)`, from cleared state. Sequences need their `actions` if the trunk reads the previous one."""

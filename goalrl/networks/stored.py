@@ -62,9 +62,7 @@ class Stored:
 
     @property
     def learned_variables(self) -> list[Variable]:
-        if not self._cache.learned:
-            self._cache.learned = list(filter(self.backend.runtime.is_trainable, self.named_variables().values()))
-        return self._cache.learned
+        return list(filter(self.backend.runtime.is_trainable, self.named_variables().values()))
 
     def read_weights(self) -> Weights:
         return {name: self.backend.runtime.read(variable) for name, variable in self.named_variables().items()}
@@ -109,11 +107,6 @@ class Stored:
     def clone(self) -> Self:
         """A sibling that starts from the same weights."""
         network = self.sibling()
-        if len(network.learned_variables) != len(self.learned_variables):
-            raise UsageError(
-                f"Weights of this {type(self).__name__} were frozen after it was built, and its copies would train "
-                "them. Freeze them in the constructor of a subclass, or in a module of your own."
-            )
         network.write_weights(self.read_weights())
         return network
 
@@ -161,4 +154,3 @@ class _Cache:
         self.layer_names: list[str] = []
         self.functions: dict[str, Callable[..., object]] = {}
         self.may_fuse, self.weights = True, 0
-        self.learned: list[Variable] = []
