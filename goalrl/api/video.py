@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,7 @@ def record(
         raise UsageError("Only a run knows its env. To film a policy, pass env too.")
     else:
         policy = source
+    _load_renderer()
     made = with_goals_for(policy, _make_filmable(env, env_kwargs, max_episode_length))
     with _closing(made) if isinstance(env, str) or callable(env) else nullcontext(), drafting(path) as draft:
         acting = as_policy(policy, made)
@@ -82,6 +83,16 @@ def _choose_renderer() -> None:
     for name, library in _HEADLESS_LIBRARIES.items():
         if _lacks_renderer() and ctypes.util.find_library(library):
             os.environ["MUJOCO_GL"] = name
+
+
+def _load_renderer() -> None:
+    """OSMesa draws with LLVM, and crashes on the copy that TensorFlow 2.20 and 2.21 put before all later libraries.
+
+    So it is told to prefer its own symbols. It cannot come first: OpenGL would put its LLVM before TensorFlow's.
+    """
+    if os.environ.get("MUJOCO_GL") == "osmesa" and "tensorflow" in sys.modules and hasattr(os, "RTLD_DEEPBIND"):
+        with suppress(OSError):  # Rendering will say what is missing.
+            ctypes.CDLL(ctypes.util.find_library("OSMesa"), os.RTLD_DEEPBIND)
 
 
 def _make_filmable(env: object, env_kwargs: Mapping[str, object] | None, length: int | None) -> gymnasium.Env:

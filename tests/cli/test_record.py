@@ -100,3 +100,18 @@ def test_mujoco_gets_a_renderer_or_a_message(point_run, monkeypatch):
     os.environ["MUJOCO_GL"] = "egl"
     film(point_run, Tiny, "a.gif")
     assert os.environ["MUJOCO_GL"] == "egl"
+
+
+@pytest.mark.skipif(not hasattr(os, "RTLD_DEEPBIND"), reason="Only there can libraries clash so.")
+def test_beside_tensorflow_osmesa_is_loaded_with_its_own_symbols_before_the_env(monkeypatch):
+    events = []
+    monkeypatch.setitem(sys.modules, "tensorflow", sys.modules.get("tensorflow"))
+    monkeypatch.setattr("ctypes.util.find_library", lambda name: name)
+    monkeypatch.setattr("ctypes.CDLL", lambda *arguments: events.append(arguments))
+
+    def make(render_mode):
+        events.append("env")
+        return Tiny(render_mode=render_mode)
+
+    goalrl.record(lambda observation: [0, 0], "a.gif", env=make, episodes=1, max_episode_length=1)
+    assert events == [("OSMesa", os.RTLD_DEEPBIND), "env"]
