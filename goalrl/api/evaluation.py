@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import gymnasium
 import numpy as np
+from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from goalrl import rows
@@ -19,6 +20,7 @@ from goalrl.envs.making import make_env
 from goalrl.envs.naming import find_maker
 from goalrl.envs.whole_states import with_goals_for
 from goalrl.errors import UsageError
+from goalrl.goals.bounds import outside_box
 from goalrl.spec import EnvSpec
 
 USUAL_EPISODES = 100
@@ -103,7 +105,12 @@ def check_fit(policy: object, env: gymnasium.Env | EnvSpec) -> None:
     if not hasattr(policy, "get_action"):
         raise UsageError(f"Expected a policy, such as run.policy or load_policy(logdir), not {policy!r:.80}.")
     spec = EnvSpec(env.observation_space, env.action_space)
-    check_spaces(getattr(policy, "env_spec", spec), spec, "The policy was built for")
+    own = getattr(policy, "env_spec", spec)
+    commanded, allowed = getattr(own, "commanded_space", None), spec.action_space
+    is_comparable = isinstance(commanded, Box) and isinstance(allowed, Box) and commanded.shape == allowed.shape
+    if is_comparable and not outside_box(allowed, np.stack([commanded.low, commanded.high])).any():  # type: ignore[union-attr]
+        own = EnvSpec(own.observation_space, allowed)  # It learned from a log, and stays within this env's bounds.
+    check_spaces(own, spec, "The policy was built for")
 
 
 def check_spaces(own: EnvSpec, spec: EnvSpec, subject: str) -> None:

@@ -121,7 +121,7 @@ class ScheduledEvaluation:
         if best is None or score >= best["figures"] or (stops and result.episodes > best.get("episodes", 0)):
             entry = {"figures": score, "step": state.steps, "episodes": result.episodes}
             try:
-                storage.write_state(folder, {"score": entry, "agent": state.agent.save()})
+                storage.write_state(folder, {"score": entry, "agent": state.save_agent()})
             except OSError as error:
                 warnings.warn(f"Could not save the best policy ({error}). Training goes on.", stacklevel=1)
 
