@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from goalrl.api.formats import printable
 from goalrl.api.intervals import CONFIDENCE, interquartile_mean
 from goalrl.api.outputs import check_output, drafting
-from goalrl.api.studies import SECONDS, STEP, USUAL_METRICS, Runs, as_text, read_study
+from goalrl.api.studies import SECONDS, STEP, USUAL_METRICS, Group, Runs, as_text, read_study
 from goalrl.errors import require, unknown
 from goalrl.run.storage import PathLike
 
@@ -59,10 +59,17 @@ def plot(
             raise unknown(kind, given, known)
     x_key, x_label = _AXES[x]
     metric, groups = read_study(runs, x_key, metric)
-    curves = {group.label: [run.curves[metric] for run in group.runs] for group in groups}
-    envs = {as_text(group.runs[0].record["env"] or "").rpartition(":")[2] for group in groups}
+    curves = {
+        _label(group, metric): [run.curves[metric] for run in group.runs if metric in run.curves] for group in groups
+    }
+    envs = {as_text(run.record["env"] or "").rpartition(":")[2] for group in groups for run in group.runs if run.record}
     title = envs.pop() if title is None and len(envs) == 1 else title
     draw_curves(curves, output, x_label=x_label, y_label=USUAL_METRICS.get(metric, metric), title=title, band=band)
+
+
+def _label(group: Group, metric: str) -> str:
+    counts = {outcome: group.count(outcome, metric) for outcome in ("failed", "unfinished")}
+    return "; ".join([group.label, *(f"{count} {outcome}" for outcome, count in counts.items() if count)])
 
 
 def draw_curves(
@@ -84,8 +91,10 @@ def draw_curves(
         figure = Figure(figsize=(5, 3.2))
         axes = figure.subplots()
         for index, runs in enumerate(curves.values()):
-            xs, ys = align(runs)
-            middle, low, high = interquartile_mean(ys) if band == "interval" else np.quantile(ys, [0.5, 0, 1], axis=0)
+            xs = middle = low = high = np.zeros(0)  # A label without runs is still in the legend.
+            if runs:
+                xs, ys = align(runs)
+                middle, low, high = interquartile_mean(ys) if band == "interval" else np.quantile(ys, [0.5, 0, 1], 0)
             turn, place = divmod(index, len(_COLOURS))
             colour, dashes = _COLOURS[place], _DASHES[turn % len(_DASHES)]
             axes.plot(xs, middle, color=colour, linestyle=dashes, marker="o" if len(xs) == 1 else None)

@@ -6,11 +6,13 @@ import pickle
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -18,6 +20,7 @@ from typing import Self
 import cloudpickle
 import psutil
 
+from goalrl.envs.naming import Registry
 from goalrl.errors import UsageError, require
 from goalrl.run import LoopState
 from goalrl.run.guard import STOPPING_SIGNALS
@@ -26,6 +29,7 @@ from goalrl.run.ray_session import ray_session
 _START = "import sys; sys.path[:0] = sys.argv[1:]; from goalrl.api.processes import serve; serve()"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _SECONDS_TO_SAVE = 30
+_SECONDS_BETWEEN_LOOKS = 0.2
 _MOST_RAY_TASKS = 256
 
 
@@ -60,6 +64,7 @@ class Pool:
         self._stack = contextlib.ExitStack()
         self._stoppers: set[Callable[[], object]] = set()
         self._is_closed = False
+        self._registry = Registry()
 
     def __enter__(self) -> Self:
         if self._on_ray:
@@ -88,15 +93,18 @@ class Pool:
         threads = ThreadPoolExecutor(self._processes or max(usual, 1))
         self._stack.callback(threads.shutdown, cancel_futures=True)
         futures = {threads.submit(self._run_one, job): index for index, job in enumerate(jobs)}
-        return ((futures[future], future.result()) for future in as_completed(futures))
+        while futures:
+            # On Windows, Ctrl-C cannot interrupt a wait that has no timeout.
+            for future in wait(futures, _SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED).done:
+                yield futures.pop(future), future.result()
 
     def _run_one(self, job: Job) -> str | None:
         if self._is_closed:
             return "It was not started."
         if not self._on_ray:
-            return _in_new_process(job, self._stoppable)
+            return _in_new_process(job, self._registry, self._stoppable)
         ray = self._ray
-        task = ray.remote(_in_new_process).options(num_cpus=job.cores, num_gpus=job.gpus).remote(job)
+        task = ray.remote(_in_new_process).options(num_cpus=job.cores, num_gpus=job.gpus).remote(job, self._registry)
         with self._stoppable(lambda: ray.cancel(task, force=True)):
             try:
                 return ray.get(task)
@@ -124,27 +132,33 @@ def usable_cores() -> int:
 
 
 def _in_new_process(
-    job: Job, stoppable: Callable[[Callable[[], None]], contextlib.AbstractContextManager] = contextlib.nullcontext
+    job: Job,
+    registry: Registry,
+    stoppable: Callable[[Callable[[], None]], contextlib.AbstractContextManager] = contextlib.nullcontext,
 ) -> str | None:
-    """Unlike `multiprocessing`, this does not run the user's script again, so that needs no main guard."""
+    """Unlike `multiprocessing`, this does not run the user's script again, so that needs no main guard.
+
+    No pipe stays open. The job's own children would hold it, and on Windows a thread that waits on one keeps libraries
+    from loading.
+    """
     try:
         with (
             job.log.open("ab") if job.log else contextlib.nullcontext() as log,
+            tempfile.TemporaryFile() as report,
             subprocess.Popen(
                 [sys.executable, "-P", "-u", "-c", _START, *job.search_path],
                 stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
+                stdout=report,
                 stderr=log,
                 cwd=job.folder if job.folder.is_dir() else None,
                 env={**dict.fromkeys(_THREAD_VARIABLES, "1"), **os.environ},
             ) as process,
             stoppable(lambda: _stop(process)),
         ):
-            assert process.stdin and process.stdout
-            pickle.dump(job.call, process.stdin)
-            process.stdin.flush()
-            status = process.wait()
-            fault = process.stdout.readline().decode(errors="replace").strip() if status == 1 else ""
+            process.communicate(pickle.dumps((os.getpid(), registry, job.call)))
+            status = process.returncode
+            report.seek(0)
+            fault = report.read().decode(errors="replace").strip() if status == 1 else ""
     except OSError as error:
         return f"Its process could not start: {error}. On Ray, every node must see the logdir."
     return fault or (f"Its process ended with the status {status}." if status else None)
@@ -191,18 +205,21 @@ def serve() -> None:
     _on_signals(os._exit)
     warnings.formatwarning = lambda message, *place, **more: f"goalrl: warning: {message}\n"
     try:
-        call = pickle.load(sys.stdin.buffer)
-        threading.Thread(target=_end_with_parent, daemon=True).start()
+        parent, registry, call = pickle.load(sys.stdin.buffer)
+        threading.Thread(target=_end_with, args=(psutil.Process(parent),), daemon=True).start()
+        registry.install()
         pickle.loads(call)()
     except Exception as error:
         if not isinstance(error, UsageError):
             traceback.print_exc()
         text = str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
-        print(" ".join(text.split())[:1000], file=report, flush=True)  # It fits in the pipe, so this cannot block.
+        print(" ".join(text.split())[:1000], file=report, flush=True)
         sys.exit(1)
 
 
-def _end_with_parent() -> None:
-    """Its end of stdin closes however it dies. An orphan would keep the run's folder locked."""
-    os.read(0, 1)
+def _end_with(parent: psutil.Process) -> None:
+    """An orphan would keep the run's folder locked."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
     os._exit(2)

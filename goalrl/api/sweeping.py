@@ -8,13 +8,15 @@ import json
 import math
 import os
 import re
+import shutil
 import sys
+import tempfile
 import urllib.parse
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -23,8 +25,10 @@ from goalrl.api.resolving import resolve
 from goalrl.api.studies import TRIAL, as_text
 from goalrl.api.training import as_list, train
 from goalrl.errors import UsageError
+from goalrl.privacy import SECRET, hidden
 from goalrl.rows import State
 from goalrl.run import latest_checkpoint, storage
+from goalrl.run.checkpoints import RECORD
 from goalrl.settings import checked, is_sequence
 
 MOST_RUNS = 10_000
@@ -46,22 +50,35 @@ class Trial:
 
 @dataclass(frozen=True)
 class _Setting:
-    """One combination of the varied values. `keywords` are those of `train`, with `env`."""
+    """One combination of the varied values, which may be `shown` to anyone. `keywords` are `train`'s, with `env`."""
 
     varied: dict[str, object]
+    shown: dict[str, object]
     keywords: dict[str, object]
     record: State
 
     def job(self, trial: Trial) -> Job:
-        call = functools.partial(_train_until_stopped, self.keywords | {"seed": trial.seed, "logdir": trial.logdir})
+        call = functools.partial(_train_until_stopped, self, trial)
         cores = (self.record.get("threads") or 1) + (self.record.get("workers") or 0)
         devices = self.record.get("devices") or [self.record.get("device") or ""]
         return Job.of(call, trial.logdir / _LOG, cores, sum(device.startswith(("cuda", "gpu")) for device in devices))
 
-    def note(self, trial: Trial, is_finished: bool) -> State:
-        """What the run's folder says of it. The digest tells whether a later call asks for the same run."""
-        asked = json.dumps([self.record, _plain(self.keywords), trial.seed], sort_keys=True)
-        return {"version": 1, "varied": _plain(self.varied), "finished": _digest(asked) if is_finished else None}
+    def digest(self, trial: Trial) -> str:
+        """Tells whether a later call asks for the same run."""
+        asked = [hidden(each, paths=False) for each in (self.record, _plain(self.keywords))]
+        return _digest(json.dumps([*asked, trial.seed], sort_keys=True))
+
+    @functools.cached_property
+    def secrets(self) -> list[str]:
+        """The longest first, since one may hold another."""
+        given = _plain(self.keywords.get("env_kwargs"))
+        return sorted(_secrets(given, hidden(given, paths=False)), key=len, reverse=True)
+
+    def scrubbed(self, text: str) -> str:
+        """Without the secrets in these settings, which an env may print or put into an error."""
+        for secret in self.secrets:
+            text = text.replace(secret, SECRET)
+        return text
 
 
 def sweep(
@@ -84,63 +101,97 @@ def sweep(
     processes = checked("processes", processes, int | None, low=1, high=1024)
     chosen_seeds = _checked_seeds(seeds, settings.pop("seed", None))
     combinations = _combinations(vary, len(chosen_seeds))
-    chosen = [_make_setting({"env": env, **settings}, varied, ray_address) for varied in combinations]
+    chosen = [_make_setting({"env": env, **settings}, *each, ray_address) for each in combinations]
     _refuse_twins(chosen)
     runs = [
-        (
-            setting,
-            Trial(logdir=folder / _folder_name(setting.varied) / f"seed-{seed}", varied=setting.varied, seed=seed),
-        )
+        (setting, Trial(logdir=folder / _folder_name(setting.shown) / f"seed-{seed}", varied=setting.varied, seed=seed))
         for seed in chosen_seeds  # Seed by seed, so that a study that is cut short still compares its settings.
         for setting in chosen
     ]
     missing = [(setting, trial) for setting, trial in runs if not _is_finished(setting, trial)]
     errors = {}
-    if missing:
-        with Pool(processes, ray_address) as pool:
-            for done, (trial, error) in enumerate(_run(pool, missing), len(runs) - len(missing) + 1):
-                if error:
-                    errors[trial.logdir] = error
-                    warnings.warn(f"{trial.logdir} failed, and the others go on. {error}", stacklevel=2)
-                elif settings.get("progress", True):
-                    with contextlib.suppress(OSError, ValueError):
-                        print(f"[{done}/{len(runs)}] Finished {trial.logdir.relative_to(folder)}", file=sys.stderr)
+    with Pool(processes, ray_address) as pool:
+        _check(pool, {trial.logdir.parent: setting for setting, trial in runs}, runs[0][1])
+        for done, (trial, error) in enumerate(_run(pool, missing), len(runs) - len(missing) + 1):
+            if error:
+                errors[trial.logdir] = error
+                warnings.warn(f"{trial.logdir} failed, and the others go on. {error}", stacklevel=2)
+            elif settings.get("progress", True):
+                with contextlib.suppress(OSError, ValueError):
+                    print(f"[{done}/{len(runs)}] Finished {trial.logdir.relative_to(folder)}", file=sys.stderr)
     return [replace(trial, error=errors.get(trial.logdir)) for _, trial in runs]
+
+
+def _check(pool: Pool, settings: Mapping[Path, _Setting], example: Trial) -> None:
+    """`settings` are by their folders."""
+    gpus = max(setting.job(example).gpus for setting in settings.values())
+    ((_, error),) = pool.run([Job.of(functools.partial(_rehearse, settings), gpus=gpus)])
+    if error:
+        raise UsageError(functools.reduce(lambda text, setting: setting.scrubbed(text), settings.values(), error))
 
 
 def _run(pool: Pool, runs: Sequence[tuple[_Setting, Trial]]) -> Iterator[tuple[Trial, str | None]]:
     jobs = [setting.job(trial) for setting, trial in runs]
-    distinct = {id(setting): (setting.varied, setting.keywords) for setting, _ in runs}
-    rehearsal = Job.of(functools.partial(_rehearse, list(distinct.values())), gpus=max(job.gpus for job in jobs))
-    ((_, error),) = pool.run([rehearsal])
-    if error:
-        raise UsageError(error)
     for setting, trial in runs:
-        _write_note(setting, trial, is_finished=False)
-    for index, error in pool.run(jobs):
+        try:
+            _write_note(setting, trial)
+        except OSError as error:
+            raise UsageError(f"Cannot write {trial.logdir} ({error.strerror}). Use another logdir.") from None
+    for index, fault in pool.run(jobs):
         setting, trial = runs[index]
-        if not error:
-            _write_note(setting, trial, is_finished=True)
-        yield trial, error
+        with contextlib.suppress(OSError):  # Without the note, the next sweep only opens the run to find it complete.
+            _write_note(setting, trial, finished=None if fault else setting.digest(trial), failed=bool(fault))
+        yield trial, fault and setting.scrubbed(fault)
 
 
 def _train(keywords: Mapping[str, Any]) -> None:
     train(keywords["env"], **{name: value for name, value in keywords.items() if name != "env"})
 
 
-def _train_until_stopped(keywords: dict[str, object]) -> None:
+def _train_until_stopped(setting: _Setting, trial: Trial) -> None:
+    sys.stdout, sys.stderr = (_Scrubbing(stream, setting) for stream in (sys.stdout, sys.stderr))
     stopper = Stopper()
-    _train(keywords | {"callback": [*as_list(keywords.get("callback")), stopper]})
+    callbacks = [*as_list(setting.keywords.get("callback")), stopper]
+    _train(setting.keywords | {"seed": trial.seed, "logdir": trial.logdir, "callback": callbacks})
     if stopper.status:
         sys.exit(stopper.status)
 
 
-def _rehearse(settings: Sequence[tuple[Mapping[str, object], dict[str, object]]]) -> None:
-    """Build each setting's agent, which alone can tell that it fits the env and the machine."""
-    for varied, keywords in settings:
-        with _naming(varied):
-            length = "steps" if keywords["env"] is not None else "updates"
-            _train(keywords | {length: 0, "progress": False, "callback": None, "logger": None})
+class _Scrubbing:
+    """A stream that keeps a setting's secrets out of the run's log."""
+
+    def __init__(self, stream: TextIO, setting: _Setting) -> None:
+        self._stream, self._setting = stream, setting
+
+    def write(self, text: str) -> int:
+        return self._stream.write(self._setting.scrubbed(text))
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._stream, name)
+
+
+def _rehearse(settings: Mapping[Path, _Setting]) -> None:
+    """Build each setting's agent, which alone can tell that it fits the env and the machine.
+
+    Where the setting has a run already, a copy of that is resumed, which is refused if the env or the data has changed.
+    """
+    for folder, setting in settings.items():
+        length = "steps" if setting.keywords["env"] is not None else "updates"
+        keywords = setting.keywords | {length: 0, "progress": False, "callback": None, "logger": None}
+        stored = [path.parent for path in sorted(folder.glob(f"seed-*/{RECORD}")) if latest_checkpoint(path.parent)]
+        with _naming(setting.shown):
+            _resume_copy(stored[0], keywords) if stored else _train(keywords)
+
+
+def _resume_copy(run: Path, keywords: dict[str, object]) -> None:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        shutil.copy(run / RECORD, folder)
+        for checkpoint in run.glob("ckpt-*"):
+            shutil.copytree(checkpoint, Path(folder, checkpoint.name))
+        try:
+            _train(keywords | {"seed": int(run.name.removeprefix("seed-")), "logdir": folder})
+        except UsageError as error:
+            raise UsageError(str(error).replace(folder, str(run))) from None
 
 
 @contextlib.contextmanager
@@ -164,7 +215,8 @@ def _checked_seeds(seeds: object, first: object) -> list[int]:
     return listed
 
 
-def _combinations(vary: object, seeds: int) -> list[dict[str, object]]:
+def _combinations(vary: object, seeds: int) -> list[tuple[dict[str, object], dict[str, object]]]:
+    """Each as it was given, and as it may be shown."""
     if not isinstance(vary, Mapping | None):
         raise UsageError(f"vary must be a dict such as {{'replay_k': [0, 4]}}, not {vary!r:.80}.")
     choices = {}
@@ -176,10 +228,30 @@ def _combinations(vary: object, seeds: int) -> list[dict[str, object]]:
         choices[str(name)] = list(itertools.islice(values, MOST_RUNS + 1))
     if not 0 < (count := seeds * math.prod(map(len, choices.values()))) <= MOST_RUNS:
         raise UsageError(f"A sweep takes from 1 to {MOST_RUNS:,} runs, and these seeds and values make {count:,}.")
-    return [dict(zip(choices, values, strict=True)) for values in itertools.product(*choices.values())]
+    shown = [[_shown(name, value, place) for place, value in enumerate(values, 1)] for name, values in choices.items()]
+    both = zip(itertools.product(*choices.values()), itertools.product(*shown), strict=True)
+    return [(dict(zip(choices, given, strict=True)), dict(zip(choices, public, strict=True))) for given, public in both]
 
 
-def _make_setting(common: Mapping[str, object], varied: dict[str, object], ray_address: str | None) -> _Setting:
+def _shown(name: str, value: object, place: int) -> object:
+    """A value that holds a secret is known by its place in the list."""
+    plain = {name: _plain(value)}
+    return value if hidden(plain, paths=False) == plain else f"secret-{place}"
+
+
+def _secrets(given: object, shown: object) -> Iterator[str]:
+    """The texts that `hidden` has replaced, and the passwords within those that are addresses."""
+    if isinstance(given, dict | list):
+        pairs = (each.values() if isinstance(each, dict) else each for each in (given, shown))
+        for pair in zip(*pairs, strict=False):  # type: ignore[arg-type]
+            yield from _secrets(*pair)
+    elif given != shown:
+        yield from (str(given), *re.findall(r"://[^/:]*:([^/@]+)@", str(given)))
+
+
+def _make_setting(
+    common: Mapping[str, object], varied: dict[str, object], shown: dict[str, object], ray_address: str | None
+) -> _Setting:
     keywords = dict(common)
     for name, value in varied.items():
         if name.startswith("env_kwargs."):
@@ -189,21 +261,21 @@ def _make_setting(common: Mapping[str, object], varied: dict[str, object], ray_a
             keywords[name] = value
     if built := [name for name in ("agent", "replay") if keywords.get(name) is not None]:
         raise UsageError(f"A sweep builds each run's {built[0]} from its seed. Pass settings in place of {built[0]}.")
-    with _naming(varied):
+    with _naming(shown):
         record = resolve(keywords["env"], keywords)
     if record.get("threads", 1) is None:
         keywords["threads"] = record["threads"] = 1
     if record.get("workers") and ray_address:
         keywords["ray_address"] = ray_address
-    return _Setting(varied, keywords, record)
+    return _Setting(varied, shown, keywords, record)
 
 
 def _refuse_twins(settings: Sequence[_Setting]) -> None:
     names: set[str] = set()
     for setting in settings:
-        if (name := _folder_name(setting.varied)) in names:
+        if (name := _folder_name(setting.shown)) in names:
             raise UsageError(
-                f"{_label(setting.varied, ', ')} comes twice. Give each value once, and each function its own name."
+                f"{_label(setting.shown, ', ')} comes twice. Give each value once, and each function its own name."
             )
         names.add(name)
 
@@ -244,14 +316,11 @@ def _digest(text: str) -> str:
 def _is_finished(setting: _Setting, trial: Trial) -> bool:
     with contextlib.suppress(storage.DamagedError):
         stored = storage.read_json(trial.logdir / TRIAL).get("finished")
-        return stored == setting.note(trial, True)["finished"] and latest_checkpoint(trial.logdir) is not None
+        return stored == setting.digest(trial) and latest_checkpoint(trial.logdir) is not None
     return False
 
 
-def _write_note(setting: _Setting, trial: Trial, is_finished: bool) -> None:
-    try:
-        trial.logdir.mkdir(parents=True, exist_ok=True)
-        storage.write_json(trial.logdir / TRIAL, setting.note(trial, is_finished))
-    except OSError as error:
-        if not is_finished:  # Without the later note, the next sweep only opens the run to find it complete.
-            raise UsageError(f"Cannot write {trial.logdir} ({error.strerror}). Use another logdir.") from None
+def _write_note(setting: _Setting, trial: Trial, finished: str | None = None, failed: bool = False) -> None:
+    trial.logdir.mkdir(parents=True, exist_ok=True)
+    note = {"version": 1, "varied": _plain(setting.shown), "finished": finished}
+    storage.write_json(trial.logdir / TRIAL, note | ({"failed": True} if failed else {}))

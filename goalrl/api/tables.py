@@ -1,9 +1,11 @@
 """`goalrl.table`: for each setting of a study, its final success and its steps to a target."""
 
 import math
-import warnings
-from collections.abc import Callable, Iterator
+import statistics
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+
+import numpy as np
 
 from goalrl.api import formats
 from goalrl.api.intervals import CONFIDENCE, interquartile_mean
@@ -16,12 +18,14 @@ from goalrl.settings import checked
 _USUAL_TARGET = 0.9
 _NOTE = f"Interquartile mean over the runs, with its {CONFIDENCE:.0%} bootstrap interval."
 _ENDS = ("", "_low", "_high")
+_MISHAPS = ("failed", "unfinished")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
     """Each of `rows` has the settings that tell it apart, `runs`, and `final` with `final_low` and `final_high`.
 
+    `failed` and `unfinished` count among `runs`. A figure is None where no run has logged the metric.
     With a `target` it also has how many runs `reached` it, and `steps_to_target` with its `_low` and `_high`.
     """
 
@@ -42,8 +46,12 @@ class Table:
         return f"% {self._note()}\n{formats.as_latex(cells, len(self._names()))}\n"
 
     def _note(self) -> str:
-        has_missed = any(math.isinf(row.get("steps_to_target_high", 0)) for row in self.rows)
-        return _NOTE + " A run that missed the target counts as inf." * has_missed
+        has_missed = any(math.isinf(row.get("steps_to_target_high") or 0) for row in self.rows)
+        left_out = " Final leaves out failed and unfinished runs, unless no run has finished."
+        return _NOTE + " A run that missed the target counts as inf." * has_missed + left_out * bool(self._mishaps())
+
+    def _mishaps(self) -> list[str]:
+        return [name for name in _MISHAPS if any(row[name] for row in self.rows)]
 
     def _names(self) -> list[str]:
         keys = list(self.rows[0])
@@ -51,12 +59,14 @@ class Table:
 
     def _cells(self, escape: Callable[[str], str], number: Callable[[str], str] = str) -> Iterator[list[str]]:
         names, what = self._names(), USUAL_METRICS.get(self.metric, self.metric)
-        headings = [*names, "Runs", f"Final {what.lower() if self.metric in USUAL_METRICS else what}"]
+        counts = ["runs", *self._mishaps()]
+        headings = [*names, *map(str.title, counts), f"Final {what.lower() if self.metric in USUAL_METRICS else what}"]
         if self.target is not None:
             headings += [f"Reached {self.target:g}", f"Steps to {self.target:g}"]
         yield [escape(heading) for heading in headings]
         for row in self.rows:
-            figures = [str(row["runs"]), _with_interval(row, "final", ".2f" if abs(row["final"]) >= 0.01 else ".2g")]
+            form = ".2f" if abs(row["final"] or 0) >= 0.01 else ".2g"
+            figures = [*(str(row[name]) for name in counts), _with_interval(row, "final", form)]
             if self.target is not None:
                 figures += [f"{row['reached']}/{row['runs']}", _with_interval(row, "steps_to_target", ",.0f")]
             yield [*(escape(as_text(row[name])) for name in names), *map(number, figures)]
@@ -64,9 +74,12 @@ class Table:
 
 def _with_interval(row: State, key: str, form: str) -> str:
     """One run has no interval."""
+    if row[key] is None:
+        return "none"
     form = form if row[key] else form.replace("g", "f")
     mean, low, high = (format(row[key + end], form) for end in _ENDS)
-    return mean if row["runs"] == 1 or low == "inf" else f"{mean} [{low}, {high}]"
+    finished = row["runs"] - sum(row[name] for name in _MISHAPS)
+    return mean if row["runs"] == 1 or (finished <= 1 and low == high) or low == "inf" else f"{mean} [{low}, {high}]"
 
 
 def table(
@@ -91,34 +104,23 @@ def table(
 
 
 def _row(group: Group, metric: str, target: float | None) -> State:
-    _warn_of_doubtful(group, metric)
-    curves = [run.curves[metric] for run in group.runs]
-    row = {**group.names, "runs": len(curves), **_figures("final", [values[-1] for _, values in curves])}
+    logged = [run for run in group.runs if metric in run.curves]
+    finished = [run for run in logged if run.outcome(metric) == "finished"] or logged
+    row = {**group.names, "runs": len(group.runs), **{name: group.count(name, metric) for name in _MISHAPS}}
+    row |= _figures("final", finished, [run.curves[metric][1, -1] for run in finished])
     if target is None:
         return row
     # A run that never got there counts as slower than any that did. Leaving it out would reward failure.
+    curves = [run.curves.get(metric, np.zeros((2, 0))) for run in group.runs]
     steps = [xs[ys >= target].min(initial=math.inf) for xs, ys in curves]
-    return row | {"reached": sum(map(math.isfinite, steps)), **_figures("steps_to_target", steps)}
+    return row | {"reached": sum(map(math.isfinite, steps)), **_figures("steps_to_target", group.runs, steps)}
 
 
-def _figures(name: str, values: list[float]) -> dict[str, float]:
-    return dict(zip((name + end for end in _ENDS), interquartile_mean(values).tolist(), strict=True))
-
-
-def _warn_of_doubtful(group: Group, metric: str) -> None:
-    seeds = [run.record["seed"] for run in group.runs if isinstance(run.record.get("seed"), int)]
-    if len(set(seeds)) < len(seeds):
-        warnings.warn(f"Runs of {group.label} share a seed, so their interval is too narrow.", stacklevel=2)
-    for run in group.runs:
-        if not _has_ended(run, metric):
-            last = run.curves[metric][0, -1]
-            warnings.warn(f"{run.folder} has not finished: its figures are those of step {last:,.0f}.", stacklevel=2)
-
-
-def _has_ended(run: LoggedRun, metric: str) -> bool:
-    """Only evaluations are sure to be logged at the last step."""
-    steps, target = run.record.get("steps", run.record.get("updates")), run.record.get("target_success")
-    step, value = run.curves[metric][:, -1]
-    if not metric.startswith("eval/") or not isinstance(steps, int) or step >= steps:
-        return True
-    return isinstance(target, float) and (metric != "eval/success_rate" or value >= target)
+def _figures(name: str, runs: Iterable[LoggedRun], values: list[float]) -> dict[str, float | None]:
+    """Runs that share a seed are not independent, so they count as one."""
+    by_seed: dict[object, list[float]] = {}
+    for run, value in zip(runs, values, strict=True):
+        by_seed.setdefault(str(run.record.get("seed", run.folder)), []).append(value)
+    means = [statistics.fmean(each) for each in by_seed.values()]
+    figures = interquartile_mean(means).tolist() if means else [None] * len(_ENDS)
+    return dict(zip((name + end for end in _ENDS), figures, strict=True))

@@ -11,6 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorActionWrapper, VectorEnv, Vect
 
 from goalrl.envs.copies import Copier, snapshot
 from goalrl.envs.making import VectorView, bounded_actions, call_maker, episode_limit, layers, make_env
+from goalrl.envs.naming import Registry
 from goalrl.envs.scoring import Functions, Question, Scorer
 from goalrl.envs.task import Reset, Step
 from goalrl.envs.traces import agree, disturbs, settled_trace, trace
@@ -73,7 +74,7 @@ class Instances:
     def maker_for_workers(self) -> Callable[[], gymnasium.Env]:
         """In another process, an env may stand alone though a second one cannot in this one."""
         if not self.is_users and self._given_maker:
-            return self._given_maker
+            return functools.partial(_make_elsewhere, Registry(), self._given_maker)
         if self.make is None:
             self.another()
         return self.make or Copier(next(layers(self._made)), self._length)
@@ -193,6 +194,11 @@ class Instances:
         with ExitStack() as stack:
             for env in self._ours:
                 stack.callback(env.close)
+
+
+def _make_elsewhere(registry: Registry, make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
+    registry.install()
+    return make()
 
 
 class OneSlot(VectorView):

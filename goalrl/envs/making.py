@@ -106,7 +106,7 @@ def _make_from_id(env_id: str, arguments: Mapping[str, object], length: int | No
         if not arguments or isinstance(error, UsageError):
             raise
         cause = str(error).partition(" was raised from the environment creator")[0]
-        raise UsageError(f"{env_id} cannot be made with the env_kwargs {arguments}: {cause}") from error
+        raise UsageError(f"{env_id} cannot be made with the env_kwargs {list(arguments)}: {cause}") from None
     if length is not None and isinstance(env.unwrapped, Task):
         env.unwrapped.max_episode_length = length
     return env
@@ -155,7 +155,7 @@ def call_maker(maker: Callable, env_kwargs: Mapping[str, object] | None, render_
         signature.bind(**arguments)
     except TypeError as error:
         raise UsageError(
-            f"The function that makes the env cannot be called with the env_kwargs {arguments}: {error}."
+            f"The function that makes the env cannot be called with the env_kwargs {list(arguments)}: {error}."
         ) from None
     return maker(**arguments)
 

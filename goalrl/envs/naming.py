@@ -1,8 +1,12 @@
-"""`module:Name` for an env's class or function, which needs no registration."""
+"""Names of envs: `module:Name` for a class or a function, and registered ids in other processes."""
 
+import contextlib
 import importlib
+import pickle
+import warnings
 from collections.abc import Callable
 
+import cloudpickle
 import gymnasium
 
 from goalrl.errors import UsageError, unknown
@@ -23,3 +27,20 @@ def find_maker(source: object) -> Callable[..., object] | None:
         return maker
     own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
     raise unknown(f"class or function of {module_name}", name, own or gymnasium.registry)
+
+
+class Registry:
+    """The ids that this process has registered, for one that does not run the user's script."""
+
+    def __init__(self) -> None:
+        self._specs: list[bytes] = []
+        for spec in list(gymnasium.registry.values()):
+            with contextlib.suppress(Exception):  # One that cannot travel may not be needed.
+                self._specs.append(cloudpickle.dumps(spec))
+
+    def install(self) -> None:
+        warnings.filterwarnings("ignore", ".*Overriding environment")  # As a package does once it is imported here.
+        for pickled in self._specs:
+            with contextlib.suppress(Exception):
+                spec = pickle.loads(pickled)
+                gymnasium.registry[spec.id] = spec

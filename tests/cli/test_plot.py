@@ -49,12 +49,11 @@ def test_folders_name_runs_that_differ_in_much(succeed, drawn):
     assert list(drawn["curves"]) == ["ddpg, ours", "ddpg, paper"]
 
 
-def test_the_return_stands_in_and_an_empty_run_is_left_out(succeed, drawn):
+def test_the_return_stands_in_and_an_empty_run_is_counted(succeed, drawn):
     write_run("runs/a", metric="episode/return")
     write_run("runs/b", ())
     succeed("plot runs --output a.png")
-    assert drawn["y_label"] == "Return in training" and len(drawn["curves"]["ddpg"]) == 1
-    assert "b is left out" in succeed.errors
+    assert drawn["y_label"] == "Return in training" and len(drawn["curves"]["ddpg; 1 unfinished"]) == 1
 
 
 def test_a_run_that_stopped_keeps_its_last_value():

@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import psutil
 import pytest
@@ -87,6 +88,32 @@ def test_a_failed_run_stops_no_other_and_only_it_is_tried_again():
     assert (finished.logdir / "run.json").stat().st_mtime_ns == written
 
 
+@pytest.mark.usefixtures("quick_processes")
+def test_an_id_of_the_script_is_seen_and_its_secrets_stay_out_of_the_study(monkeypatch):
+    def connect(api_token, url):
+        print(f"Connecting to {url} with {api_token}")
+        return BitFlip(2)
+
+    monkeypatch.setitem(gymnasium.registry, "Rig-v0", gymnasium.envs.registration.EnvSpec("Rig-v0", connect))
+    task = {"env_kwargs": {"url": "sim://me:DUMMY-WORD@rig.invalid"}, "seeds": 1, **BANDIT}
+    trials = goalrl.sweep("Rig-v0", logdir="study", vary={"env_kwargs.api_token": ["DUMMY-A", "DUMMY-B"]}, **task)
+    assert [(trial.error, *trial.varied.values()) for trial in trials] == [(None, "DUMMY-A"), (None, "DUMMY-B")]
+    assert "Connecting to <secret> with <secret>" in (trials[0].logdir / "output.log").read_text()
+    assert [row["env_kwargs.api_token"] for row in goalrl.table("study", "study/a.csv").rows] == [
+        "secret-1",
+        "secret-2",
+    ]
+    for path in Path("study").rglob("*"):
+        assert "DUMMY" not in path.name and (path.is_dir() or b"DUMMY" not in path.read_bytes())
+
+
+@pytest.mark.usefixtures("quick_processes")
+def test_a_study_is_not_finished_for_another_task():
+    goalrl.sweep(lambda: BitFlip(2), logdir="study", seeds=1, **BANDIT)
+    with pytest.raises(goalrl.UsageError, match=r"study.seed-0 holds"):
+        goalrl.sweep(lambda: BitFlip(3), logdir="study", seeds=1, **BANDIT)
+
+
 HALTING = """
 import os, pathlib, time, gymnasium
 from goalrl.envs.bit_flip import BitFlip
@@ -149,4 +176,4 @@ def test_a_signal_saves_each_run_at_its_episodes_end():
 
 @pytest.mark.parametrize(("given", "threads"), [({}, 1), ({"threads": 3}, 3)])
 def test_a_run_has_one_thread_unless_told_otherwise(given, threads):
-    assert _make_setting({"env": "goalrl/PointReach-v0", **given}, {}, None).keywords["threads"] == threads
+    assert _make_setting({"env": "goalrl/PointReach-v0", **given}, {}, {}, None).keywords["threads"] == threads

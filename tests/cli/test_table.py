@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import math
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from scipy import stats
 
 import goalrl
+from goalrl.api.fingerprints import ARGUMENTS, FINGERPRINT
 from goalrl.api.intervals import interquartile_mean
 from goalrl.cli import main
 from tests.cli.logs import write_run
@@ -56,12 +58,44 @@ def test_a_users_text_stays_text():
     assert r"ddpg & \textbackslash{}input\{a\_b\} \& 5\% & 1 & $-$1.00 \\" in Path("a.tex").read_text()
 
 
-def test_unfinished_runs_and_shared_seeds_are_warned_of(succeed):
-    write_run("runs/a", seed=0, steps=200)
-    write_run("runs/b", seed=0, steps=900)
-    succeed("table runs")
-    assert "share a seed" in succeed.errors and "b has not finished" in succeed.errors
-    assert "a has not finished" not in succeed.errors
+def test_failed_and_unfinished_runs_are_counted(succeed):
+    write_run("runs/k=4/seed-0", (0, 1), seed=0, steps=200)
+    write_run("runs/k=4/seed-1", (0,), seed=1, steps=200)
+    write_run("runs/k=4/seed-2", (0,), seed=2, steps=200)
+    for k, seed, failed in [(4, 0, False), (4, 1, True), (4, 2, False), (4, 3, False), (0, 0, True)]:
+        Path(f"runs/k={k}/seed-{seed}").mkdir(parents=True, exist_ok=True)
+        note = {"version": 1, "varied": {"k": k}, "failed": failed}
+        Path(f"runs/k={k}/seed-{seed}/trial.json").write_text(json.dumps(note))
+    head, first, second, *_ = succeed("table runs").splitlines()
+    assert head.split()[:4] == ["k", "Runs", "Failed", "Unfinished"]
+    assert first.split() == ["0", "1", "1", "0", "none", "0/1", "inf"]
+    assert second.split()[:6] == ["4", "4", "1", "2", "1.00", "1/4"]
+    succeed("plot runs --output a.svg")
+    assert "k=0; 1 failed" in Path("a.svg").read_text()
+
+
+def test_runs_that_share_a_seed_count_as_one():
+    for name, seed, value in [("a", 0, 1), ("b", 0, 1), ("c", 1, 0)]:
+        write_run(f"runs/{name}", (value,), seed=seed)
+    assert goalrl.table("runs").rows[0]["final"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "counts"),
+    [
+        (ARGUMENTS, [{"tolerance": 1}, {"tolerance": 1}, {"tolerance": 2}], [2, 1]),
+        ("the dataset", ["one checksum", "one checksum", "another"], [2, 1]),
+        (FINGERPRINT, [[0, 1], [0, 1], [0, 2]], [2, 1]),
+        (FINGERPRINT, [[0, 1], [0, 3], [0, 2]], [3]),
+    ],
+    ids=["arguments", "data", "play", "an env that does not repeat"],
+)
+def test_other_tasks_are_kept_apart(key, values, counts):
+    for seed, value in enumerate(values):
+        write_run(f"runs/{seed}", seed=seed)
+        path = Path(f"runs/{seed}/run.json")
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"identity": {key: value}}))
+    assert [row["runs"] for row in goalrl.table("runs").rows] == counts
 
 
 def test_what_cannot_be_listed_is_refused(refuse):
