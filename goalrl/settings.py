@@ -1,6 +1,7 @@
 """Dataclasses of settings that check, tidy and describe their own values."""
 
 import dataclasses
+import enum
 import functools
 import inspect
 import math
@@ -19,12 +20,47 @@ Schedule = float | Mapping[int, float] | Callable[[int], float]
 """A number, or what it is to be at some env steps, with straight lines between, or a function of the step."""
 
 
-def setting(default: Value, meaning: str, *, low: float = 0, high: float = math.inf, before: object = ...) -> Value:
-    """A field with its meaning, for help texts, and the closed range of its numbers.
+class Role(enum.Flag):
+    """How a run treats a setting. One of an agent or a buffer that has no role is fixed for the whole run."""
+
+    NONE = 0
+    NETWORK = enum.auto()
+    """An option of the default networks, which a warm start cannot change."""
+    WEIGHTS = enum.auto()
+    """Another setting on which the weights depend."""
+    RATE = enum.auto()
+    """A resume keeps it, unless the call names another."""
+    FEEDING = enum.auto()
+    """How often an agent is trained, and on how much. `train` may set it on an agent that is already built."""
+    MACHINE = enum.auto()
+    """It may differ on a resume, and a warm start does not inherit it."""
+    TASK = enum.auto()
+    """A setting of the run that every resume inherits."""
+    ONLINE = enum.auto()
+    """It has no effect without an env."""
+    LOOP = enum.auto()
+    """The loop takes it as it is."""
+    INCIDENTAL = enum.auto()
+    """Runs that differ only in it are seeds of one experiment."""
+    SPEED = enum.auto()
+    """The same, unless they are compared in time."""
+
+
+def setting(
+    default: Value,
+    meaning: str,
+    *,
+    low: float = 0,
+    high: float = math.inf,
+    before: object = ...,
+    role: Role = Role.NONE,
+) -> Value:
+    """A field with its meaning, for help texts, the closed range of its numbers, and its roles in a run.
 
     `before` is what a run gets that was stored before there was this setting, if not the default.
     """
-    return dataclasses.field(default=default, metadata={"meaning": meaning, "low": low, "high": high, "before": before})
+    metadata = {"meaning": meaning, "low": low, "high": high, "before": before, "role": role}
+    return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,8 +82,10 @@ class Settings:
             object.__setattr__(self, field.name, value)
 
     @classmethod
-    def names(cls) -> list[str]:
-        return [field.name for field in dataclasses.fields(cls)]
+    def names(cls, role: Role | None = None) -> list[str]:
+        """All of them, or those with any of these roles."""
+        fields = dataclasses.fields(cls)
+        return [field.name for field in fields if role is None or role & field.metadata.get("role", Role.NONE)]
 
     @classmethod
     def as_before(cls) -> dict[str, object]:

@@ -9,48 +9,59 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.networks.options import MOST_UNITS
 from goalrl.planning.scales import may_be_far, obstacle
-from goalrl.settings import Schedule, Settings, setting
+from goalrl.settings import Role, Schedule, Settings, setting
 from goalrl.spec import EnvSpec
 
 MOST_ROWS = 2**20
 """In a batch."""
 MOST_STEPS_AHEAD = 10_000
-SHAPING = (
-    "hidden_sizes",
-    "hidden_nonlinearity",
-    "layer_normalization",
-    "relative_goal",
-    "observation_keys",
-    "embedding_dim",
-)
-"""The settings that are options of the default networks."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings(Settings):
-    learning_rate: Schedule = setting(1e-3, "Adam's step size, or a schedule such as {0: 1e-3, 50000: 1e-4}")
-    critic_learning_rate: Schedule | None = setting(None, "The same for critics; None for learning_rate")
+    learning_rate: Schedule = setting(
+        1e-3, "Adam's step size, or a schedule such as {0: 1e-3, 50000: 1e-4}", role=Role.RATE
+    )
+    critic_learning_rate: Schedule | None = setting(
+        None, "The same for critics; None for learning_rate", role=Role.RATE
+    )
     discount: float | None = setting(None, "Worth of a reward one step later; None suits the time limit", high=1)
     hidden_sizes: tuple[int, ...] = setting(
-        (128, 128, 128), "Hidden layers of the default networks", low=1, high=MOST_UNITS
+        (128, 128, 128), "Hidden layers of the default networks", low=1, high=MOST_UNITS, role=Role.NETWORK
     )
     critic_hidden_sizes: tuple[int, ...] | None = setting(
-        None, "The same for the default critics; None for hidden_sizes", low=1, high=MOST_UNITS
+        None, "The same for the default critics; None for hidden_sizes", low=1, high=MOST_UNITS, role=Role.WEIGHTS
     )
-    hidden_nonlinearity: str = setting("relu", "Nonlinearity of the default networks")
-    layer_normalization: bool = setting(True, "Normalise the hidden layers of the default networks")
-    relative_goal: bool = setting(True, "The default networks also read the desired less the achieved goal")
-    observation_keys: tuple[str, ...] | None = setting(None, "The keys that the default networks read; None for all")
+    hidden_nonlinearity: str = setting("relu", "Nonlinearity of the default networks", role=Role.NETWORK)
+    layer_normalization: bool = setting(True, "Normalise the hidden layers of the default networks", role=Role.NETWORK)
+    relative_goal: bool = setting(
+        True, "The default networks also read the desired less the achieved goal", role=Role.NETWORK
+    )
+    observation_keys: tuple[str, ...] | None = setting(
+        None, "The keys that the default networks read; None for all", role=Role.NETWORK
+    )
     embedding_dim: int | None = setting(
-        None, "Embed whole-number observations in this many numbers", low=1, high=MOST_UNITS
+        None, "Embed whole-number observations in this many numbers", low=1, high=MOST_UNITS, role=Role.NETWORK
     )
-    normalize: bool = setting(True, "Normalise inputs by running statistics")
+    normalize: bool = setting(True, "Normalise inputs by running statistics", role=Role.WEIGHTS)
     max_gradient_norm: float | None = setting(None, "Scale down gradients longer than this", low=1e-9)
-    fused: bool = setting(True, "On a CPU, run built-in networks through goalrl's own compiled kernels")
-    precision: Literal["auto", "float32", "bfloat16"] = setting("auto", "Precision of hidden layers in updates")
-    device: str = setting("cpu", "Where to compute: cpu, cuda, cuda:1")
-    devices: tuple[str, ...] | None = setting(None, "Split each batch over these devices")
-    threads: int | None = setting(None, "Threads for updates; also the framework's, for the process", low=1, high=1024)
+    fused: bool = setting(
+        True, "On a CPU, run built-in networks through goalrl's own compiled kernels", role=Role.MACHINE
+    )
+    precision: Literal["auto", "float32", "bfloat16"] = setting(
+        "auto", "Precision of hidden layers in updates", role=Role.MACHINE
+    )
+    device: str = setting("cpu", "Where to compute: cpu, cuda, cuda:1", role=Role.MACHINE | Role.SPEED)
+    devices: tuple[str, ...] | None = setting(
+        None, "Split each batch over these devices", role=Role.MACHINE | Role.SPEED
+    )
+    threads: int | None = setting(
+        None,
+        "Threads for updates; also the framework's, for the process",
+        low=1,
+        high=1024,
+        role=Role.MACHINE | Role.SPEED,
+    )
 
     def fitted_to(self, env_spec: EnvSpec) -> Self:
         """With a discount, if none was set, that looks two fifths of an episode ahead: from 20 to 100 steps."""
@@ -60,7 +71,7 @@ class AgentSettings(Settings):
         return replace(self, discount=round(1 - 1 / horizon, 4))
 
     def network_options(self, *, critic: bool = False) -> dict[str, object]:
-        options = {name: getattr(self, name) for name in SHAPING}
+        options = {name: getattr(self, name) for name in AgentSettings.names(Role.NETWORK)}
         if critic and self.critic_hidden_sizes is not None:
             options["hidden_sizes"] = self.critic_hidden_sizes
         return options
@@ -70,9 +81,9 @@ class AgentSettings(Settings):
 class AlgorithmSettings(AgentSettings):
     """What every `Algorithm` takes. Subclass it, as a frozen dataclass, to add settings or change defaults."""
 
-    batch_size: int = setting(256, "Transitions in each update", low=1, high=MOST_ROWS)
-    updates_per_step: float = setting(1.0, "Updates for each env step", low=1e-6, high=10_000)
-    warmup_steps: int = setting(1000, "Steps of random actions before the first update")
+    batch_size: int = setting(256, "Transitions in each update", low=1, high=MOST_ROWS, role=Role.FEEDING)
+    updates_per_step: float = setting(1.0, "Updates for each env step", low=1e-6, high=10_000, role=Role.FEEDING)
+    warmup_steps: int = setting(1000, "Steps of random actions before the first update", role=Role.FEEDING)
     n_step: int = setting(1, "Rewards summed before the target bootstraps", low=1, high=MOST_STEPS_AHEAD)
     target_rate: float = setting(0.05, "Share of the way that targets move each time", low=1e-9, high=1)
     target_every: int = setting(2, "Updates between moves of the targets", low=1)

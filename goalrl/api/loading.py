@@ -5,6 +5,7 @@ from typing import Any
 
 from goalrl.agents.base import Learner
 from goalrl.api import building, records
+from goalrl.api.origin import PARTS
 from goalrl.api.plan import make_plan
 from goalrl.api.presets import ALGORITHMS, Algo
 from goalrl.api.stored import StoredRun, read_state
@@ -38,7 +39,7 @@ def load_agent(
     """
     run = StoredRun(logdir, which)
     spec = EnvSpec.from_json(run.state["env_spec"])
-    given = {name: parts.pop(name) for name in building.PARTS if name in parts}
+    given = {name: parts.pop(name) for name in PARTS if name in parts}
     if "explorers" in run.record and "explorers" not in given:
         warnings.warn(f"{logdir} had explorers of your own. Without explorers=, it gets the usual ones.", stacklevel=2)
     plan = make_plan(spec, algo or run.algo(), None, parts, has_replay=True, stored=run.settings(parts))

@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,39 +17,67 @@ from goalrl.goals.strategies import StrategyMix
 from goalrl.networks.actions import describe_actions
 from goalrl.rows import State
 from goalrl.run.args import MOST_ENVS, MOST_WORKERS
-from goalrl.settings import Settings, refuse_removed, setting
+from goalrl.settings import Role, Settings, refuse_removed, setting
 from goalrl.spec import EnvSpec
 
 Chosen = TypeVar("Chosen", bound=Settings)
-FREE_TO_CHANGE = ("device", "devices", "threads", "precision", "fused")
-"""Settings of an agent that may differ when a run resumes."""
-ADJUSTABLE = ("learning_rate", "critic_learning_rate")
-"""Those that a resume keeps, unless its call names them."""
-_FEEDING = ("batch_size", "updates_per_step", "warmup_steps")
-"""Settings of an agent that `train` may override on one that is already built."""
-ONLY_WITH_AN_ENV = ("steps", "envs", "workers", "ray_address", "check")
+CHANGES = "rate_changes"
+"""The entry of a record that is no keyword of `train`, which ignores it."""
 _USUAL_UPDATES, _FOR_DATASETS = 20_000, "gciql"
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
-    steps: int = setting(100_000, "Env steps in the whole run, over all its resumes")
-    updates: int | None = setting(None, "Updates in a whole run on a dataset, which has no steps; None for 20,000")
-    seed: int = setting(0, "Seeds the networks, the buffer, exploration and the envs", high=2**32 - 1)
-    env_kwargs: Mapping[str, object] | None = setting(None, "Arguments of the env's constructor")
-    max_episode_length: int | None = setting(None, "Time limit in steps; None for the env's own", low=1)
-    envs: int = setting(1, "Envs that are stepped together, in each worker if there are any", low=1, high=MOST_ENVS)
-    workers: int = setting(0, "Ray actors that collect while the learner trains", high=MOST_WORKERS)
-    ray_address: str | None = setting(None, "The Ray cluster to join; None starts a local one")
-    eval_every: int | None = setting(2500, "Steps between evaluations; a logdir adds a last one. None for never", low=1)
-    eval_episodes: int | None = setting(
-        None, "Episodes in each; None for 20, or up to 100 with target_success", low=1, high=MOST_EPISODES
+    steps: int = setting(
+        100_000, "Env steps in the whole run, over all its resumes", role=Role.ONLINE | Role.INCIDENTAL
     )
-    target_success: float | None = setting(None, "Stop when an evaluation reaches this success rate", high=1)
-    log_every_steps: int | None = setting(None, "Steps between logs, so that seeds line up; None for every 2 s", low=1)
-    save_every: float | None = setting(300.0, "Seconds between checkpoints; None for only the first and last")
-    progress: bool = setting(True, "Show progress on stderr")
-    check: bool = setting(True, "Play a few steps first, to find what would break hindsight")
+    updates: int | None = setting(
+        None, "Updates in a whole run on a dataset, which has no steps; None for 20,000", role=Role.INCIDENTAL
+    )
+    seed: int = setting(
+        0,
+        "Seeds the networks, the buffer, exploration and the envs",
+        high=2**32 - 1,
+        role=Role.TASK | Role.LOOP | Role.INCIDENTAL,
+    )
+    env_kwargs: Mapping[str, object] | None = setting(None, "Arguments of the env's constructor", role=Role.TASK)
+    max_episode_length: int | None = setting(None, "Time limit in steps; None for the env's own", low=1, role=Role.TASK)
+    envs: int = setting(
+        1,
+        "Envs that are stepped together, in each worker if there are any",
+        low=1,
+        high=MOST_ENVS,
+        role=Role.ONLINE | Role.LOOP,
+    )
+    workers: int = setting(
+        0, "Ray actors that collect while the learner trains", high=MOST_WORKERS, role=Role.ONLINE | Role.LOOP
+    )
+    ray_address: str | None = setting(
+        None, "The Ray cluster to join; None starts a local one", role=Role.ONLINE | Role.LOOP | Role.SPEED
+    )
+    eval_every: int | None = setting(
+        2500, "Steps between evaluations; a logdir adds a last one. None for never", low=1, role=Role.INCIDENTAL
+    )
+    eval_episodes: int | None = setting(
+        None,
+        "Episodes in each; None for 20, or up to 100 with target_success",
+        low=1,
+        high=MOST_EPISODES,
+        role=Role.INCIDENTAL,
+    )
+    target_success: float | None = setting(
+        None, "Stop when an evaluation reaches this success rate", high=1, role=Role.INCIDENTAL
+    )
+    log_every_steps: int | None = setting(
+        None, "Steps between logs, so that seeds line up; None for every 2 s", low=1, role=Role.LOOP | Role.INCIDENTAL
+    )
+    save_every: float | None = setting(
+        300.0, "Seconds between checkpoints; None for only the first and last", role=Role.LOOP | Role.INCIDENTAL
+    )
+    progress: bool = setting(True, "Show progress on stderr", role=Role.INCIDENTAL)
+    check: bool = setting(
+        True, "Play a few steps first, to find faults and a changed env", role=Role.ONLINE | Role.INCIDENTAL
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +108,11 @@ SETTINGS_TYPES: tuple[type[Settings], ...] = (
 )
 
 
+def names_with(role: Role) -> set[str]:
+    """The settings that have any of these roles. A name has the same ones in every algorithm."""
+    return {name for kind in SETTINGS_TYPES for name in kind.names(role)}
+
+
 @dataclass(frozen=True)
 class Plan:
     """Every setting of a run, checked. `replay` is None for an on-policy agent, or a buffer of the user's."""
@@ -94,7 +127,7 @@ class Plan:
         return self.agent.as_dict() | (self.replay.as_dict() if self.replay else {})
 
 
-def check_names(settings: Mapping[str, object], others: tuple[str, ...] = (), algo: Algo | None = None) -> None:
+def check_names(settings: Mapping[str, object], others: Iterable[str] = (), algo: Algo | None = None) -> None:
     """Refuse a keyword that no algorithm knows, before any env is made."""
     kinds = SETTINGS_TYPES if algo is None else (*SETTINGS_TYPES, find_algorithm(algo)[1].settings_type)
     known = {name for kind in kinds for name in kind.names()}.union(others)
@@ -170,7 +203,7 @@ def run_settings(
         raise UsageError("updates is the length of a run without an env. With one, give steps and updates_per_step.")
     if not offline:
         return run
-    for name in settings.keys() & ONLY_WITH_AN_ENV:
+    for name in settings.keys() & names_with(Role.ONLINE):
         way = "Give updates in its place" if name == "steps" else "Leave it out"
         raise UsageError(f"The setting {name!r} has no effect on a run without an env. {way}.")
     updates = _USUAL_UPDATES if run.updates is None else run.updates
@@ -196,7 +229,7 @@ def make_plan(
         if isinstance(agent_settings, AgentSettings):
             agent_settings = agent_settings.fitted_to(spec)
     else:
-        feeding = {key: value for key, value in (stored or {}).items() if key in _FEEDING}
+        feeding = {key: value for key, value in (stored or {}).items() if key in names_with(Role.FEEDING)}
         agent_settings = _settings_of(agent, feeding | named)
         name, kind, implied = find_algorithm(type(agent))
 
@@ -247,7 +280,7 @@ def _settings_of(agent: Trainable, settings: Mapping[str, object]) -> Settings:
         )
     wanted = dataclasses.replace(agent.settings, **_pick(settings, type(agent.settings)))
     for name, value in wanted.as_dict().items():
-        if name not in _FEEDING and value != getattr(agent.settings, name):
+        if value != getattr(agent.settings, name) and name not in names_with(Role.FEEDING):
             raise UsageError(f"The agent is already built. Pass {name} to {type(agent).__name__}(...), not to train.")
     return wanted
 

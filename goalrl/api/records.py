@@ -10,61 +10,78 @@ from typing import Any
 import numpy as np
 
 from goalrl.agents.base import Learner
-from goalrl.agents.settings import SHAPING
+from goalrl.agents.settings import AgentSettings
 from goalrl.api.datasets import DatasetSource, open_dataset
 from goalrl.api.fingerprints import digest
-from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, ONLY_WITH_AN_ENV, Plan
+from goalrl.api.origin import Origin
+from goalrl.api.plan import CHANGES, Plan, names_with
+from goalrl.api.presets import Trainable
 from goalrl.api.sources import EnvSource
 from goalrl.api.stored import StoredRun
 from goalrl.errors import UsageError
 from goalrl.networks.custom import Custom
 from goalrl.networks.network import Network
 from goalrl.privacy import hidden
+from goalrl.rows import State
 from goalrl.run.checkpoints import latest_checkpoint
-from goalrl.settings import is_sequence
+from goalrl.settings import Role, is_sequence
 from goalrl.spec import EnvSpec
 
-CHANGES = "rate_changes"
+Source = EnvSource | DatasetSource
+
+
+def run_record(origin: Origin, source: Source, plan: Plan, agent: Trainable, parts: Mapping[str, object]) -> State:
+    """The settings, and the names of all else that the run was given. `parts` are its networks and explorers."""
+    call, resumed = origin.call, origin.resumed
+    names: State = {key: _name_of_episodes(each) for key, each in call.episodes.items()}
+    names["from_checkpoint"] = str(call.from_checkpoint) if call.from_checkpoint else None
+    if resumed and resumed.record:  # It has its episodes in its buffer, and reads no others.
+        names = {key: resumed.record.get(key) for key in ("demonstrations", "dataset", "from_checkpoint")}
+    if isinstance(source, DatasetSource):
+        names["dataset"] = source.recording.name
+    names |= call.given("eval_env", "agent", "replay", *call.functions) | dict(parts)
+    record = settings_record(call.env, plan, getattr(agent, "backend_name", None))
+    return record | _true_shapes(agent) | _name_parts(names) | _rate_changes(plan, resumed)
 
 
 def settings_record(env: object, plan: Plan, backend: str | None) -> dict[str, Any]:
     """Keywords of `train`. `env` is None unless it was an id, and a function is only named."""
     chosen = {"env": env if isinstance(env, str) else None, "algo": plan.algo, "backend": backend}
-    unused = ("updates",) if plan.run.updates is None else ONLY_WITH_AN_ENV
+    unused = ("updates",) if plan.run.updates is None else names_with(Role.ONLINE)
     run = {name: value for name, value in plan.run.as_dict().items() if name not in unused}
     return _plain(chosen | run | plan.learning_settings())
 
 
-def name_parts(**parts: object) -> dict[str, str]:
+def _name_parts(parts: Mapping[str, object]) -> dict[str, str]:
     """The parts that were given: an id as it is, and anything else by name, to show that no file can repeat it."""
     return {key: part if isinstance(part, str) else _name(part) for key, part in parts.items() if part is not None}
 
 
-def true_shapes(agent: object) -> dict[str, object]:
+def _true_shapes(agent: object) -> dict[str, object]:
     """Where networks were passed in, what each setting that shapes networks really is: one value, or one for each."""
     if not (isinstance(agent, Learner) and agent.has_given_networks):
         return {}
     options = {name: None if isinstance(each, Custom) else each.options for name, each in _trained(agent).items()}
-    shapes = {key: {name: _plain(getattr(each, key, None)) for name, each in options.items()} for key in SHAPING}
+    keys = AgentSettings.names(Role.NETWORK)
+    shapes = {key: {name: _plain(getattr(each, key, None)) for name, each in options.items()} for key in keys}
     return {
         key: each if any(one != each["policy"] for one in each.values()) else each["policy"]
         for key, each in shapes.items()
     }
 
 
-def rate_changes(plan: Plan, resumed: StoredRun | None) -> dict[str, object]:
+def _rate_changes(plan: Plan, resumed: StoredRun | None) -> dict[str, object]:
     """Each time that a resume named another learning rate."""
     if resumed is None or (checkpoint := latest_checkpoint(resumed.path)) is None:
         return {}
     now, step = _plain(plan.learning_settings()), int(checkpoint.name.removeprefix("ckpt-"))
-    changed = [name for name in ADJUSTABLE if name in now and resumed.record and now[name] != resumed.record.get(name)]
+    changed = [
+        name
+        for name in now
+        if name in names_with(Role.RATE) and resumed.record and now[name] != resumed.record.get(name)
+    ]
     news = [{"step": step, "setting": name, "from": resumed.record.get(name), "to": now[name]} for name in changed]
     return {CHANGES: changes} if (changes := [*resumed.record.get(CHANGES, ()), *news]) else {}
-
-
-def name_episodes(key: str, given: object, resumed: StoredRun | None) -> dict[str, str]:
-    """Demonstrations, or a dataset beside an env. A resumed run has them in its buffer, and reads no others."""
-    return name_parts(**{key: resumed.record.get(key) if resumed and resumed.record else _name_of_episodes(given)})
 
 
 def _name_of_episodes(given: object) -> str | None:
@@ -76,7 +93,7 @@ def _name_of_episodes(given: object) -> str | None:
 
 def refuse_other_episodes(key: str, given: object, resumed: StoredRun, spec: EnvSpec) -> None:
     """They are known by their checksum, or else by their name. Files that the run has read may be gone since."""
-    if given is None or not resumed.record:
+    if not resumed.record:
         return
     stored, now = resumed.record.get(key), _name_of_episodes(given)
     is_alike = stored is not None and _last_part(stored) in (_last_part(now), _last_part(_name(given)))
@@ -97,11 +114,10 @@ def _last_part(name: object) -> str:
     return PurePath(str(hidden(name)).removeprefix("<path to ").removesuffix(">")).name
 
 
-def identity(source: EnvSource | DatasetSource, plan: Plan, parts: Mapping[str, object]) -> dict[str, object]:
+def identity(source: Source, plan: Plan, parts: Mapping[str, object]) -> dict[str, object]:
     """`parts` are the functions and the like that shape learning; they are known by name."""
-    learning = {
-        name: value for name, value in plan.learning_settings().items() if name not in FREE_TO_CHANGE + ADJUSTABLE
-    }
+    free = names_with(Role.MACHINE | Role.RATE)
+    learning = {name: value for name, value in plan.learning_settings().items() if name not in free}
     spaces = json.dumps([source.spec.to_json()[name] for name in ("observation_space", "action_space")])
     env = {
         "env": source.name,

@@ -14,6 +14,7 @@ from goalrl.api.evaluation import check_fit
 from goalrl.api.fingerprints import Fingerprint
 from goalrl.api.plan import RunSettings
 from goalrl.api.scheduled_evaluation import ScheduledEvaluation
+from goalrl.api.units import check_units
 from goalrl.envs.checker import inspect_env
 from goalrl.envs.instances import SHARED, Instances, OneSlot
 from goalrl.envs.making import find_attribute, make_env
@@ -21,6 +22,7 @@ from goalrl.envs.scoring import Scorer
 from goalrl.envs.task import Reset, Step
 from goalrl.errors import UsageError
 from goalrl.goals.functions import GoalCallable
+from goalrl.replay.datasets.recording import Recording
 from goalrl.run import LoopState
 from goalrl.run.checkpoints import RECORD, read_run
 from goalrl.run.stepping import set_attribute
@@ -70,6 +72,10 @@ class EnvSource:
             self._instances, self._run.seed, functions, is_bound=is_bound, seeks_goals=could_relabel
         )
         report.enforce()
+
+    def check_episodes(self, recording: Recording) -> None:
+        if self._run.check:
+            check_units(recording, self.spec, self._instances.outer)
 
     def fingerprint(self, folder: Path | None, *, resumes: bool) -> dict[str, object]:
         """For the run's identity. Refuses a folder that holds a run on another env."""

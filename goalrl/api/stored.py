@@ -6,9 +6,8 @@ from functools import cached_property
 from pathlib import Path
 
 from goalrl import rows
-from goalrl.agents.settings import SHAPING
-from goalrl.api.evaluation import check_fit
-from goalrl.api.plan import ADJUSTABLE, FREE_TO_CHANGE, RunSettings, ask_again
+from goalrl.api.evaluation import check_spaces
+from goalrl.api.plan import RunSettings, ask_again, names_with
 from goalrl.api.presets import ALGORITHMS, PRESETS
 from goalrl.api.scheduled_evaluation import BEST
 from goalrl.api.trust import logdir_of, refuse_stored_code, with_stored_arguments
@@ -19,11 +18,11 @@ from goalrl.privacy import located
 from goalrl.rows import State
 from goalrl.run.checkpoints import RECORD, latest_checkpoint, read_agent, read_run
 from goalrl.run.storage import DamagedError, PathLike
+from goalrl.settings import Role
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import networks_given, upgrade
 
 NETWORKS = ("policy", "qf", "value_function")
-_OF_THE_TASK = ("seed", "env_kwargs", "max_episode_length")
 
 
 def read_state(logdir: PathLike, which: str = "latest") -> State:
@@ -86,41 +85,21 @@ class StoredRun:
 
     def settings(self, named: Mapping[str, object], *, task: bool = False, everything: bool = False) -> State:
         """The settings that shape learning, less those that are `named`; with those of the `task`, or `everything`."""
-        others = [*RunSettings.names(), *FREE_TO_CHANGE]
+        left_out = {*RunSettings.names(), *names_with(Role.MACHINE)} - (names_with(Role.TASK) if task else set())
         # The record says what networks that were passed in were like; the identity, what the settings were.
-        stored = {
-            name: self.identity.get(name, value) if name in SHAPING else value
-            for name, value in self.record.items()
-            if name not in others
+        stored = self.record | {name: self.identity[name] for name in names_with(Role.NETWORK) & self.identity.keys()}
+        taken = {
+            name: stored[name] for name in self.record if name not in named and (everything or name not in left_out)
         }
-        wanted = others if everything else _OF_THE_TASK if task else ()
-        stored |= {name: self.record[name] for name in wanted if name in self.record}
-        parts = (
-            "env",
-            "algo",
-            "backend",
-            "agent",
-            "replay",
-            "reward_fn",
-            "terminal_fn",
-            "demonstrations",
-            "dataset",
-            "eval_env",
-            "explorers",
-        )
-        taken = {name: value for name, value in stored.items() if name not in (*named, *parts, *NETWORKS)}
-        refuse_stored_code(taken, self.path)
+        refuse_stored_code({name: taken[name] for name in RunSettings.names() if name in taken}, self.path)
         return taken
 
     def completed(self, named: Mapping[str, object], preset: str | None, *, takes_arguments: bool) -> State:
         """The settings that a resume names, with the env's other arguments, and what its preset must not change."""
-        # The preset "paper" once left planning to the run.
-        kept = [*ADJUSTABLE, *["planning"] * (self.record.get("planning") == "auto")]
-        settings = {
-            name: self.record[name] for name in kept if name in self.record and name in PRESETS.get(preset or "", ())
-        }
-        settings = {name: value for name, value in settings.items() if name not in named}
-        self._refuse_code(settings)
+        # A run that was free to plan may have a graph by now.
+        kept = names_with(Role.RATE) | ({"planning"} if self.record.get("planning") == "auto" else set())
+        kept &= PRESETS.get(preset or "", {}).keys() & self.record.keys() - named.keys()
+        self._refuse_code(settings := {name: self.record[name] for name in kept})
         if takes_arguments and isinstance(given := named.get("env_kwargs"), Mapping):
             return {**settings, **named, "env_kwargs": with_stored_arguments(self.record, given, self.path)}
         return {**settings, **named}
@@ -169,7 +148,7 @@ class StoredRun:
         """Bounds of observations may change. The order of keys may not, since the weights follow it."""
         own = EnvSpec.from_json(self.state["env_spec"])
         try:
-            check_fit(_Shaped(own), spec)
+            check_spaces(own, spec, "The policy was built for")
             for name in ("observation_space", "action_space"):
                 ours, theirs = (rows.leaf_spaces(getattr(each, name), "") for each in (own, spec))
                 if [(key, type(leaf)) for key, leaf in ours.items()] != [
@@ -204,12 +183,3 @@ class _ResumedRun(StoredRun):
             with contextlib.suppress(DamagedError):
                 return read_state(checkpoint)
         return read_state(self.path)
-
-
-class _Shaped:
-    """Stands for a policy, where only its spaces count."""
-
-    get_action = None
-
-    def __init__(self, env_spec: EnvSpec) -> None:
-        self.env_spec = env_spec

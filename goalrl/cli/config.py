@@ -7,8 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from goalrl.api.plan import ask_again
-from goalrl.api.records import CHANGES
+from goalrl.api.plan import CHANGES, ask_again
 from goalrl.cli import settings
 from goalrl.cli.modules import allow_named_modules, is_in_a_run
 from goalrl.errors import UsageError, unknown

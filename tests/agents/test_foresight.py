@@ -90,13 +90,16 @@ def test_a_state_moves_between_agents_with_and_without_the_head(backend_name):
         agents.TD3(CONTINUOUS, backend=backend_name, hidden_sizes=(5,), critics=3).load(source.save())
 
 
-def test_a_built_agent_resumes_a_run_from_before_the_head_as_it_began(backend_name, tmp_path):
+def test_a_built_agent_resumes_a_run_only_with_its_settings(backend_name, tmp_path):
     def run(steps, **settings):
         agent = agents.DDPG(GymEnv(POINT).spec, backend=backend_name, **TINY, **settings)
         return goalrl.train(POINT, agent=agent, steps=steps, logdir=tmp_path, **QUIET)
 
     run(20, foresight=0, nearing=0, smooth_critic=False)
-    resumed = run(30)
+    with pytest.raises(goalrl.UsageError, match=r"foresight was 0\.0"):
+        run(30)
+    agent = goalrl.load_agent(tmp_path, backend=backend_name)
+    resumed = goalrl.train(POINT, agent=agent, steps=30, logdir=tmp_path, **QUIET)
     assert (resumed.steps, resumed.agent.settings.foresight, resumed.agent.settings.nearing) == (30, 0, 0)
     assert resumed.agent.critics[0].options.hidden_nonlinearity == "relu"
 
