@@ -32,7 +32,7 @@ class WeightCheck:
 
     def check(self, agent: object, saved: State, step: int) -> None:
         parts = getattr(agent, "learned_parts", None)
-        arrays = dict(_float_arrays(saved if parts is None else {part: saved[part] for part in parts}, "state"))
+        arrays = dict(_float_arrays({key: saved[key] for key in saved if parts is None or key in parts}, "state"))
         unsound = [place for place, array in arrays.items() if not np.isfinite(array).all()]
         if parts is None:
             if self._finite_at_first is None:

@@ -20,7 +20,6 @@ from goalrl.errors import UsageError
 from goalrl.rows import State
 from goalrl.stored.migrations import current, upgrade
 
-FORMAT_VERSION = current("checkpoint")
 INDEX = "state.json"
 _CHUNK_BYTES = 2**20
 _LARGEST_JSON_BYTES = 2**28
