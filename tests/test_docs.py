@@ -8,21 +8,17 @@ from pathlib import Path
 import pytest
 
 import goalrl
+from benchmarks.released_docs import blocks, run_page
 from goalrl.cli.commands import make_parser
 from goalrl.cli.settings import FIELDS
 from tests.test_public_api import MODULES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
-MOST_STEPS, MOST_EPISODES = 600, 2
 
 
 def name(page):
     return str(page.relative_to(ROOT))
-
-
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def anchors(page):
@@ -33,19 +29,8 @@ def anchors(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=name)
 @pytest.mark.filterwarnings("ignore")
 def test_the_code_runs(page, tmp_path, monkeypatch, backends):
-    train, evaluate = goalrl.train, goalrl.evaluate
-
-    def train_briefly(env=None, **rest):
-        clock = "updates" if env is None and rest.keys() & {"dataset", "updates"} else "steps"
-        return train(env, **rest | {clock: min(rest.get(clock, MOST_STEPS), MOST_STEPS)})
-
-    monkeypatch.setattr(goalrl, "train", train_briefly)
-    monkeypatch.setattr(goalrl, "evaluate", lambda *both, **rest: evaluate(*both, **rest | {"episodes": MOST_EPISODES}))
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "manual"}
-    for block in blocks(page):
-        exec(compile(block, name(page), "exec"), namespace)
-    assert len(namespace) > 2
+    assert len(run_page(page)) > 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

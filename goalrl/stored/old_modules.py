@@ -6,6 +6,7 @@ from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+from goalrl.stored import migrations
 from goalrl.stored.migrations import MOVED
 
 
@@ -18,5 +19,5 @@ class OldModules(MetaPathFinder, Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         if new := MOVED.get(module.__name__):
-            names = vars(importlib.import_module(new))
+            names = vars(migrations) | vars(importlib.import_module(new))  # The first has stand-ins for what is gone.
             vars(module).update({name: value for name, value in names.items() if not name.startswith("__")})
