@@ -106,6 +106,7 @@ def make_parser(algo: str | None = None) -> argparse.ArgumentParser:
     _add_which(exporting)
     exporting.add_argument("--output", required=True, metavar="FILE", help="an .onnx")
     exporting.add_argument("--float32", action="store_true", help="use no other type, for small runtimes")
+    exporting.add_argument("--network-only", action="store_true", help="leave out stages, such as a planner")
     return parser
 
 
@@ -282,5 +283,6 @@ def _collect(arguments: Arguments) -> None:
 def _export(arguments: Arguments) -> None:
     """Write a run's policy as an ONNX file."""
     allow_named_modules([], opens_runs=True)
-    export(arguments.run, arguments.output, which=arguments.which, float32=arguments.float32)
+    options = {name: getattr(arguments, name) for name in ("which", "float32", "network_only")}
+    export(arguments.run, arguments.output, **options)
     print(f"Wrote {arguments.output}")

@@ -180,3 +180,13 @@ def test_a_missing_framework_names_its_extra(monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(goalrl.UsageError, match=r'pip install "\.\[tf\]"'):
         train(backend="tf")
+
+
+def test_the_manual_builds_by_parts_the_learner_of_the_one_call(pytestconfig, monkeypatch):
+    section = (pytestconfig.rootpath / "docs/training.md").read_text().partition("## By parts")[2]
+    short = {"steps": 45, "warmup_steps": 40, "batch_size": 16, "progress": False}
+    whole, one_call, script = goalrl.train(POINT, backend="torch", **short), goalrl.train, {"goalrl": goalrl}
+    monkeypatch.setattr(goalrl, "train", lambda env, **parts: one_call(env, **parts | short))
+    exec(section.split("```")[1].removeprefix("python"), script)
+    assert whole.agent.updates == 5
+    assert same_weights(script["run"].policy, whole.policy)
