@@ -2,40 +2,29 @@
 
 import contextlib
 import functools
-import hashlib
-import itertools
 import json
-import math
-import os
-import re
 import shutil
 import sys
 import tempfile
-import urllib.parse
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TextIO
 
-import numpy as np
-
 from goalrl.api.processes import Job, Pool, Stopper
 from goalrl.api.resolving import resolve
-from goalrl.api.studies import TRIAL, as_text
+from goalrl.api.studies import TRIAL
 from goalrl.api.training import as_list, train
+from goalrl.api.variations import as_json, checked_seeds, combinations, folder_name, label_of, secrets_in, sha256
 from goalrl.errors import UsageError
 from goalrl.privacy import SECRET, hidden
 from goalrl.rows import State
 from goalrl.run import latest_checkpoint, storage
 from goalrl.run.checkpoints import RECORD
-from goalrl.settings import checked, is_sequence
+from goalrl.settings import checked
 
-MOST_RUNS = 10_000
 _LOG = "output.log"
-_LONGEST_NAME = 100
-_OWN = {"seed": "Give seeds", "logdir": "Give one for the study", "ray_address": "Give one for the study"}
-"""What a sweep sets for each run."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,14 +54,14 @@ class _Setting:
 
     def digest(self, trial: Trial) -> str:
         """Tells whether a later call asks for the same run."""
-        asked = [hidden(each, paths=False) for each in (self.record, _plain(self.keywords))]
-        return _digest(json.dumps([*asked, trial.seed], sort_keys=True))
+        asked = [hidden(each, paths=False) for each in (self.record, as_json(self.keywords))]
+        return sha256(json.dumps([*asked, trial.seed], sort_keys=True))
 
     @functools.cached_property
     def secrets(self) -> list[str]:
         """The longest first, since one may hold another."""
-        given = _plain(self.keywords.get("env_kwargs"))
-        return sorted(_secrets(given, hidden(given, paths=False)), key=len, reverse=True)
+        given = as_json(self.keywords.get("env_kwargs"))
+        return sorted(secrets_in(given, hidden(given, paths=False)), key=len, reverse=True)
 
     def scrubbed(self, text: str) -> str:
         """Without the secrets in these settings, which an env may print or put into an error."""
@@ -99,12 +88,13 @@ def sweep(
     """
     folder = Path(logdir).expanduser().absolute()
     processes = checked("processes", processes, int | None, low=1, high=1024)
-    chosen_seeds = _checked_seeds(seeds, settings.pop("seed", None))
-    combinations = _combinations(vary, len(chosen_seeds))
-    chosen = [_make_setting({"env": env, **settings}, *each, ray_address) for each in combinations]
+    chosen_seeds = checked_seeds(seeds, settings.pop("seed", None))
+    chosen = [
+        _make_setting({"env": env, **settings}, *each, ray_address) for each in combinations(vary, len(chosen_seeds))
+    ]
     _refuse_twins(chosen)
     runs = [
-        (setting, Trial(logdir=folder / _folder_name(setting.shown) / f"seed-{seed}", varied=setting.varied, seed=seed))
+        (setting, Trial(logdir=folder / folder_name(setting.shown) / f"seed-{seed}", varied=setting.varied, seed=seed))
         for seed in chosen_seeds  # Seed by seed, so that a study that is cut short still compares its settings.
         for setting in chosen
     ]
@@ -178,18 +168,25 @@ def _rehearse(settings: Mapping[Path, _Setting]) -> None:
     for folder, setting in settings.items():
         length = "steps" if setting.keywords["env"] is not None else "updates"
         keywords = setting.keywords | {length: 0, "progress": False, "callback": None, "logger": None}
-        stored = [path.parent for path in sorted(folder.glob(f"seed-*/{RECORD}")) if latest_checkpoint(path.parent)]
+        stored = next(
+            filter(None, (latest_checkpoint(path.parent) for path in folder.glob(f"seed-*[0-9]/{RECORD}"))), None
+        )
         with _naming(setting.shown):
-            _resume_copy(stored[0], keywords) if stored else _train(keywords)
+            if stored:
+                _resume_copy(stored, keywords)
+            else:
+                _train(keywords)
 
 
-def _resume_copy(run: Path, keywords: dict[str, object]) -> None:
+def _resume_copy(checkpoint: Path, keywords: dict[str, object]) -> None:
+    run = checkpoint.parent
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         shutil.copy(run / RECORD, folder)
-        for checkpoint in run.glob("ckpt-*"):
-            shutil.copytree(checkpoint, Path(folder, checkpoint.name))
+        shutil.copytree(checkpoint, Path(folder, checkpoint.name))
         try:
             _train(keywords | {"seed": int(run.name.removeprefix("seed-")), "logdir": folder})
+        except storage.DamagedError:  # That is this one run's trouble.
+            _train(keywords)
         except UsageError as error:
             raise UsageError(str(error).replace(folder, str(run))) from None
 
@@ -199,54 +196,7 @@ def _naming(varied: Mapping[str, object]) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        raise UsageError(f"With {_label(varied, ', ')}: {error}" if varied else str(error)) from None
-
-
-def _checked_seeds(seeds: object, first: object) -> list[int]:
-    """`seed` is the first of a count."""
-    if not isinstance(seeds, Iterable) or isinstance(seeds, str):
-        start = checked("seed", 0 if first is None else first, int)
-        seeds = range(start, start + checked("seeds", seeds, int, low=1, high=MOST_RUNS))
-    elif first is not None:
-        raise UsageError("seed has no effect beside a list of seeds. Leave it out.")
-    listed = [checked("seeds", seed, int, high=2**32 - 1) for seed in itertools.islice(seeds, MOST_RUNS + 1)]
-    if not listed or len(set(listed)) < len(listed):
-        raise UsageError(f"seeds must be a count, or a list of different seeds, not {listed!r:.80}.")
-    return listed
-
-
-def _combinations(vary: object, seeds: int) -> list[tuple[dict[str, object], dict[str, object]]]:
-    """Each as it was given, and as it may be shown."""
-    if not isinstance(vary, Mapping | None):
-        raise UsageError(f"vary must be a dict such as {{'replay_k': [0, 4]}}, not {vary!r:.80}.")
-    choices = {}
-    for name, values in (vary or {}).items():
-        if name in _OWN:
-            raise UsageError(f"{name} cannot be varied. {_OWN[name]} instead.")
-        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
-            raise UsageError(f"The values of {name} to vary must be a list, not {values!r:.80}.")
-        choices[str(name)] = list(itertools.islice(values, MOST_RUNS + 1))
-    if not 0 < (count := seeds * math.prod(map(len, choices.values()))) <= MOST_RUNS:
-        raise UsageError(f"A sweep takes from 1 to {MOST_RUNS:,} runs, and these seeds and values make {count:,}.")
-    shown = [[_shown(name, value, place) for place, value in enumerate(values, 1)] for name, values in choices.items()]
-    both = zip(itertools.product(*choices.values()), itertools.product(*shown), strict=True)
-    return [(dict(zip(choices, given, strict=True)), dict(zip(choices, public, strict=True))) for given, public in both]
-
-
-def _shown(name: str, value: object, place: int) -> object:
-    """A value that holds a secret is known by its place in the list."""
-    plain = {name: _plain(value)}
-    return value if hidden(plain, paths=False) == plain else f"secret-{place}"
-
-
-def _secrets(given: object, shown: object) -> Iterator[str]:
-    """The texts that `hidden` has replaced, and the passwords within those that are addresses."""
-    if isinstance(given, dict | list):
-        pairs = (each.values() if isinstance(each, dict) else each for each in (given, shown))
-        for pair in zip(*pairs, strict=False):  # type: ignore[arg-type]
-            yield from _secrets(*pair)
-    elif given != shown:
-        yield from (str(given), *re.findall(r"://[^/:]*:([^/@]+)@", str(given)))
+        raise UsageError(f"With {label_of(varied, ', ')}: {error}" if varied else str(error)) from None
 
 
 def _make_setting(
@@ -273,44 +223,11 @@ def _make_setting(
 def _refuse_twins(settings: Sequence[_Setting]) -> None:
     names: set[str] = set()
     for setting in settings:
-        if (name := _folder_name(setting.shown)) in names:
+        if (name := folder_name(setting.shown)) in names:
             raise UsageError(
-                f"{_label(setting.shown, ', ')} comes twice. Give each value once, and each function its own name."
+                f"{label_of(setting.shown, ', ')} comes twice. Give each value once, and each function its own name."
             )
         names.add(name)
-
-
-def _label(varied: Mapping[str, object], separator: str) -> str:
-    return separator.join(f"{name}={as_text(_plain(varied[name]))}" for name in sorted(varied))
-
-
-def _folder_name(varied: Mapping[str, object]) -> str:
-    """One part of a path on any system. A digest keeps apart names that differ only in type, case or their end."""
-    label = _label(varied, ",")
-    name = urllib.parse.quote(label, safe="=,", errors="backslashreplace")
-    is_plain = all(re.match("(?!(none|true|false)$)[a-z]", text) for text in varied.values() if isinstance(text, str))
-    if is_plain and len(name) <= _LONGEST_NAME and label == label.lower() and not name.endswith("."):
-        return name
-    return f"{name[:_LONGEST_NAME]}~{_digest(json.dumps(_plain(varied), sort_keys=True))[:8]}"
-
-
-def _plain(value: object) -> object:
-    """As JSON, with 4.0 as 4, and anything made in Python by its name."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if is_sequence(value):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and value.is_integer():
-        return int(value)
-    return value if isinstance(value, str | int | float | None) else getattr(value, "__name__", type(value).__name__)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
 
 
 def _is_finished(setting: _Setting, trial: Trial) -> bool:
@@ -322,5 +239,5 @@ def _is_finished(setting: _Setting, trial: Trial) -> bool:
 
 def _write_note(setting: _Setting, trial: Trial, finished: str | None = None, failed: bool = False) -> None:
     trial.logdir.mkdir(parents=True, exist_ok=True)
-    note = {"version": 1, "varied": _plain(setting.shown), "finished": finished}
+    note = {"version": 1, "varied": as_json(setting.shown), "finished": finished}
     storage.write_json(trial.logdir / TRIAL, note | ({"failed": True} if failed else {}))

@@ -12,7 +12,8 @@ import psutil
 import pytest
 
 import goalrl
-from goalrl.api.sweeping import _folder_name, _make_setting
+from goalrl.api.sweeping import _make_setting
+from goalrl.api.variations import combinations, folder_name
 from goalrl.cli import settings
 from goalrl.envs.bit_flip import BitFlip
 from goalrl.run import latest_checkpoint
@@ -59,11 +60,17 @@ def test_values_are_read_as_their_flags_read_them():
 def test_any_value_gives_one_folder_of_its_own():
     values = ["../../x", "a/b", "A/b", "a\\b:*\0", "a.", "a", "\ud800", "x" * 300, "x" * 301]
     values += ["1", 1, None, "none", [8, 8], range(2), range(3), Path("b.npz"), Path("c.npz")]
-    names = [_folder_name({"key": value}) for value in values]
+    names = [folder_name({"key": value}) for value in values]
     assert len({name.lower().rstrip(".") for name in names}) == len(values)
     for name in names:
         Path(name).mkdir()
     assert sorted(path.name for path in Path().iterdir()) == sorted(names)
+
+
+def test_a_folder_names_no_absolute_path():
+    names = [folder_name(shown) for _, shown in combinations({"dataset": ["/home/ann/a.npz", "/home/bob/a.npz"]}, 1)]
+    assert [name.partition("~")[0] for name in names] == ["dataset=a.npz"] * 2
+    assert names[0] != names[1]
 
 
 @pytest.mark.usefixtures("quick_processes")

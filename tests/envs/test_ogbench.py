@@ -23,7 +23,8 @@ def test_teleporters_repeat():
     def exit_taken(seed):
         env.reset(seed=seed)
         env.unwrapped.set_xy(np.array(env.unwrapped._teleport_info["teleport_in_xys"][0]))
-        return tuple(env.step(np.zeros(2))[0]["observation"])
+        env.step(np.zeros(2))
+        return tuple(env.unwrapped.get_xy())
 
     exits = [exit_taken(seed) for seed in range(8)]
     assert len(set(exits)) > 1
