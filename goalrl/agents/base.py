@@ -1,4 +1,4 @@
-"""What follows from an agent's list of networks and optimisers: devices, storage, pickles and copies in workers."""
+"""What follows from an agent's list of networks and optimisers: devices, storage and pickles. Acting is its `Actor`'s."""
 
 import inspect
 import warnings
@@ -49,6 +49,7 @@ class Learner(Parts):
     actor: Policy
     """The policy that collects and is trained."""
     collector: Actor
+    """That policy with its explorers."""
 
     def __init_subclass__(cls) -> None:
         if "settings" in inspect.get_annotations(cls):

@@ -76,7 +76,7 @@ class Declarations(Learner):
     def add_stage(self, stage: Stage) -> None:
         """Append a stage to the policy: it acts in training and in evaluation, and is stored with it."""
         check_storable(stage)
-        if type(stage).__name__ in self.actor.stages.names:
+        if type(stage) in map(type, self._stages):
             raise UsageError(f"{self.name}'s policy has a {type(stage).__name__} already, and takes one of each class.")
         self._stages.append(stage)
         self._put(stage)

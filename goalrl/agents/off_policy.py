@@ -293,7 +293,10 @@ class Algorithm(Declarations):
     def load(self, state: State) -> None:
         super().load(state)
         self.reward_range = state["reward_range"].tolist()
-        self._equip()
+        for stage in self._stages:  # The state may be from before one was declared.
+            self._put(stage)
+        if self._planner:
+            self._planner.equip(self.policy_network)
 
     def start_from(self, state: State) -> None:
         super().start_from(state)
@@ -301,13 +304,6 @@ class Algorithm(Declarations):
             self._planner.begin_run()
         else:
             self.policy_network.stages.drop(SubgoalPlanner)
-
-    def _equip(self) -> None:
-        """Give the policy the stages that this agent declared, whatever a stored state had."""
-        for stage in self._stages:
-            self._put(stage)
-        if self._planner:
-            self._planner.equip(self.policy_network)
 
     def __getstate__(self) -> State:
         return super().__getstate__() | {"explorers": list(map(describe_explorer, self.explorers))}

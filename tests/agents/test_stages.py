@@ -94,6 +94,13 @@ def test_a_two_level_policy_acts_the_same_wherever_it_is_opened(backend_name, tm
     assert np.abs(actions(run.policy) - expected).max() > 1e-4
 
 
+def test_an_agent_that_was_given_its_low_level_pickles_with_one_high_level():
+    agent = TwoLevel(SPEC, DDPG(SPEC).policy_network)
+    opened = pickle.loads(pickle.dumps(agent))
+    assert opened.policy_network.stages["Subgoals"].network is opened.high
+    np.testing.assert_array_equal(actions(opened.policy_network), actions(agent.policy_network))
+
+
 def test_a_two_level_run_resumes_exactly(tmp_path):
     train(algo=TwoLevel, steps=40, logdir=tmp_path)
     resumed, whole = (train(algo=TwoLevel, steps=80, logdir=logdir) for logdir in (tmp_path, None))
