@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 TOLERANCE = 1e-6
+"""As a share of the largest shortfall."""
+FLOAT32_ROUNDING = 2e-7
 STEPS_ALL_PROBED = 500
 STEPS_BETWEEN_PROBES = 17
 NEAR = 0.1
@@ -51,29 +53,54 @@ class Verdict(NamedTuple):
 
 
 @dataclasses.dataclass
-class Evidence:
-    steps: int = 0
-    steps_with_cost: int = 0
-    best_reward: float = 0.0
-    best_reward_varies: bool = False
-    least_shortfall: float = UNSEEN
-    largest_shortfall: float = 0.0
+class Endings:
+    is_borrowed: bool = False
+    """Whether this comes from recorded episodes. It then holds only until the env shows its own."""
     largest_successful_shortfall: float = -1.0
     least_failing_shortfall: float = UNSEEN
     least_unflagged_shortfall: float = UNSEEN
     """Among the steps without a success flag that did not end their episode."""
     least_ending_shortfall: float = UNSEEN
-    """Among the endings without a success flag."""
-    near_steps: int = 0
+    """Among those that did."""
     near_misses: int = 0
     far_misses: int = 0
     """Endings without a success flag, though a step at least as near its goal went on."""
     successes_that_ended: int = 0
     successes_that_went_on: int = 0
-    reads_info: bool = False
-    function_can_end: bool = False
     function_credit: int = 0
     """Endings that the terminal function got right, less those it got wrong."""
+
+
+@dataclasses.dataclass
+class Evidence(Endings):
+    steps: int = 0
+    near_steps: int = 0
+    steps_with_cost: int = 0
+    best_reward: float = 0.0
+    best_reward_varies: bool = False
+    least_shortfall: float = UNSEEN
+    largest_shortfall: float = 0.0
+    failures_costs: list[float] = dataclasses.field(default_factory=list)
+    failures_best_rewards: list[float] = dataclasses.field(default_factory=list)
+    """The least and the largest."""
+    bonus: float = 0.0
+    """What a success is paid beside the reward function's value."""
+    costs_follow_goal: bool = False
+    reads_info: bool = False
+    function_can_end: bool = False
+    function_heeds_goals: bool = False
+    """Whether it would have ended a step that went on, had that met its goal."""
+    function_reads_success: bool = False
+    """Whether it has ended a success with the help of `info`."""
+
+    @property
+    def tolerance(self) -> float:
+        """The difference between two rewards that rounding explains."""
+        return TOLERANCE * self.largest_shortfall + FLOAT32_ROUNDING * abs(self.best_reward)
+
+    @property
+    def successes(self) -> int:
+        return self.successes_that_ended + self.successes_that_went_on
 
     @property
     def can_skip_probe(self) -> bool:
@@ -82,13 +109,8 @@ class Evidence:
         return settled and self.steps % STEPS_BETWEEN_PROBES != 0
 
     @property
-    def keeps_costs(self) -> bool:
-        """Whether `reward_fn` explains most steps, so that what it leaves out can be taken for a cost."""
-        return 0 < 2 * self.steps_with_cost <= self.steps
-
-    @property
     def ends_on_success(self) -> bool:
-        if self.successes_that_ended or self.successes_that_went_on:
+        if self.successes:
             return self.successes_that_ended > self.successes_that_went_on
         return self.least_ending_shortfall < JUST_UNDER * self._least_going_on < JUST_UNDER * UNSEEN
 
@@ -104,16 +126,16 @@ class Evidence:
         successful, failing = self.largest_successful_shortfall, self.least_failing_shortfall
         if successful < 0 or successful >= failing:
             is_sparse = self.largest_shortfall * JUST_UNDER <= self.least_shortfall
-            return TOLERANCE if is_sparse else None
+            return self.tolerance if is_sparse else None
         if successful < self.least_unflagged_shortfall < failing and self.ends_on_success:
             failing = self.least_unflagged_shortfall  # Had it succeeded, it would have ended.
-        return successful + TOLERANCE if failing == UNSEEN else (successful + failing) / 2
+        return successful + self.tolerance if failing == UNSEEN else (successful + failing) / 2
 
     @property
     def threshold(self) -> float | None:
         """The known one. Or else, in a task that ends on success, just under the nearest step that went on."""
         if (known := self.known_threshold) is None and self.ends_on_success and self._least_going_on < UNSEEN:
-            return max(JUST_UNDER * self._least_going_on, TOLERANCE)
+            return max(JUST_UNDER * self._least_going_on, self.tolerance)
         return known
 
     @property
@@ -122,29 +144,44 @@ class Evidence:
 
     def misses(self, shortfalls: np.ndarray) -> np.ndarray:
         """Which endings with these shortfalls are surely no successes."""
-        if self.known_threshold == TOLERANCE:
-            return shortfalls > TOLERANCE
-        return shortfalls > max(JUST_UNDER * self._least_going_on, self.largest_successful_shortfall, TOLERANCE)
+        if self.known_threshold == self.tolerance:
+            return shortfalls > self.tolerance
+        return shortfalls > max(JUST_UNDER * self._least_going_on, self.largest_successful_shortfall, self.tolerance)
 
     def hits(self, shortfalls: np.ndarray) -> np.ndarray:
         """Which endings that were in doubt, with these shortfalls, have proved to be successes."""
         return (shortfalls > 0) & (shortfalls <= (self.threshold or 0.0))
 
     def count(self, verdict: Verdict) -> None:
-        _, flag, success, terminal, shortfall, best_reward, cost, _, ends, could_end, read, _ = verdict
+        _, _, success, terminal, shortfall, best_reward, cost, _, ends, could_end, read, _ = verdict
+        if self.is_borrowed and (success or terminal):
+            self.take_endings(Evidence())
         if not self.steps:
             self.best_reward = best_reward
-        self.best_reward_varies |= abs(best_reward - self.best_reward) > TOLERANCE
         self.steps += 1
         self.steps_with_cost += cost != 0
-        if shortfall > TOLERANCE:
+        self.largest_shortfall = max(self.largest_shortfall, shortfall)
+        self.best_reward_varies |= abs(best_reward - self.best_reward) > self.tolerance
+        if shortfall > self.tolerance:
             self.least_shortfall = min(self.least_shortfall, shortfall)
-            self.largest_shortfall = max(self.largest_shortfall, shortfall)
+            if not success:
+                _widen(self.failures_costs, cost)
+                _widen(self.failures_best_rewards, best_reward)
+        self._count_ending(verdict)
+        self.function_can_end |= could_end
+        self.function_heeds_goals |= could_end and not terminal
+        self.reads_info |= bool(read)
+        if ends or (success and terminal):
+            self.function_credit += 1 if ends == terminal else -1
+            self.function_reads_success |= ends and success and bool(read)
+
+    def _count_ending(self, verdict: Verdict) -> None:
+        flag, shortfall = verdict.flag, verdict.shortfall
+        self.near_steps += (is_near := shortfall < NEAR * self.largest_shortfall)
         if flag:
             self.largest_successful_shortfall = max(self.largest_successful_shortfall, shortfall)
-        self.near_steps += (is_near := shortfall < NEAR * self.largest_shortfall)
-        if terminal:
-            self.successes_that_ended += success
+        if verdict.terminal:
+            self.successes_that_ended += verdict.success
             if 0 < verdict.miss < math.inf:
                 self.least_ending_shortfall = min(self.least_ending_shortfall, shortfall)
                 self.near_misses += is_near and shortfall >= self._least_going_on
@@ -152,12 +189,18 @@ class Evidence:
         elif flag is None:
             self.least_unflagged_shortfall = min(self.least_unflagged_shortfall, shortfall)
             # Only a certain success counts. The threshold is a guess, and would confirm itself.
-            self.successes_that_went_on += shortfall <= max(self.largest_successful_shortfall, TOLERANCE)
+            self.successes_that_went_on += shortfall <= max(self.largest_successful_shortfall, self.tolerance)
         else:
-            self.successes_that_went_on += flag or shortfall <= TOLERANCE
+            self.successes_that_went_on += flag or shortfall <= self.tolerance
             if not flag:  # A crash can happen on the goal itself, so only failures that went on mark the boundary.
                 self.least_failing_shortfall = min(self.least_failing_shortfall, shortfall)
-        self.function_can_end |= could_end
-        self.reads_info |= bool(read)
-        if ends or (success and terminal):
-            self.function_credit += 1 if ends == terminal else -1
+
+    def take_endings(self, other: "Evidence") -> None:
+        """Replace all that is known of successes and endings."""
+        for field in dataclasses.fields(Endings):
+            setattr(self, field.name, getattr(other, field.name))
+
+
+def _widen(bounds: list[float], value: float) -> None:
+    if not bounds or not bounds[0] <= value <= bounds[1]:
+        bounds[:] = min([value, *bounds]), max([value, *bounds])

@@ -182,7 +182,8 @@ def _object_array(items: Sequence[object]) -> np.ndarray:
 
 
 def _agree(results: np.ndarray | None, expected: np.ndarray) -> bool:
-    return results is not None and np.allclose(results, expected, rtol=1e-4, atol=1e-6)
+    noise = 1e-4 * np.ptp(expected)
+    return results is not None and np.allclose(results, expected, rtol=1e-6, atol=noise)
 
 
 def takes_goals(function: object) -> bool:

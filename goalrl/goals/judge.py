@@ -1,19 +1,22 @@
 """What a step would have paid, and whether it would have ended the episode, under another goal."""
 
+import contextlib
+import copy
 import dataclasses
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.goals.evidence import TOLERANCE, Evidence, Verdict
+from goalrl.goals.audit import DISAGREES_BY_GOAL, Steps, reads_goal_in_info
+from goalrl.goals.evidence import JUST_UNDER, TOLERANCE, UNSEEN, Evidence, Verdict
 from goalrl.goals.fields import SUCCESS_KEYS, Goal, Info, as_if_reached, linked_keys, read_success
 from goalrl.goals.functions import GoalCallable, GoalFunction
 from goalrl.rows import State
 
 _ROUNDING = 1e-5
+_STEPS_THAT_IGNORE_GOALS = 200
 Goals = tuple[Goal, Goal]
 """The achieved and the desired goal in one observation."""
 
@@ -50,7 +53,8 @@ class Judge:
             self.terminal = GoalFunction(found, "compute_terminated")
         self.functions = [function for function in (self.reward, self.terminal) if function]
         self.evidence = Evidence()
-        self._warned: set[str] = set()
+        self._is_envs_own = getattr(reward_fn, "__name__", None) == "compute_reward"
+        self._name = "compute_reward" if self._is_envs_own else "reward_fn"
 
     def assess(self, before: Goals, after: Goals, info: Info, reward: float | None, terminal: bool) -> Verdict:
         """Judge a played step from the goals in its two observations, and learn nothing from it yet."""
@@ -59,10 +63,13 @@ class Judge:
             return Verdict(required_reward(reward), flag, bool(flag), terminal, shortfall=0.0, is_failure=flag is False)
         read: set[str] = set()
         computed = self.reward.one(achieved, desired, info, read)
-        reward = computed if reward is None else float(reward)
-        cost, shown_late = _cost(reward, computed), False
+        for key in read.intersection(SUCCESS_KEYS, info) if flag is not None else ():
+            if self.reward.one(achieved, desired, {**info, key: np.logical_not(info[key])}) != computed:
+                self._refuse_info([key])
+        reward, unit = computed if reward is None else float(reward), evidence.largest_shortfall
+        cost, shown_late = _cost(reward, computed, unit), False
         # Some mazes show a new goal only one step after it has come into force.
-        if cost and not _cost(reward, later := self.reward.one(achieved, after[1], info, read)):
+        if cost and not _cost(reward, later := self.reward.one(achieved, after[1], info, read), unit):
             desired, computed, cost, shown_late = after[1], later, 0.0, True
         best, ends, could_end = evidence.best_reward, False, False
         if terminal or read or not evidence.can_skip_probe:
@@ -72,50 +79,76 @@ class Judge:
         if terminal or could_end or evidence.function_can_end or not evidence.can_skip_probe:
             ends = self._ends(achieved, desired, info, read)
         shortfall = abs(best - computed)
-        success = shortfall <= (evidence.known_threshold or TOLERANCE) if flag is None else flag
+        success = shortfall <= (evidence.known_threshold or evidence.tolerance) if flag is None else flag
         is_failure = flag is False
         if success and terminal and flag is None and read and not linked_keys(info):
             # A crash that pays the same wherever the goal is has no shortfall either.
-            success = abs(self.reward.one(before[0], desired, info) - computed) > TOLERANCE
+            success = abs(self.reward.one(before[0], desired, info) - computed) > evidence.tolerance
             is_failure = not success
         could_end |= ends
         return Verdict(
             reward, flag, success, terminal, shortfall, best, cost, shown_late, ends, could_end, read, is_failure
         )
 
-    def explain(
-        self, achieved: Goal, desired: Goal, later: Goal, recorded: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The `cost` and `shown_late` of many steps at once, for a function that reads no info."""
-        assert self.reward
-        margins = _ROUNDING * np.maximum(1.0, np.abs(recorded))
-        costs = recorded - self.reward(achieved, desired)
-        shown_late = differs = np.abs(costs) > margins
-        if differs.any():
-            shown_late = differs & (np.abs(recorded - self.reward(achieved, later)) <= margins)
-        return costs * (differs > shown_late), shown_late
-
     def learn(self, verdict: Verdict) -> bool:
         """Count a played step. Gives whether it is a crash: an ending that no other goal would undo."""
         self.evidence.count(verdict)
         return verdict.terminal and not (verdict.ends if self._uses_function else verdict.success)
 
-    def warn(self, verdict: Verdict) -> None:
-        """Say, once for each kind, where a step that was learned from casts doubt on hindsight."""
-        if verdict.cost:
-            self._warn_once(
-                "cost",
-                f"A step was recorded with reward {verdict.reward:g}, but reward_fn gives "
-                f"{verdict.reward - verdict.cost:g} for its original goal. While most steps agree, the "
-                "difference is kept as a cost that does not depend on the goal. If most differ, relabelled "
-                "steps get reward_fn's value alone: then pass a reward_fn that matches the env's reward.",
-            )
-        if not verdict.read.isdisjoint(SUCCESS_KEYS):
-            self._warn_once(
-                "flag",
-                "reward_fn or terminal_fn reads the success flag in info, which belongs to the original "
-                "goal and is not relabelled. Compute success from the two goals.",
-            )
+    def crashes(self, crashed: np.ndarray, misses: np.ndarray) -> np.ndarray:
+        """Which endings are crashes, by all that is known now, from what `learn` and their verdicts said."""
+        unexplained = crashed if self._uses_function else crashed | (misses > 0)
+        return unexplained & ~self.evidence.hits(misses)
+
+    def audit(self, steps: Steps, costs: np.ndarray, best: np.ndarray, read: Iterable[str]) -> None:
+        """Find the bonus for success in these played steps, and refuse what else hindsight would carry over wrongly."""
+        assert self.reward
+        evidence = self.evidence
+        if not evidence.largest_shortfall and np.count_nonzero(steps.distances) >= _STEPS_THAT_IGNORE_GOALS:
+            has_failed = evidence.least_failing_shortfall < UNSEEN
+            if evidence.reads_info and (has_failed or evidence.largest_successful_shortfall < 0):
+                self._refuse_info(read)
+            if has_failed:
+                raise UsageError(
+                    f"{self._name} pays the same whether or not the goal is reached. Compute it from its arguments, "
+                    "and see that its tolerance is not too wide."
+                )
+        # A collision that pays the same wherever the goal is looks like a success with a low best reward.
+        best = np.where(steps.met, np.maximum(best, np.median(best)), best)
+        if evidence.reads_info and steps.follow_goal(best, evidence.failures_best_rewards):
+            self._refuse_info(read)
+        if steps.met.any():
+            evidence.bonus = steps.bonus(costs)
+        # Successes that are paid as failures show a tolerance that has shrunk.
+        is_void = evidence.bonus < 0 and -evidence.bonus >= JUST_UNDER * evidence.largest_shortfall
+        if is_void or steps.follow_goal(costs - evidence.bonus * steps.met, evidence.failures_costs):
+            if self._is_envs_own:
+                raise UsageError(DISAGREES_BY_GOAL)
+            evidence.costs_follow_goal = True
+
+    @contextlib.contextmanager
+    def borrowing(self) -> Iterator[None]:
+        """For learning from recorded episodes, whose successes and endings never outvote the env's."""
+        before, self.evidence.is_borrowed = copy.copy(self.evidence), False
+        try:
+            yield
+        except BaseException:
+            self.evidence.is_borrowed = before.is_borrowed
+            raise
+        if before.successes and not before.is_borrowed:
+            self.evidence.take_endings(before)
+        else:
+            self.evidence.is_borrowed = True
+
+    @property
+    def keeps_costs(self) -> bool:
+        """Whether what `step` paid beside the function is paid under any goal.
+
+        A function of the user's own that explains few steps is meant to replace the env's reward.
+        """
+        evidence = self.evidence
+        replaces = evidence.costs_follow_goal or 2 * evidence.steps_with_cost > evidence.steps
+        return evidence.steps_with_cost > 0 and (self._is_envs_own or not replaces)
 
     def refuse_unclear_endings(self) -> None:
         """Unless a function tells them."""
@@ -136,7 +169,7 @@ class Judge:
             varies = evidence.best_reward_varies
             best = self.reward(achieved, achieved, as_if_reached(info)) if varies else evidence.best_reward
             shortfalls = np.abs(best - rewards)
-            met = shortfalls <= (threshold or TOLERANCE)
+            met = shortfalls <= (threshold or evidence.tolerance)
         if not self._uses_function:
             ends = met if evidence.ends_on_success else None
         elif self.terminal and evidence.function_can_end:
@@ -157,7 +190,10 @@ class Judge:
 
     @property
     def _uses_function(self) -> bool:
-        return self._terminal_is_given or (self.terminal is not None and self.evidence.function_credit >= 0)
+        evidence = self.evidence
+        if evidence.function_reads_success and not evidence.function_heeds_goals:
+            return False  # It takes success from info, where that belongs to the goal that was played.
+        return self._terminal_is_given or (self.terminal is not None and evidence.function_credit >= 0)
 
     def _ends(self, achieved: Goal, desired: Goal, info: Info, read: set[str]) -> bool:
         try:
@@ -168,10 +204,8 @@ class Judge:
                 raise
             return False
 
-    def _warn_once(self, kind: str, message: str) -> None:
-        if kind not in self._warned:
-            self._warned.add(kind)
-            warnings.warn(message, stacklevel=2)
+    def _refuse_info(self, read: Iterable[str]) -> None:
+        raise UsageError(reads_goal_in_info(self._name, read))
 
 
 def required_reward(reward: float | None) -> float:
@@ -180,9 +214,9 @@ def required_reward(reward: float | None) -> float:
     return float(reward)
 
 
-def _cost(recorded: float, computed: float) -> float:
+def _cost(recorded: float, computed: float, unit: float) -> float:
     """What the function leaves out, beyond the rounding of a reward that has passed through float32."""
-    return recorded - computed if abs(recorded - computed) > _ROUNDING * max(1.0, abs(recorded)) else 0.0
+    return recorded - computed if abs(recorded - computed) > _ROUNDING * unit + TOLERANCE * abs(recorded) else 0.0
 
 
 def _find_compute_terminated(reward_fn: GoalCallable | None) -> GoalCallable | None:

@@ -97,16 +97,17 @@ class Collector:
             self._check_room(recording.steps)
         Survey.of(recording, self._layout)
         marks = [(queue, queue.pushed) for queue in (store.starts, store.focus)]
-        try:
-            if self._played is not self._episodes or store.starts.size + recording.steps > store.capacity:
-                raise NeedsSingleSteps
-            load(self._episodes, recording, demo=demo, strict=strict)
-        except NeedsSingleSteps:
-            paths = self._all_checked(recording.paths(self._layout), recorded=True)
-            if keep:
-                self._check_room(sum(map(self._transitions_made, paths)))
-            for path in paths:
-                self._write_path(path, demo=demo)
+        with self._played.recording():
+            try:
+                if self._played is not self._episodes or store.starts.size + recording.steps > store.capacity:
+                    raise NeedsSingleSteps
+                load(self._episodes, recording, demo=demo, strict=strict)
+            except NeedsSingleSteps:
+                paths = self._all_checked(recording.paths(self._layout), recorded=True)
+                if keep:
+                    self._check_room(sum(map(self._transitions_made, paths)))
+                for path in paths:
+                    self._write_path(path, demo=demo)
         for queue, pushed in marks if keep else ():
             queue.keep_newest(queue.pushed - pushed)
 

@@ -1,7 +1,7 @@
 """Episodes as they were played: rows and paths go in, and windows and paths come out."""
 
-import warnings
-from collections.abc import Iterable, Mapping
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,14 @@ class Episodes:
     def nbytes(self) -> int:
         return self.store.nbytes + self.extras.nbytes + self._shown_late.save().nbytes
 
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """The episodes that are added meanwhile come from a dataset or from demonstrations."""
+        first = self.store.episodes_begun
+        yield
+        entries = self.store.used_episodes
+        entries["recorded"] |= entries["serial"] >= first
+
     def add_row(self, row: Row, env: int, info: Info | None, judged: JudgedStep | None = None) -> JudgedStep | None:
         store = self.store
         try:
@@ -55,6 +63,8 @@ class Episodes:
             raise UsageError(f"{error} is missing from a row with the keys {list(row)}.") from None
         try:
             record = self.layout.pack(row, self._last_row_blanks if ends else ())
+            has_extras = self.extras.values or not self._not_extras.issuperset(row)
+            extras = self._extras_of(row, {}) if has_extras else None
             if not begins and not judged:
                 judged = self._assess(store.newest(env), record, info or {}, record["reward"], terminal, {})
         except UsageError as error:
@@ -63,9 +73,9 @@ class Episodes:
         slot = store.begin(env, record) if begins else self._append(env, record, judged)
         if ends:
             self._close(env, terminal, judged, info or {})
-        if self.extras.values or not self._not_extras.issuperset(row):
-            self._write_extras(slot, row)
-        self._warn(judged)
+        if extras is not None:
+            self.extras.write(slot, extras)
+        self._review([judged])
         return judged
 
     def assess_path(self, path: Path, shapes: Shapes) -> None:
@@ -73,6 +83,7 @@ class Episodes:
         for step, (before, after, info) in enumerate(zip(path.before, path.after, path.infos, strict=True)):
             reward = after["reward"] if path.has_rewards else None
             try:
+                self._extras_of(path.extras[step], shapes)
                 path.judged.append(judged := self._assess(before, after, info, reward, path.terminals[step], shapes))
             except UsageError as error:
                 raise UsageError(f"At step {step}: {error}") from error.__cause__
@@ -90,14 +101,13 @@ class Episodes:
             else:
                 slot = store.begin(env, before, demo=demo, joined=step > 0)
             if slot is not None:
-                self._write_extras(slot, path.extras[step])
+                self.extras.write(slot, self._extras_of(path.extras[step], {}))
             slot = self._append(env, after, judged)
             self.extras.write(slot, {})
             if path.terminals[step] or path.truncations[step]:
                 self._close(env, path.terminals[step], judged, path.infos[step])
         store.close(NO_ENV)
-        for judged in path.judged:
-            self._warn(judged)
+        self._review(path.judged)
 
     def add_windows(self, batch: Batch, extras: Iterable[str]) -> None:
         """Store each window `[B, 2]` as an episode of one step."""
@@ -184,20 +194,20 @@ class Episodes:
     def _misses(self, shortfalls: np.ndarray) -> np.ndarray:
         return shortfalls > 0
 
-    def _warn(self, judged: JudgedStep | None) -> None:
-        """Comes last, so that a warning which is raised as an error leaves nothing half written."""
+    def _review(self, steps: list[JudgedStep | None]) -> None:
+        """Refuse what only many steps show. It comes last, so that nothing is left half written."""
 
     def _info(self, slot: int) -> Info:
         return {}
 
-    def _write_extras(self, slot: int, row: Mapping[str, object]) -> None:
+    def _extras_of(self, row: Mapping[str, object], shapes: Shapes) -> Row:
         names = (name for name in row if isinstance(name, str) and name not in self._not_extras)
         arrays = ((name, as_array(row[name])) for name in names if not name.startswith(("log/", "goals/")))
         numbers = {name: array for name, array in arrays if array is not None and array.dtype.kind != "U"}
-        fields = {name: array for name, array in numbers.items() if self.extras.fits(name, array)}
-        self.extras.write(slot, fields)
-        for name in numbers.keys() - fields.keys():
-            warnings.warn(f"The extra {name!r} changed its shape, so it is stored as zeros. Pad it.", stacklevel=2)
+        for name, array in numbers.items():
+            if not self.extras.fits(name, array) or shapes.setdefault(f"extras/{name}", array.shape) != array.shape:
+                raise UsageError(f"The extra {name!r} changed its shape to {array.shape}. Pad it, or leave it out.")
+        return numbers
 
 
 def clear_stray_rewards(batch: Batch) -> Batch:

@@ -1,15 +1,17 @@
 """Episodes of a goal env, with what hindsight needs to know about each step."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from operator import itemgetter
 
 import numpy as np
 
 from goalrl import rows
 from goalrl.errors import UsageError
-from goalrl.goals.fields import ACHIEVED, DESIRED, SUCCESS_KEYS, Info, is_goal_space, take_rows
+from goalrl.goals.audit import Steps
+from goalrl.goals.fields import ACHIEVED, DESIRED, SUCCESS_KEYS, Goal, Info, is_goal_space, take_rows
 from goalrl.goals.functions import Question
-from goalrl.goals.judge import Goals, Judge
+from goalrl.goals.judge import Goals, Judge, Scores
 from goalrl.replay.columns import SparseColumn
 from goalrl.replay.episodes import Episodes
 from goalrl.replay.infos import InfoColumns, Shapes, nest
@@ -19,24 +21,59 @@ from goalrl.replay.paths import JudgedStep
 from goalrl.replay.store import Store
 from goalrl.trees import map_leaves
 
+_STEPS_AUDITED = 1024
+
 
 class GoalEpisodes(Episodes):
-    """With a `rarity_limit`, the steps up to each movement of the achieved goal join the store's focus queue."""
+    """If it `focuses`, the steps up to each movement of the achieved goal join the store's focus queue."""
 
-    def __init__(self, layout: TransitionLayout, store: Store, judge: Judge, rarity_limit: float | None = None) -> None:
+    def __init__(self, layout: TransitionLayout, store: Store, judge: Judge, focuses: bool = False) -> None:
         super().__init__(layout, store)
         links = _goal_links(layout)
         self.goal_columns = [*links, *links.values()]
         self.goals_in = _goal_reader(layout)
-        self.judge, self.movement, self.rarity_limit = judge, Movement(links), rarity_limit
+        self.judge, self.movement, self.focuses = judge, Movement(links), focuses
         self.infos, self.costs = InfoColumns(store), SparseColumn(store, np.float32)
         self._flags = SparseColumn(store, np.int8)
         """1 for a success, -1 for a failure and 0 for no flag. Another buffer needs them to infer the same endings."""
         self.sparse_columns |= {"costs": self.costs, "flags": self._flags}
+        self._is_recording = False
 
     @property
     def nbytes(self) -> int:
         return super().nbytes + self.infos.nbytes + self.costs.save().nbytes + self._flags.save().nbytes
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        self._is_recording = True
+        try:
+            with super().recording(), self.judge.borrowing():
+                yield
+        finally:
+            self._is_recording = False
+
+    def score(self, achieved: Goal, desired: Goal, slots: np.ndarray, twins: rows.Row | None = None) -> Scores:
+        """The steps that arrive in these slots `[n]`, under these goals. `twins` replace fields of their infos."""
+        if not self.infos.values:
+            return self.judge.score(achieved, desired, {})
+        merged: dict[str, np.ndarray] = {}
+        for group, info in self.infos.groups(slots, self.infos.gather(slots) | (twins or {})):
+            for name, part in self.judge.score(*take_rows((achieved, desired), group), info)._asdict().items():
+                if part is not None:
+                    merged.setdefault(name, np.empty(len(slots), part.dtype))[group] = part
+        return Scores(merged["rewards"], *map(merged.get, Scores._fields[1:]))  # type: ignore[arg-type]
+
+    def stay_terminal(self, episodes: np.ndarray) -> np.ndarray:
+        """Which of these entries end in a crash, under any goal.
+
+        People also mark as terminal where they stopped recording, so that counts only if the env has crashes too.
+        """
+        stays = self.judge.crashes(episodes["crashed"], episodes["miss"])
+        if (stays & episodes["recorded"]).any():
+            played = self.store.used_episodes[~self.store.used_episodes["recorded"]]
+            if len(played) and not self.judge.crashes(played["crashed"], played["miss"]).any():
+                return stays & ~episodes["recorded"]
+        return stays
 
     def examples(self) -> list[Question]:
         """A few steps to try the functions on."""
@@ -68,7 +105,7 @@ class GoalEpisodes(Episodes):
     def _append(self, env: int, record: np.void, judged: JudgedStep | None) -> int:
         assert judged
         store, (verdict, fields) = self.store, judged
-        moved = self.rarity_limit and self.movement.moved(store.newest(env), record)
+        moved = self.focuses and self.movement.moved(store.newest(env), record)
         slot = super()._append(env, record, judged)
         if self.judge.learn(verdict):
             store.episodes["crashed"][store.open[env]] = True
@@ -77,24 +114,55 @@ class GoalEpisodes(Episodes):
             self.infos.write(slot, fields)
         self.costs.write(slot, verdict.cost)
         self._flags.write(slot, 0 if verdict.flag is None else 2 * verdict.flag - 1)
-        if moved and (limit := self.rarity_limit):
-            store.focus_so_far(env, min(self.movement.rarity(store.oldest(env), record), limit) if limit > 1 else 1.0)
+        if moved:
+            store.focus_so_far(env)
         return slot
 
     def _misses(self, shortfalls: np.ndarray) -> np.ndarray:
         return self.judge.evidence.misses(shortfalls)
 
-    def _warn(self, judged: JudgedStep | None) -> None:
-        if judged:
-            if judged.verdict.terminal and self.judge.evidence.endings_are_unclear and not self.store.timed_length():
-                self.judge.refuse_unclear_endings()
-            self.judge.warn(judged.verdict)
+    def _review(self, steps: list[JudgedStep | None]) -> None:
+        judge, evidence = self.judge, self.judge.evidence
+        verdicts = [step.verdict for step in steps if step]
+        if self._is_recording or not verdicts or judge.reward is None:
+            return
+        if verdicts[-1].terminal and evidence.endings_are_unclear and not self.store.timed_length():
+            judge.refuse_unclear_endings()
+        if evidence.steps_with_cost or evidence.reads_info or not evidence.largest_shortfall:
+            successes = sum(verdict.success for verdict in verdicts)
+            if _is_due(evidence.steps, len(verdicts)) or _is_due(evidence.successes, successes):
+                self._audit()
+
+    def _audit(self) -> None:
+        """Show the judge the env's latest steps."""
+        store = self.store
+        starts = store.starts.newest(_STEPS_AUDITED)
+        starts = starts[~store.locate(starts)[0]["recorded"]]
+        if not len(starts):
+            return
+        batch, slots, episodes, _ = self.windows(starts)
+        achieved, desired = self.goals_in(batch)
+        before, after = take_rows(achieved, np.s_[:, 0]), take_rows(achieved, np.s_[:, 1])
+        desired, slots = take_rows(desired, np.s_[:, 0]), slots[:, 1]
+        scores = self.score(after, desired, slots)
+        met = np.zeros(len(starts), bool) if scores.met is None else scores.met
+        unit = self.judge.evidence.largest_shortfall
+        steps = Steps.of(before, after, desired, met, episodes["serial"], unit)
+        costs = self.costs.values[slots] if len(self.costs.values) else np.zeros(len(slots))
+        best = self.score(after, after, slots, self.infos.twins(slots)).rewards
+        self.judge.audit(steps, costs, best, self.infos.needed)
 
     def _info(self, slot: int) -> Info:
         info = nest(self.infos.read(slot))
         if len(self._flags.values) and self._flags.values[slot] and info.keys().isdisjoint(SUCCESS_KEYS):
             info[SUCCESS_KEYS[0]] = bool(self._flags.values[slot] > 0)
         return info
+
+
+def _is_due(count: int, added: int) -> bool:
+    """Whether a count has just passed a power of two, or a multiple of the steps that an audit covers."""
+    before = max(count - added, 0)
+    return count.bit_length() > before.bit_length() or count // _STEPS_AUDITED > before // _STEPS_AUDITED
 
 
 def _goal_links(layout: TransitionLayout) -> dict[str, str]:

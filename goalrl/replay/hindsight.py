@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.goals.fields import ACHIEVED, take_rows
+from goalrl.goals.fields import ACHIEVED
 from goalrl.goals.judge import Scores
 from goalrl.goals.strategies import Picker, StrategyMix
 from goalrl.replay.crashes import IS_CRASH
 from goalrl.replay.episodes import Windows, clear_stray_rewards
 from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.rows import Batch
+from goalrl.trees import map_leaves
 
 _ON_OFFER = 64
 """The goals among which a `Picker` picks."""
@@ -48,33 +49,54 @@ def overlay(played: GoalEpisodes, windows: Windows, strategy: StrategyMix, gener
 def relabel(
     played: GoalEpisodes, windows: Windows, strategy: StrategyMix, count: int, generator: np.random.Generator
 ) -> np.ndarray | None:
-    """Give each of the first `count` windows a new goal, in place. Gives which meet it at once, if that is known."""
-    batch, table = windows.batch, played.store.table
-    episodes, arrivals = windows.episodes[:count], windows.slots[:count, 1:]
-    goals = _choose(played, strategy, episodes, windows.steps[:count], generator)
-    for achieved, desired in played.layout.goal_links.items():
+    """Give each of the first `count` windows a new goal, in place. Gives which meet it at once, if that is known.
+
+    The others keep theirs, and are judged again where they were recorded, or where the function now pays otherwise.
+    """
+    batch, table, judge = windows.batch, played.store.table, played.judge
+    arrivals = windows.slots[: count if judge.reward is None else None, 1:]
+    bonus = judge.evidence.bonus if judge.keeps_costs else 0.0
+    met_before = _score(played, batch, arrivals, None).met if bonus else None
+    goals = _choose(played, strategy, windows.episodes[:count], windows.steps[:count], generator)
+    for achieved, desired in played.layout.goal_links.items() if count else ():
         _spread(goals.read(table[achieved], table[desired]), batch[desired][:count])
     scores = _score(played, batch, arrivals, goals)
+    if judge.keeps_costs:
+        paid = scores.rewards + played.costs.values[arrivals]
+        if met_before is not None and scores.met is not None:
+            paid += bonus * (scores.met.astype(float) - met_before)
+        scores = scores._replace(rewards=paid)
 
-    batch["reward"][:count, 1:] = scores.rewards.reshape(arrivals.shape)
-    if played.judge.evidence.keeps_costs:
-        batch["reward"][:count, 1:] += played.costs.values[arrivals]
-    terminal = batch["is_terminal"][:count, 1:]
-    terminal &= (episodes["crashed"] & ~played.judge.evidence.hits(episodes["miss"]))[:, None]
-    if IS_CRASH in batch:
-        batch[IS_CRASH][:count, 1:] &= terminal
-    if scores.fails is not None and scores.fails.any():
-        crashed = batch.setdefault(IS_CRASH, np.zeros(windows.slots.shape, bool))
-        crashed[:count, 1:] |= scores.fails.reshape(arrivals.shape)
-    if scores.ends is not None:
-        terminal |= np.logical_or.accumulate(scores.ends.reshape(arrivals.shape), axis=1)
-        batch["is_last"][:count, 1:] |= terminal
+    _write(played, windows, scores, slice(count))
+    kept = slice(count, len(arrivals))
+    gaps = np.abs(scores.rewards[kept] - batch["reward"][kept, 1:]) * ~batch["is_last"][kept, :-1]
+    outdated = (gaps > 1e-3 * judge.evidence.largest_shortfall + judge.evidence.tolerance).any(axis=1)
+    if (outdated := outdated | windows.episodes["recorded"][kept]).any():
+        _write(played, windows, scores, count + np.flatnonzero(outdated))
+
     if "is_demo" in batch:
         batch["is_demo"][:count] &= _precedes(played.store.places, windows.slots[:count], goals)
-    met = None if scores.met is None else scores.met[:: arrivals.shape[1]]
+    met = None if scores.met is None else scores.met[:count, 0]
     if "leads_to_goal" in batch:
         batch["leads_to_goal"][:count, 0] = goals.is_ahead if met is None else goals.is_ahead > met
     return met
+
+
+def _write(played: GoalEpisodes, windows: Windows, scores: Scores, chosen: slice | np.ndarray) -> None:
+    """Give the chosen windows the rewards and endings of their scores."""
+    batch, steps = windows.batch, (chosen, slice(1, None))
+    batch["reward"][steps] = scores.rewards[chosen]
+    terminal = batch["is_terminal"][steps]
+    if terminal.any():
+        terminal &= played.stay_terminal(windows.episodes[chosen])[:, None]
+    if IS_CRASH in batch:
+        batch[IS_CRASH][steps] &= terminal
+    if scores.fails is not None and scores.fails[chosen].any():
+        batch.setdefault(IS_CRASH, np.zeros(windows.slots.shape, bool))[steps] |= scores.fails[chosen]
+    if scores.ends is not None:
+        terminal |= np.logical_or.accumulate(scores.ends[chosen], axis=1)
+        batch["is_last"][steps] |= terminal
+    batch["is_terminal"][steps] = terminal
 
 
 def _choose(
@@ -83,7 +105,7 @@ def _choose(
     store, first = played.store, episodes["first"]
     origins, lengths, steps = episodes["base"] + first, episodes["last"] - first, steps - first
     slots, asked, is_ahead = np.empty(len(steps), np.intp), None, np.zeros(len(steps), bool)
-    for strategy, dealt in mix.deal(len(steps), generator):
+    for strategy, dealt in mix.deal(len(steps), generator) if len(steps) else ():
         own = steps[dealt]
         if callable(strategy):
             chosen = strategy(own, lengths[dealt], generator)
@@ -99,27 +121,22 @@ def _choose(
     return NewGoals(slots, asked, is_ahead)
 
 
-def _score(played: GoalEpisodes, batch: Batch, arrivals: np.ndarray, goals: NewGoals) -> Scores:
-    """The steps that arrive in these slots `[n, T - 1]`, on one axis."""
-    judge, infos = played.judge, played.infos
-    if judge.reward is None:
+def _score(played: GoalEpisodes, batch: Batch, arrivals: np.ndarray, goals: NewGoals | None) -> Scores:
+    """The steps that arrive in these slots `[n, T - 1]`, under the batch's goals, of which the first are `goals`."""
+    if goals and played.judge.reward is None:
         met = arrivals == goals.slots[:, None]
         if goals.asked is not None:
             met[goals.asked] = False
-        return Scores(met.ravel() - 1.0, met.ravel(), met.ravel())
-    steps = {name: batch[name][: len(arrivals), 1:].reshape(-1, *batch[name].shape[2:]) for name in played.goal_columns}
-    if not infos.values:
-        return judge.score(*played.goals_in(steps), {})
-    slots = arrivals.ravel()
-    fields = infos.gather(slots)
-    for name, achieved, desired in infos.links():
-        fields[name] = goals.read(achieved, desired).repeat(arrivals.shape[1], axis=0)
-    merged: dict[str, np.ndarray] = {}
-    for group, info in infos.groups(slots, fields):
-        for name, part in judge.score(*played.goals_in(take_rows(steps, group)), info)._asdict().items():
-            if part is not None:
-                merged.setdefault(name, np.empty(len(slots), part.dtype))[group] = part
-    return Scores(*map(merged.get, Scores._fields))  # type: ignore[arg-type]
+        return Scores(met - 1.0, met, met)
+    achieved, desired = played.goals_in(batch)
+    achieved = map_leaves(lambda leaf: leaf[:, 1:].reshape(-1, *leaf.shape[2:]), achieved)
+    desired = map_leaves(lambda leaf: leaf[:, :-1].reshape(-1, *leaf.shape[2:]), desired)
+    slots, twins = arrivals.ravel(), {}
+    for name, reached, asked in played.infos.links() if goals and len(goals.slots) else ():
+        new = goals.read(reached, asked).repeat(arrivals.shape[1], axis=0)  # type: ignore[union-attr]
+        twins[name] = np.concatenate([new, asked[slots[len(new) :]]])
+    scores = played.score(achieved, desired, slots, twins)
+    return Scores._make(None if part is None else part.reshape(arrivals.shape) for part in scores)
 
 
 def _precedes(places: np.ndarray, slots: np.ndarray, goals: NewGoals) -> np.ndarray:

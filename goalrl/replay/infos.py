@@ -46,6 +46,10 @@ class InfoColumns(NamedColumns):
             if self.values[achieved].shape[1:] == self.values[desired].shape[1:]:
                 yield desired, self.values[achieved], self.values[desired]
 
+    def twins(self, slots: np.ndarray) -> Row:
+        """The desired fields of steps whose goal was the one that they achieved."""
+        return {name: achieved[slots] for name, achieved, _ in self.links()}
+
     def groups(self, slots: np.ndarray, fields: Row) -> Iterator[tuple[np.ndarray, Info]]:
         """Split gathered fields by which of them their steps had: each group's mask, and its nested info."""
         present = np.stack([self.present[name][slots] for name in fields], axis=1)

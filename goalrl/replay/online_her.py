@@ -26,8 +26,7 @@ class OnlineHERBuffer(GoalBuffer):
 
     `strategy` is `"future"`, `"final"`, `"episode"`, `"random"`, `"desired"`, a function, or a dict of
     these to weights. The share `focus` of each sample comes from the steps up to the last one of their
-    episode that moved the achieved goal; episodes that moved it in an unusual way count up to `rarity_limit`
-    times. The other settings are `ReplayBuffer`'s.
+    episode that moved the achieved goal. The other settings are `ReplayBuffer`'s.
     """
 
     _kind = "OnlineHERBuffer"
@@ -42,20 +41,18 @@ class OnlineHERBuffer(GoalBuffer):
         terminal_fn: GoalCallable | None = None,
         strategy: Strategy = "future",
         focus: float = 0.0,
-        rarity_limit: float = 1.0,
         prioritized: bool = False,
         seed: int | None = None,
         **exponents: float,
     ) -> None:
         replay_k, self._focus = number("replay_k", replay_k), number("focus", focus, most=1)
         self._relabel_share = replay_k / (replay_k + 1)
-        self._rarity_limit = number("rarity_limit", rarity_limit, least=1)
         self._functions = reward_fn, terminal_fn
         self._strategy = self._given_strategy = StrategyMix(strategy)
         self._goals: dict[str, StrategyMix] = {}
         super().__init__(env_spec, capacity_in_transitions, prioritized=prioritized, seed=seed, **exponents)
         self._arguments |= {"replay_k": replay_k, "reward_fn": reward_fn, "terminal_fn": terminal_fn}
-        self._arguments |= {"strategy": strategy, "focus": self._focus, "rarity_limit": self._rarity_limit}
+        self._arguments |= {"strategy": strategy, "focus": self._focus}
 
     def set_goals(self, goals: Mapping[str, Strategy]) -> None:
         """Also give every window of a sample a new goal under each of these names, drawn by its strategy.
@@ -70,8 +67,7 @@ class OnlineHERBuffer(GoalBuffer):
         self._strategy = self._given_strategy  # An earlier agent's planner may have narrowed it.
 
     def _new_episodes(self) -> GoalEpisodes:
-        rarity_limit = self._rarity_limit if self._focus else None
-        return GoalEpisodes(self._layout, self._new_store(), Judge(*self._functions), rarity_limit)
+        return GoalEpisodes(self._layout, self._new_store(), Judge(*self._functions), self._focus > 0)
 
     def _relabel(self, windows: Windows) -> None:
         batch, played, generator = windows.batch, self._played, self._generator
@@ -81,5 +77,6 @@ class OnlineHERBuffer(GoalBuffer):
                 goal_column(name, key): part for key, part in overlay(played, windows, strategy, generator).items()
             }
         # The starts are in random order, so the first ones will do, and slices are much faster than indices.
-        if self._relabel_share and (count := generator.binomial(len(windows.slots), self._relabel_share)):
+        count = generator.binomial(len(windows.slots), self._relabel_share) if self._relabel_share else 0
+        if count or played.judge.reward:
             self._count(relabel(played, windows, self._strategy, count, generator))

@@ -9,7 +9,7 @@ import numpy as np
 
 from goalrl import rows
 from goalrl.errors import UsageError
-from goalrl.goals.bounds import outside_box, whole_number_bounds
+from goalrl.goals.bounds import whole_number_bounds
 from goalrl.goals.evidence import Verdict
 from goalrl.goals.fields import Goal, Info, count_rows, take_rows
 from goalrl.replay.checks import check_finite
@@ -19,7 +19,6 @@ from goalrl.spaces.batching import batch_columns
 
 REQUIRED_KEYS = ("observations", "actions", "terminals", "next_observations")
 OPTIONAL_KEYS = ("rewards", "truncations", "infos", "policy_extras")
-CLIP_THEM = "Clip the actions as the robot did, or scale them to the env's units."
 
 
 class JudgedStep(NamedTuple):
@@ -102,12 +101,6 @@ def check_choices(layout: TransitionLayout, path: Path) -> None:
             values, bounds = records[name], whole_number_bounds(leaf)
             if bounds and len(strays := values[(values < bounds[0]) | (values > bounds[1])]):
                 raise UsageError(f"{name!r} holds {strays[0]}, outside {leaf}.")
-
-
-def check_bounds(layout: TransitionLayout, path: Path) -> None:
-    for name, leaf in layout.actions.items():
-        if len(strays := np.argwhere(outside_box(leaf, path.before[name]))):
-            raise UsageError(f"{name!r} lies outside the bounds of {leaf} at step {strays[0, 0]}. {CLIP_THEM}")
 
 
 def plain(value: object) -> object:

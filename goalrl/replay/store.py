@@ -24,13 +24,12 @@ EPISODE = np.dtype(
         ("crashed", bool),  # No other goal would undo its ending.
         ("demo", bool),
         ("joined", bool),  # Came in one path with the episode before it.
-        ("rarity", np.float32),  # The weight of its steps in the focus queue.
         ("miss", np.float64),  # That of its terminal step's `Verdict`.
+        ("recorded", bool),  # From a dataset or a demonstration, and not from the env.
     ],
     align=True,
 )
 EPISODE_FIELDS = EPISODE.names or ()
-_CANDIDATES = 4
 
 
 class Store:
@@ -60,7 +59,6 @@ class Store:
         self.closed: list[tuple[int, int]] | None = None
         """If its owner puts a list here, it gets each episode that closes, with its serial."""
         self.slots_used = self._episodes_used = self._index_used = self._serial = 0
-        self._has_rarities = False
         self._free_slots: list[int] = []
         self._free_episodes: list[int] = []
         self._room_ends: dict[int, int] = {}
@@ -75,6 +73,10 @@ class Store:
     def used_episodes(self) -> np.ndarray:
         return self.episodes[: self._episodes_used]
 
+    @property
+    def episodes_begun(self) -> int:
+        return self._serial
+
     def live_episodes(self) -> np.ndarray:
         """The episodes that have transitions, in the order in which they began."""
         entries = self.used_episodes
@@ -83,7 +85,8 @@ class Store:
 
     def timed_length(self) -> int | None:
         """The length at which episodes end, if the env reports its time limit as a terminal step."""
-        lengths = self.used_episodes["last"]
+        recorded = self.used_episodes["recorded"]
+        lengths = self.used_episodes["last"] * (recorded.all() | ~recorded)
         longest = lengths.max(initial=0)
         terminal = self.used_episodes["terminal"][lengths == longest]
         return int(longest) if terminal.sum() > max(len(terminal) / 2, 2) else None
@@ -96,7 +99,7 @@ class Store:
             self._episodes_used += 1
             self.episodes = with_room(self.episodes, self._episodes_used)
         episode = self.open[env] = self._free_episodes.pop()
-        self.episodes[episode] = (self._index_used, 0, -1, self._serial, 0, False, False, demo, joined, 1, 0)
+        self.episodes[episode] = (self._index_used, 0, -1, self._serial, 0, False, False, demo, joined, 0, False)
         self._room_ends[episode] = self._index_used
         self._serial += 1
         return self.append(env, record)
@@ -146,7 +149,6 @@ class Store:
         if self.priorities:
             self.priorities.reserve(taken.stop - 1)
             self.priorities.add_all(starts)
-        self._has_rarities |= bool((entries["rarity"] > 1).any())
         self.slots_used, self._index_used = taken.stop, self._index_used + rows
         self._episodes_used, self._serial = self._episodes_used + count, self._serial + count
         return taken
@@ -172,16 +174,13 @@ class Store:
         if episode not in self._room_ends:
             self._free_if_spent(episode)
 
-    def focus_so_far(self, env: int, rarity: float) -> None:
-        """Put every step that the env's episode has taken in the focus queue, with at least that weight."""
+    def focus_so_far(self, env: int) -> None:
+        """Put every step that the env's episode has taken in the focus queue."""
         episode = self.open[env]
         base, first, last, _, focus_end, *_ = self.episodes.item(episode)
         for slot in self.index[base + max(first, focus_end) : base + last].tolist():
             self.focus.push(slot)
         self.episodes["focus_end"][episode] = last
-        if rarity > 1:
-            self.episodes["rarity"][episode] = max(rarity, self.episodes["rarity"][episode])
-            self._has_rarities = True
 
     def oldest(self, env: int) -> np.void:
         base, first, *_ = self.episodes.item(self.open[env])
@@ -222,18 +221,9 @@ class Store:
             slots = self.starts.draw(count - focused, generator)
         if focused:
             order = generator.permutation(count)
-            slots = np.concatenate([slots, self._draw_focused(focused, generator)]).take(order)
+            slots = np.concatenate([slots, self.focus.draw(focused, generator)]).take(order)
             weights = None if weights is None else weights.take(order)
         return slots, weights
-
-    def _draw_focused(self, count: int, generator: np.random.Generator) -> np.ndarray:
-        """By rarity, from a larger uniform draw: nearly in proportion, and as cheap in any size of buffer."""
-        candidates = self.focus.draw(_CANDIDATES * count, generator)
-        if not self._has_rarities:  # The picks below, for equal weights.
-            return candidates[int(_CANDIDATES * generator.random()) :: _CANDIDATES]
-        bounds = self.episodes["rarity"][self.places[candidates, 0]].cumsum(dtype=np.float64)
-        # Evenly spaced picks repeat fewer candidates than independent ones.
-        return candidates[bounds.searchsorted((np.arange(count) + generator.random()) * (bounds[-1] / count))]
 
     def stepids(self, slots: np.ndarray) -> np.ndarray:
         return self.priorities.stepids(slots) if self.priorities else slots.astype(np.int64)
@@ -271,7 +261,7 @@ class Store:
         ends = self.used_episodes["base"] + self.used_episodes["last"] + 1
         self._room_ends = {episode: int(ends[episode]) for episode in self.open.values()}
         self._free_slots, self._free_episodes = state["free_slots"].tolist(), state["free_episodes"].tolist()
-        self._serial, self._has_rarities = state["serial"], bool((self.used_episodes["rarity"] > 1).any())
+        self._serial = state["serial"]
 
     def _table_bytes(self) -> np.ndarray:
         return self.table.view(np.uint8).reshape(len(self.table), -1)

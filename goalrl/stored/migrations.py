@@ -129,7 +129,7 @@ def _episodes_2(state: State) -> State:
 
 def _store_2(store: State, tells_crashes: bool = False) -> State:
     miss = np.where(store["episodes"]["crashed"] & tells_crashes, np.inf, 0.0)
-    return store | {"episodes": store["episodes"] | {"miss": miss}}
+    return store | {"episodes": store["episodes"] | {"miss": miss, "recorded": np.zeros(len(miss), bool)}}
 
 
 def _tells_crashes(evidence: State) -> bool:

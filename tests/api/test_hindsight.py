@@ -129,7 +129,7 @@ def test_nan_stops_the_run_and_leaves_the_checkpoint_clean(tmp_path):
     with pytest.raises(goalrl.UsageError, match="NaN in 'observation' at step 50"):
         train(Faulty, logdir=tmp_path, save_every=0)
     run = train(Faulty, logdir=tmp_path, steps=48)
-    assert run.replay.n_transitions_stored == 48
+    assert run.replay.n_transitions_stored == 49
     assert all(np.isfinite(array).all() for array in run.policy.read_weights().values())
 
 

@@ -69,12 +69,12 @@ def test_loading_in_bulk_stores_what_single_steps_do(prioritized):
         {key: [*one[key], *other[key]] for key in one if key != "infos"},
     ]
     bulk, single = (
-        corridor.filled(OnlineHERBuffer, walk([9, 8]), focus=0.5, rarity_limit=5, prioritized=prioritized)
-        for _ in range(2)
+        corridor.filled(OnlineHERBuffer, walk([9, 8]), focus=0.5, prioritized=prioritized) for _ in range(2)
     )
     bulk._add_dataset(open_recording(paths))
-    for path in paths:
-        single.add_path(path)
+    with single._played.recording():
+        for path in paths:
+            single.add_path(path)
     for buffer in (bulk, single):
         corridor.add_rows(buffer, [3, 4, 5])
     states = [buffer.save()["experience"] for buffer in (bulk, single)]
@@ -82,7 +82,7 @@ def test_loading_in_bulk_stores_what_single_steps_do(prioritized):
         corridor.assert_same(*(state["hindsight"][part] for state in states))
     corridor.assert_same(*(state["hindsight"]["judge"]["evidence"] for state in states))
     corridor.assert_same(*(state["shown_late"] for state in states))
-    for field in ("crashed", "joined", "focus_end", "rarity"):
+    for field in ("crashed", "joined", "focus_end"):
         np.testing.assert_allclose(*(state["store"]["episodes"][field] for state in states), rtol=1e-5)
     corridor.assert_same(bulk.sample(300), single.sample(300))
 

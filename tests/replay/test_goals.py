@@ -162,7 +162,7 @@ def test_the_action_of_a_last_row_is_dropped_and_extras_are_stored(kind):
         assert set(batch) - {"leads_to_goal"} == {*row(0), "stepid", "policy/memory"}
         assert np.isfinite(batch["action"]).all()
         assert_same(batch["policy/memory"], np.where(batch["observation"] < 3, batch["observation"] + 0.5, [0, 0]))
-    with pytest.warns(UserWarning, match="'policy/memory' changed its shape"):
+    with pytest.raises(UsageError, match="'policy/memory' changed its shape"):
         buffer.add(row(0) | {"policy/memory": np.ones(3)})
 
 

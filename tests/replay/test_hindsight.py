@@ -169,33 +169,19 @@ def test_info_is_not_stored_unless_it_is_read():
     assert filled(OnlineHERBuffer, walk(range(5), infos=[{"speed": 1.0}] * 4)).nbytes == plain.nbytes
 
 
-def test_reading_the_old_success_flag_is_pointed_out(kind):
-    with pytest.warns(UserWarning, match="success flag"):
-        path = walk([0, 1], infos=[{"is_success": 0.0}])
-        filled(kind, path, reward_fn=lambda achieved, desired, info: info["is_success"] - 1)
-
-
 @pytest.mark.parametrize("flag", ["is_success", "success"])
 def test_costs_and_endings_that_the_function_leaves_out(kind, flag):
     """As in parking: a dense reward, success within a radius, and a charge for a crash that ends it too."""
     parked = walk([0, 9.6, 9.8], 10, reward_fn=dense, terminal=True, infos=[{flag: False}, {flag: True}])
     crash = walk([20, 21, 21.1, 23], reward_fn=dense, terminal=True, infos=[{flag: False}] * 3, costs=[0, 0, -5])
     bump = walk([30, 31, 32], reward_fn=dense, costs=[-2, 0], infos=[{flag: False}] * 2)
-    with pytest.warns(UserWarning, match="kept as a cost") as caught:
-        found = outcomes(filled(kind, parked, crash, bump, reward_fn=dense, strategy="episode"))
-    assert len(caught) == 1
+    found = outcomes(filled(kind, parked, crash, bump, reward_fn=dense, strategy="episode"))
     assert found[20, 21.1] == (-0.1, True)
     assert found[20, 23] == (-2, False)
     assert found[30, 32] == (-3, False)
     assert found[21.1, -9] == (-37, True)
     if kind is OnlineHERBuffer:
         assert found[21.1, 21] == (-7, True)
-
-
-def test_where_most_rewards_differ_no_cost_is_kept(kind):
-    with pytest.warns(UserWarning, match="matches the env's reward"):
-        found = outcomes(filled(kind, walk(range(4), costs=7.0)))
-    assert (found[0, 1][0], found[0, 2][0], found[0, -9][0]) == (0, -1, 6)
 
 
 @pytest.mark.parametrize("strategy", ["future", "random", "desired"])

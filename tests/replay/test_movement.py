@@ -11,15 +11,14 @@ def one_step(shift):
     return {"observations": [start], "next_observations": [end], "actions": [[0, 0]], "terminals": [False]}
 
 
-@pytest.mark.parametrize(("limit", "share"), [(1, 1 / 21), (5, 5 / 25)])
-def test_an_episode_that_moves_the_goal_on_a_new_axis_counts_more(limit, share):
+def test_only_the_episodes_that_moved_the_goal_are_in_focus():
     env = GymEnv("goalrl/PointReach-v0")
-    buffer = OnlineHERBuffer(env.spec, 100, 0, env.compute_reward, focus=1, rarity_limit=limit)
+    buffer = OnlineHERBuffer(env.spec, 100, 0, env.compute_reward, focus=1)
     for shift in [(0, 0)] * 30 + [(0.5, 0)] * 20 + [(0, 0.5)]:
         buffer.add_path(one_step(np.array(shift)))
     reached = buffer.sample(5000)["achieved_goal"][:, 1]
     assert reached.any(axis=1).all()
-    assert (reached[:, 1] > 0).mean() == pytest.approx(share, abs=0.015)
+    assert (reached[:, 1] > 0).mean() == pytest.approx(1 / 21, abs=0.015)
 
 
 @pytest.mark.parametrize(("dtype", "moved"), [(float, [False, False, True]), (np.uint8, [False, True, True])])

@@ -58,7 +58,6 @@ def test_a_loaded_buffer_goes_on_exactly_as_one_left_alone(name, tmp_path):
             feed(buffer, start)
 
 
-@pytest.mark.filterwarnings("ignore:A step was recorded")
 def test_what_was_inferred_is_saved(tmp_path):
     flags = [{"success": False}, {"success": True}]
     parked = walk([0, 9.6, 9.8], 10, reward_fn=dense, terminal=True, infos=flags, costs=[-1, 0])

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.goals.evidence import Verdict
 from goalrl.goals.fields import SUCCESS_KEYS, take_rows
 from goalrl.goals.judge import Judge
 from goalrl.replay.datasets.recording import Block, NeedsSingleSteps, Recording, fill
@@ -27,7 +26,6 @@ class _Staged(NamedTuple):
     """Of the store's episode table."""
     sparse: dict[str, np.ndarray]
     """For the columns beside the table, by name."""
-    verdicts: list[Verdict]
 
 
 def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) -> None:
@@ -44,7 +42,7 @@ def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) ->
             count = int(block.lengths.sum())
             records = store.spare_rows(rows + count)[rows:]
             has_rewards = fill(records, played.layout, block, strict=strict)
-            staged.append(part := _Staged(_entries(block, demo), {}, []))
+            staged.append(part := _Staged(_entries(block, demo), {}))
             if isinstance(played, GoalEpisodes):
                 _assess(played, records, block, max(recording.steps // STEPS_JUDGED_SINGLY, 1), part)
             rows, steps = rows + count, steps + count - len(block.lengths)
@@ -60,19 +58,11 @@ def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) ->
         for name, column in played.sparse_columns.items():
             column.write_all(slots, part.sparse.get(name))
     played.has_demonstrations |= demo
-    if isinstance(played, GoalEpisodes):
-        for verdict in (verdict for part in staged for verdict in part.verdicts):
-            played.judge.warn(verdict)
 
 
 def _entries(block: Block, demo: bool) -> np.ndarray:
     entries = np.zeros(len(block.lengths), EPISODE)
-    entries["last"], entries["terminal"], entries["demo"], entries["rarity"] = (
-        block.lengths - 1,
-        block.terminal,
-        demo,
-        1,
-    )
+    entries["last"], entries["terminal"], entries["demo"] = block.lengths - 1, block.terminal, demo
     entries["joined"][1:] = block.numbers[1:] == block.numbers[:-1]
     return entries
 
@@ -101,14 +91,11 @@ def _assess(played: GoalEpisodes, records: np.ndarray, block: Block, stride: int
                 part.entries["crashed"][endings[row]] = True
             if verdict.terminal:
                 part.entries["miss"][endings[row]] = verdict.miss
-            if verdict.terminal and len(part.verdicts) < 10:
-                part.verdicts.append(verdict)
         judge.evidence.steps = steps + len(arrivals)
     except UsageError:  # The function may need an info. If it is at fault, single steps will say where.
         raise NeedsSingleSteps from None
-    if played.rarity_limit:
-        focus_ends, rarities = played.movement.follow(records, block.lengths, played.rarity_limit)
-        part.entries["focus_end"], part.entries["rarity"] = focus_ends, rarities
+    if played.focuses:
+        part.entries["focus_end"] = played.movement.follow(records, block.lengths)
 
 
 def _score(played: GoalEpisodes, records: np.ndarray, arrivals: np.ndarray) -> None:
