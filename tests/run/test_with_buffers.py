@@ -7,6 +7,7 @@ import numpy as np
 
 from goalrl.envs import GymEnv
 from goalrl.replay import OnlineHERBuffer, RolloutQueue, SequenceBuffer
+from goalrl.run.sampling import Sampler
 from tests.run.parts import NoisyAgent, run
 
 
@@ -50,3 +51,18 @@ def test_saving_a_buffer_takes_little_memory(tmp_path):
     added = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert 0 < added < 0.3 * 400 * 50_000
+
+
+def test_batches_are_drawn_ahead_only_from_a_sample_that_declares_it():
+    class Counting(SequenceBuffer):
+        def sample(self, batch_size):
+            sizes.append(batch_size)
+            return super().sample(batch_size)
+
+    for expected in ([2] * 7, [2, 4, 8]):
+        sizes, buffer = [], Counting(1, 10)
+        buffer.add({"value": np.zeros(1)})
+        sampler = Sampler(buffer, 2, may_draw_ahead=True)
+        assert [len(sampler.next()["value"]) for _ in range(7)] == [2] * 7
+        assert sizes == expected
+        Counting.sample.draws_independently = SequenceBuffer.sample.draws_independently
