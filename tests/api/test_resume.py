@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -54,6 +55,7 @@ def test_other_agents_resume_exactly(env, settings, tmp_path):
     settings |= {} if settings["algo"] == "ppo" else {"warmup_steps": 30}
     with pytest.raises(Crash):
         goalrl.train(env, logdir=tmp_path, save_every=0, callback=crash, **settings)
+    shutil.rmtree(latest_checkpoint(tmp_path))  # As after a kill, which leaves only the scheduled saves.
     assert latest_checkpoint(tmp_path).name != "ckpt-0"
     assert same_weights(goalrl.train(env, logdir=tmp_path, **settings).policy, goalrl.train(env, **settings).policy)
 
