@@ -1,4 +1,4 @@
-"""What follows from an agent's list of networks and optimisers: devices, storage and pickles. Acting is its `Actor`'s."""
+"""What follows from an agent's list of networks and optimisers: devices, storage and pickles."""
 
 import inspect
 import warnings
@@ -264,7 +264,7 @@ class Learner(Parts):
 def _reopen(kind: type[Learner], env_spec: EnvSpec, keywords: State, version: int = 1) -> Learner:
     """Stored pickles name this function."""
     keywords = kind.settings_type.as_before() | upgrade("settings", keywords, f"This {kind.__name__}", version=version)
-    return kind(env_spec, **_on_a_present_device(keywords["backend"], keywords))
+    return kind(env_spec, **_on_a_present_device(str(keywords["backend"]), keywords))
 
 
 def _on_a_present_device(backend: str, settings: State) -> State:

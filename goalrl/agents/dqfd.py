@@ -9,7 +9,7 @@ import numpy as np
 
 from goalrl.agents.actor import Explorer
 from goalrl.agents.base import Metrics
-from goalrl.agents.dqn import DQNSettings, FallingEpsilon, add_q_network, best_value
+from goalrl.agents.dqn import DQNSettings, add_q_network, best_value
 from goalrl.agents.off_policy import Algorithm
 from goalrl.agents.transitions import Data, Transitions
 from goalrl.errors import UsageError
@@ -50,7 +50,7 @@ class DQfD(Algorithm, trial=False, splits_goals=False):
         self._replay: ReplayBuffer | None = None
 
     def usual_explorers(self) -> list[Explorer]:
-        return [FallingEpsilon(self.settings)]
+        return self.settings.explorers()
 
     def prepare(self, batch: Batch) -> Data:
         """The n-step transition, with the one-step one as if under a goal of its own."""

@@ -38,6 +38,10 @@ class DQNSettings(AlgorithmSettings):
             if getattr(self, f"critic_{name}") is not None:
                 raise UsageError(f"critic_{name} has no effect here, since there is one network. Set {name}.")
 
+    def explorers(self) -> list[Explorer]:
+        fall = self.epsilon_start, self.epsilon_end, self.epsilon_steps
+        return [FallingEpsilon(*fall, by_worker=self.worker_epsilons, hold_probability=self.hold_probability)]
+
 
 def add_q_network(agent: Algorithm, settings: DQNSettings) -> Policy:
     """Make the actor of a `qf`, or of a `DiscreteQFArgmaxPolicy` that holds one, or of neither. Gives its target."""
@@ -72,7 +76,7 @@ class DQN(Algorithm, trial=False, splits_goals=False):
         self.add_loss("critic", self.loss, trains="actor")
 
     def usual_explorers(self) -> list[Explorer]:
-        return [FallingEpsilon(self.settings)]
+        return self.settings.explorers()
 
     def loss(self, batch: Transitions) -> Scored:
         target = batch.bootstrap(best_value(self.actor, self.target, batch.next_observation, self.settings.double))

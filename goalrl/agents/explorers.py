@@ -2,7 +2,7 @@
 
 import inspect
 import pickle
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
 import cloudpickle
 import numpy as np
@@ -11,11 +11,9 @@ from goalrl.agents.actor import Explorer, Turn
 from goalrl.agents.approach import Approach
 from goalrl.agents.planner import Planner
 from goalrl.rows import State
-from goalrl.settings import Settings, checked
+from goalrl.settings import checked
 from goalrl.spec import EnvSpec
-
-if TYPE_CHECKING:
-    from goalrl.agents.dqn import DQNSettings
+from goalrl.stored.migrations import restore_attributes
 
 
 class ActionNoise(Explorer):
@@ -53,24 +51,26 @@ class RandomActions(Explorer):
 
 
 class FallingEpsilon(RandomActions):
-    def __init__(self, settings: "DQNSettings") -> None:
-        super().__init__(settings.epsilon_end, hold_probability=settings.hold_probability)
-        self._start, self._steps, self._by_worker = (
-            settings.epsilon_start,
-            settings.epsilon_steps,
-            settings.worker_epsilons,
-        )
+    """Its share falls from `start` over `steps` steps, or `by_worker` is fixed for each worker."""
+
+    __setstate__ = restore_attributes
+
+    def __init__(self, start: float, share: float, steps: int, *, by_worker: bool, hold_probability: float) -> None:
+        super().__init__(share, hold_probability=hold_probability)
+        self.start, self.steps, self.by_worker = start, steps, by_worker
 
     def share_at(self, turn: Turn) -> float:
-        if self._by_worker and turn.worker:  # Horgan et al., 2018
+        if self.by_worker and turn.worker:  # Horgan et al., 2018
             worker, workers = turn.worker
             return 0.4 ** (1 + 7 * worker / max(workers - 1, 1))
-        progress = 1 if turn.is_warm else min(max(turn.step - turn.warmup_steps, 0) / self._steps, 1)
-        return self._start + progress * (self.share - self._start)
+        progress = 1 if turn.is_warm else min(max(turn.step - turn.warmup_steps, 0) / self.steps, 1)
+        return self.start + progress * (self.share - self.start)
 
 
-_BUILT_IN = {kind.__name__: kind for kind in (ActionNoise, RandomActions, FallingEpsilon, Approach, Planner)}
-"""Each keeps its constructor's arguments as attributes, but for `env_spec` and `settings`, which are the agent's."""
+_BUILT_IN: dict[str, Callable[..., Explorer]] = {
+    kind.__name__: kind for kind in (ActionNoise, RandomActions, FallingEpsilon, Approach, Planner)
+}
+"""Each keeps its constructor's arguments as attributes, but for `env_spec`, which is the agent's."""
 
 
 def describe_explorer(explorer: Explorer) -> State:
@@ -78,13 +78,13 @@ def describe_explorer(explorer: Explorer) -> State:
     kind = type(explorer)
     if kind not in _BUILT_IN.values():
         return {"class": None, "pickle": cloudpickle.dumps(explorer)}
-    names = inspect.signature(kind).parameters.keys() - {"env_spec", "settings"}
+    names = inspect.signature(kind).parameters.keys() - {"env_spec"}
     return {"class": kind.__name__, "arguments": {name: getattr(explorer, name) for name in sorted(names)}}
 
 
-def rebuild_explorer(description: State, env_spec: EnvSpec, settings: Settings) -> Explorer:
+def rebuild_explorer(description: State, env_spec: EnvSpec) -> Explorer:
     if description["class"] is None:
         return pickle.loads(description["pickle"])
-    kind, known = _BUILT_IN[description["class"]], {"env_spec": env_spec, "settings": settings}
-    lent = {name: known[name] for name in known.keys() & inspect.signature(kind).parameters}
-    return kind(**description["arguments"], **lent)
+    kind = _BUILT_IN[description["class"]]
+    spec = {"env_spec": env_spec} if "env_spec" in inspect.signature(kind).parameters else {}
+    return kind(**description["arguments"], **spec)

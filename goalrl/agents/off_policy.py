@@ -310,5 +310,5 @@ class Algorithm(Declarations):
 
     def __setstate__(self, pickled: State) -> None:
         if "explorers" in pickled:  # Version 1 hands them to the constructor.
-            self.explorers[:] = [rebuild_explorer(each, self.env_spec, self.settings) for each in pickled["explorers"]]
+            self.explorers[:] = [rebuild_explorer(each, self.env_spec) for each in pickled["explorers"]]
         super().__setstate__(pickled)

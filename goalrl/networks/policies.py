@@ -20,7 +20,7 @@ class LayeredPolicy(Policy):
 
     cell_type: ClassVar[str | None] = None
 
-    def __init__(self, env_spec: EnvSpec, *, chunk_length: int = 1, **options: object) -> None:
+    def __init__(self, env_spec: EnvSpec, *, chunk_length: object = 1, **options: object) -> None:
         super().__init__(env_spec, **options)
         self.chunk_length = checked("chunk_length", chunk_length, int, low=1)
         if self.chunk_length > 1:

@@ -1,6 +1,5 @@
 """A network's weights and copies: reading and writing them, siblings, and pickles."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import Self, SupportsIndex
 
@@ -139,7 +138,6 @@ class Stored:
         return self._cache.call or ((self.env_spec,), self.arguments())
 
 
-@functools.cache
 def built_in_base(kind: type[Stored]) -> type[Stored]:
     """The nearest of its classes that the back end offers. A method that differs from that one's is the user's."""
     backend = load_backend(kind.backend_name)

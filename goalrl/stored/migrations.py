@@ -165,6 +165,7 @@ STEPS: Mapping[str, tuple[Step, ...]] = {
 # Objects that are pickled by their attributes
 
 ATTRIBUTES: Mapping[str, Step] = {
+    "FallingEpsilon": lambda old: {name.lstrip("_"): value for name, value in old.items()},
     "GoalWrapper": lambda old: dict.fromkeys(("_desired_goal", "_observation", "_own_reward")) | old,
 }
 """By the name of a class. These have no version, so a step must leave present attributes as they are."""
