@@ -180,7 +180,7 @@ def _rehearse(settings: Mapping[Path, _Setting]) -> None:
 
 def _resume_copy(checkpoint: Path, keywords: dict[str, object]) -> None:
     run = checkpoint.parent
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, warnings.catch_warnings(action="ignore"):
         shutil.copy(run / RECORD, folder)
         shutil.copytree(checkpoint, Path(folder, checkpoint.name))
         try:

@@ -67,7 +67,7 @@ def secrets_in(given: object, shown: object) -> Iterator[str]:
     """The texts that `hidden` has replaced, and the passwords within those that are addresses."""
     if isinstance(given, dict | list):
         pairs = (each.values() if isinstance(each, dict) else each for each in (given, shown))
-        for pair in zip(*pairs, strict=False):  # type: ignore[arg-type]
+        for pair in zip(*pairs, strict=False):
             yield from secrets_in(*pair)
     elif given != shown:
         yield from (str(given), *re.findall(r"://[^/:]*:([^/@]+)@", str(given)))
