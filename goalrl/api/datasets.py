@@ -1,5 +1,6 @@
 """A run without an env: its dataset, its spaces, and the env that it may be evaluated on."""
 
+import dataclasses
 import importlib.util
 import os
 from contextlib import ExitStack, closing
@@ -18,13 +19,17 @@ from goalrl.goals.fields import is_goal_space
 from goalrl.goals.functions import GoalCallable
 from goalrl.replay.datasets.buffer import DatasetBuffer
 from goalrl.replay.datasets.episodes import Stored
+from goalrl.replay.datasets.log import Log
 from goalrl.replay.datasets.opening import ogbench_env, open_recording
 from goalrl.replay.datasets.recording import EpisodeError, Recording, with_goals
+from goalrl.replay.datasets.roles import Columns
+from goalrl.replay.datasets.survey import Survey
+from goalrl.replay.layout import TransitionLayout
 from goalrl.run.checkpoints import is_stored_run, read_part
 from goalrl.spec import EnvSpec
 
 
-def open_dataset(source: object) -> Recording:
+def open_dataset(source: object, columns: Columns | None = None) -> Recording:
     """Whatever a buffer takes as demonstrations, or a run's logdir."""
     if isinstance(source, str | os.PathLike) and is_stored_run(folder := Path(source).expanduser().absolute()):
         agent, replay = (read_part(folder, part) for part in ("agent", "replay"))
@@ -35,7 +40,7 @@ def open_dataset(source: object) -> Recording:
             )
         recording: Recording = Stored.from_state(EnvSpec.from_json(agent["env_spec"]), replay, str(folder))
     else:
-        recording = open_recording(source)
+        recording = open_recording(source, columns)
     if not recording.episodes:
         raise UsageError(f"There are no episodes in the dataset {recording.name}.")
     return recording
@@ -50,8 +55,20 @@ class DatasetSource:
 
     name = "none, but a dataset"
 
-    def __init__(self, dataset: object, eval_env: object, run: RunSettings, stack: ExitStack) -> None:
-        self.recording, self._run = open_dataset(dataset), run
+    def __init__(
+        self,
+        dataset: object,
+        eval_env: object,
+        run: RunSettings,
+        stack: ExitStack,
+        *,
+        columns: Columns | None = None,
+        earlier: EnvSpec | None = None,
+    ) -> None:
+        """`earlier` is the spec of a run that this one resumes or starts from, whose actions keep their scale."""
+        self.recording, self._run = open_dataset(dataset, columns), run
+        if columns and not isinstance(self.recording, Log):
+            raise UsageError(f"columns is for files, frames and dicts of arrays, and {self.recording.name} is none.")
         self._env, self._schedule = None, list[Callback]()
         self._identity: dict[str, object] = {}
         if eval_env is None:
@@ -59,14 +76,25 @@ class DatasetSource:
                 raise UsageError("env_kwargs and target_success need an env to evaluate on. Pass eval_env.")
             own = self.recording.spec()
             length = run.max_episode_length or own.max_episode_length
-            self.spec = EnvSpec(with_goals(own.observation_space), own.action_space, length)
+            acted = earlier.action_space if earlier and not self.recording.declares_spaces else own.action_space
+            self.spec = self._limited(EnvSpec(with_goals(own.observation_space), acted, length))
             return
         env = make_env(eval_env, env_kwargs=run.env_kwargs, max_episode_length=run.max_episode_length)
         if isinstance(eval_env, str) or callable(eval_env):
             stack.enter_context(closing(env))
         self._env = env if is_goal_space(env.observation_space) else WholeStateGoals(env)
-        self.spec = EnvSpec(self._env.observation_space, env.action_space, episode_limit(env))
-        check_declared_spaces(self.recording, self.spec)
+        spec = EnvSpec(self._env.observation_space, env.action_space, episode_limit(env))
+        check_declared_spaces(self.recording, spec)
+        self.spec = self._limited(spec)
+
+    def _limited(self, spec: EnvSpec) -> EnvSpec:
+        """So that a policy commands nothing beyond the recorded actions."""
+        survey = Survey.of(self.recording, TransitionLayout(spec))
+        return dataclasses.replace(spec, commanded_space=survey.commanded_space())
+
+    def check_units(self) -> None:
+        if self._env is not None and self._run.check:
+            check_units(self.recording, self.spec, self._env)
 
     def check(self, reward_fn: GoalCallable | None, terminal_fn: GoalCallable | None) -> None:
         self._functions = reward_fn, terminal_fn
@@ -104,8 +132,7 @@ class DatasetSource:
             return None
         if isinstance(self._env, WholeStateGoals):
             self._env.reset(seed=0)  # Refuses an env that shows no goal.
-        if self._run.check:
-            check_units(self.recording, self.spec, self._env)
+        self.check_units()
         self._schedule = [schedule := ScheduledEvaluation(Watched(self._env), self._run, folder)]
         return schedule
 

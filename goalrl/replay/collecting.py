@@ -1,5 +1,6 @@
 """The ways into a buffer of episodes, and the way to read them back."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 from numpy.typing import ArrayLike
@@ -75,7 +76,7 @@ class Collector:
         self._write_path(self._checked(path, {}), whole_number("worker", worker, least=0))
 
     def add_demonstrations(self, source: object, *, keep: bool = True) -> None:
-        """Store all the episodes, or none, of a list of paths, a buffer, an `.npz` file, or a Minari dataset or id.
+        """Store all the episodes, or none, of a list of paths, a buffer, a log, or a Minari dataset or id.
 
         They count towards the capacity. With `keep`, they are never evicted.
         """
@@ -95,7 +96,9 @@ class Collector:
         store = self._episodes.store
         if keep:
             self._check_room(recording.steps)
-        Survey.of(recording, self._layout)
+        survey = Survey.of(recording, self._layout)
+        for finding in (*recording.findings, *survey.findings):
+            warnings.warn(f"In {recording.name}: {finding}", stacklevel=1)
         marks = [(queue, queue.pushed) for queue in (store.starts, store.focus)]
         with self._played.recording():
             try:
@@ -103,7 +106,7 @@ class Collector:
                     raise NeedsSingleSteps
                 load(self._episodes, recording, demo=demo, strict=strict)
             except NeedsSingleSteps:
-                paths = self._all_checked(recording.paths(self._layout), recorded=True)
+                paths = self._all_checked(recording.paths(self._layout), survey)
                 if keep:
                     self._check_room(sum(map(self._transitions_made, paths)))
                 for path in paths:
@@ -151,22 +154,23 @@ class Collector:
     def _played(self) -> Episodes:
         return self._episodes
 
-    def _checked(self, path: object, shapes: Shapes, *, recorded: bool = False) -> Path:
-        """What was `recorded` elsewhere is held to the spaces, and is paid by the reward function if there is one."""
+    def _checked(self, path: object, shapes: Shapes, survey: Survey | None = None) -> Path:
+        """A recorded one, which has a `survey`, is held to the spaces and paid by any reward function."""
         steps = read_path(self._layout, path)
-        if recorded:
+        if survey:
+            survey.screen(steps)
             check_choices(self._layout, steps)
             clip_actions(steps.before, self._layout)
             steps.has_rewards &= not (isinstance(self._played, GoalEpisodes) and self._played.judge.reward)
         self._played.assess_path(steps, shapes)
         return steps
 
-    def _all_checked(self, paths: Iterable[object], *, recorded: bool = False) -> list[Path]:
+    def _all_checked(self, paths: Iterable[object], survey: Survey | None = None) -> list[Path]:
         checked: list[Path] = []
         shapes: Shapes = {}
         for number, path in enumerate(paths):
             try:
-                checked.append(self._checked(path, shapes, recorded=recorded))
+                checked.append(self._checked(path, shapes, survey))
             except UsageError as error:
                 raise EpisodeError(number, error) from error
         return checked

@@ -9,6 +9,10 @@ from gymnasium.spaces import Box, Dict
 from minari.data_collector import EpisodeBuffer
 
 from goalrl import trees
+from goalrl.replay.datasets.buffer import DatasetBuffer
+from goalrl.replay.datasets.opening import open_recording
+from goalrl.replay.datasets.recording import with_goals
+from goalrl.spec import EnvSpec
 
 PLANE, MOVES = Box(-np.inf, np.inf, (2,), np.float32), Box(-1, 1, (2,), np.float32)
 KEYS = ("achieved_goal", "desired_goal", "observation")
@@ -78,7 +82,7 @@ def as_file(episodes, folder):
     return folder / "log.npz"
 
 
-def as_minari(episodes, name="plane-v0", ended=(), **more):
+def as_minari(episodes, name="plane-v0", ended=(), flagged=True, **more):
     episodes = list(episodes)
     buffers = [
         EpisodeBuffer(
@@ -87,7 +91,7 @@ def as_minari(episodes, name="plane-v0", ended=(), **more):
             rewards=list(rewards(seen)),
             terminations=[step in ended for step in range(len(actions))],
             truncations=[False] * len(actions),
-            infos={"success": np.append(False, rewards(seen) == 0)},
+            infos={"success": np.append(False, rewards(seen) == 0)} if flagged else None,
         )
         for seen, actions in episodes
     ]
@@ -97,3 +101,18 @@ def as_minari(episodes, name="plane-v0", ended=(), **more):
         return minari.create_dataset_from_buffers(
             name, buffers, **{"observation_space": space, "action_space": MOVES} | more
         )
+
+
+def loaded(source, columns=None, reward_fn=None):
+    """The buffer that a run without an env would learn from."""
+    recording = open_recording(source, columns)
+    own = recording.spec()
+    spec = EnvSpec(with_goals(own.observation_space), own.action_space)
+    return DatasetBuffer.of(recording, spec, reward_fn, replay_k=4)
+
+
+def assert_holds(buffer, episodes, arrives=False):
+    """Unless the log says where each episode `arrives`, its last action is of no use."""
+    stored = [(path["next_observations"]["achieved_goal"], path["actions"]) for path in buffer.paths()]
+    stop = None if arrives else -1
+    np.testing.assert_equal(stored, [(seen[1:stop], actions[:stop]) for seen, actions in episodes])

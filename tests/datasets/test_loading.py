@@ -38,7 +38,7 @@ def held(buffer):
 @pytest.mark.parametrize("goals", [True, False])
 @pytest.mark.parametrize("kind", [OnlineHERBuffer, HERReplayBuffer])
 def test_every_form_gives_the_same_episodes(tmp_path, monkeypatch, goals, kind):
-    monkeypatch.setattr("goalrl.replay.datasets.arrays.BLOCK_BYTES", 300)
+    monkeypatch.setattr("goalrl.replay.datasets.log.BLOCK_BYTES", 300)
     paths = as_paths(walks(goals=goals))
     own = ReplayBuffer(SPEC if goals else EnvSpec(PLANE, MOVES), 100)
     for path in paths:
@@ -164,13 +164,6 @@ def test_observations_are_kept_beside_an_achieved_goal(tmp_path):
     np.testing.assert_equal(seen["achieved_goal"], arrays["observations"][:6, :1])
 
 
-@pytest.mark.parametrize(("actions", "space"), [(np.arange(28.0) % 4, "Box"), (np.arange(28) * 10, "Discrete")])
-def test_whole_numbers_in_an_unlikely_dtype_bring_a_warning(tmp_path, actions, space):
-    np.savez(tmp_path / "log.npz", **as_arrays(walks()) | {"actions": actions})
-    with pytest.warns(UserWarning, match=f"read as {space}"):
-        open_recording(tmp_path / "log.npz").spec()
-
-
 def test_actions_lie_within_the_bounds_that_were_guessed_from_them(tmp_path):
     episodes = [(seen, np.c_[1000.1 + actions.astype(float) / 100, [0.1] * 6]) for seen, actions in walks()]
     assert goalrl.train(dataset=as_file(episodes, tmp_path), **TINY).replay.n_transitions_stored == 24
@@ -197,17 +190,16 @@ def test_spaces_that_differ_from_the_envs_are_named(tmp_path, form, name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"actions": None}, "no array 'actions'"),
-        ({"terminals": None}, "no array 'terminals'"),
+        ({"actions": None}, "no actions under a usual name"),
+        ({"terminals": None}, "no episode ends under a usual name"),
         ({"actions": np.zeros((27, 2))}, "unequal lengths.*'actions': 27"),
-        ({"terminals": np.zeros(28)}, "no episode ends"),
         ({"terminals": np.ones(28)}, "holds no step"),
         ({"terminals": np.full(28, np.nan)}, "true or false"),
         ({"observations": np.array([{"joints": 1}] * 28)}, "could run code"),
         ({"actions": np.zeros((28, 0))}, "rows hold nothing"),
         ({"observations/desired_goal": np.zeros((28, 2))}, "no 'achieved_goal'"),
         ({"observations/observation": np.zeros((28, 2))}, "Keep one"),
-        ({"terminals": np.zeros((28, 5))}, "must be reshaped"),
+        ({"terminals": np.zeros((28, 5))}, "one number in a row"),
     ],
 )
 def test_a_malformed_file_is_refused(tmp_path, change, message):
@@ -232,7 +224,7 @@ def test_what_is_no_dataset_is_refused(tmp_path):
     refused(path, "Cannot read")
     refused(tmp_path / "other.npz", "no file")
     refused("pointmaze-large-stitch-v0", "download_datasets")
-    refused(tmp_path, "neither a Minari dataset nor a run")
+    refused(tmp_path, "no LeRobot or Minari dataset")
     refused([path, path], "Join several files")
     refused(3, "list of paths")
 

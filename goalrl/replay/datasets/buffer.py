@@ -52,8 +52,7 @@ class DatasetBuffer(OnlineHERBuffer):
     def of(
         cls, recording: Recording, spec: EnvSpec, reward_fn: GoalCallable | None, **settings: Any
     ) -> "DatasetBuffer":
-        recorded = next(recording.blocks(_layout(spec, False, reward_fn))).columns
-        keys = {name.partition("/")[0] for name in recorded}
+        keys = {name.partition("/")[0] for name in recording.names(_layout(spec, False, reward_fn))}
         whole_states = ACHIEVED not in keys
         if whole_states:  # They change at every step, so there is nothing to focus on.
             settings["focus"] = 0.0

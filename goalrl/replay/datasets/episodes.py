@@ -11,6 +11,7 @@ from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, read_success
 from goalrl.goals.judge import Judge
+from goalrl.replay.datasets.guessing import guess_spec
 from goalrl.replay.datasets.recording import (
     BLOCK_BYTES,
     OBSERVATION,
@@ -18,7 +19,6 @@ from goalrl.replay.datasets.recording import (
     EpisodeError,
     NeedsSingleSteps,
     Recording,
-    guess_spec,
     joined,
 )
 from goalrl.replay.episodes import Episodes
@@ -43,7 +43,7 @@ class PathList(Recording):
         for number, own in enumerate(actions):
             if list(own) != [rows.ACTION] or own[rows.ACTION].shape[1:] != actions[0][rows.ACTION].shape[1:]:
                 raise EpisodeError(number, "Its actions must be one array, as wide in every path. Or pass eval_env.")
-        return guess_spec(next(self._each("observations")), (own[rows.ACTION] for own in actions))
+        return guess_spec(next(self._each("observations")), np.concatenate([own[rows.ACTION] for own in actions]))
 
     def blocks(self, layout: TransitionLayout) -> Iterator[Block]:
         own = self._own_layout(layout)

@@ -12,6 +12,7 @@ from goalrl.errors import UsageError
 from goalrl.goals.fields import SUCCESS_KEYS, take_rows
 from goalrl.goals.judge import Judge
 from goalrl.replay.datasets.recording import Block, NeedsSingleSteps, Recording, fill
+from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.episodes import Episodes
 from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.replay.store import EPISODE
@@ -38,7 +39,7 @@ def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) ->
     staged: list[_Staged] = []
     rows = steps = 0
     try:
-        for block in recording.blocks(played.layout):
+        for block in Survey.of(recording, played.layout).screened(recording.blocks(played.layout)):
             count = int(block.lengths.sum())
             records = store.spare_rows(rows + count)[rows:]
             has_rewards = fill(records, played.layout, block, strict=strict)

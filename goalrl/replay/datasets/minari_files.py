@@ -8,18 +8,17 @@ import numpy as np
 
 from goalrl import rows, spaces
 from goalrl.errors import UsageError, require
-from goalrl.goals.fields import SUCCESS_KEYS, Info, take_rows
+from goalrl.goals.fields import SUCCESS_KEYS, Info, is_goal_space, take_rows
 from goalrl.replay.datasets.episodes import PathList
+from goalrl.replay.datasets.hdf5_files import opened, read_array
 from goalrl.replay.datasets.recording import Block, EpisodeError, joined
+from goalrl.replay.datasets.table import first_bytes
 from goalrl.replay.layout import TransitionLayout
 from goalrl.spec import EnvSpec
 
 if TYPE_CHECKING:
     import h5py
     import minari
-
-_METADATA_BYTES = 2**17
-"""For HDF5's cache of headers. Each is read once, and takes many times the memory that the cache counts."""
 
 
 def minari_folder(dataset_id: str) -> Path:
@@ -30,15 +29,19 @@ def open_minari(folder: Path, name: str) -> "MinariEpisodes":
     """`folder` is the one that holds `metadata.json`."""
     library = require("minari", "minari")
     try:
-        if (
-            not {"observation_space", "action_space"}
-            <= library.dataset.minari_storage.MinariStorage.read_raw_metadata(folder).keys()
-        ):
+        metadata = library.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
+        if metadata.get("data_format", "hdf5") != "hdf5":
+            require("pyarrow", "parquet")
+        else:
+            first_bytes(folder / "main_data.hdf5")
+        if not {"observation_space", "action_space"} <= metadata.keys():
             raise ValueError(
                 "it does not state its spaces, and Minari would run the env that it names to find them. "
                 "If you trust it, pass minari.load_dataset(...) itself"
             )
         return MinariEpisodes(library.MinariDataset(folder), name)
+    except UsageError:
+        raise
     except (OSError, ValueError, KeyError, TypeError, AssertionError, AttributeError) as error:
         raise UsageError(f"Cannot open the Minari dataset {name}: {error}.") from None
 
@@ -70,18 +73,13 @@ class MinariEpisodes(PathList):
                     return super().blocks(layout)
         return joined(self._read_hdf5(path, places))
 
+    def _own_layout(self, layout: TransitionLayout) -> TransitionLayout:
+        spec = self.spec()
+        lacks_goals = is_goal_space(layout.env_spec.observation_space) and not is_goal_space(spec.observation_space)
+        return TransitionLayout(spec) if lacks_goals else layout
+
     def _read_hdf5(self, path: Path, places: Mapping[str, str]) -> Iterator[Block]:
-        """By h5py's low level, which takes a fifth of the time of Minari's own reading."""
-        library = require("h5py", "minari")
-        try:
-            file = library.File(path, "r", rdcc_nbytes=0)
-        except OSError as error:
-            raise UsageError(f"Cannot read {path} ({error}). Fetch or record it again.") from None
-        with file:
-            cache = file.id.get_mdc_config()
-            cache.set_initial_size = True
-            cache.initial_size = cache.min_size = cache.max_size = _METADATA_BYTES
-            file.id.set_mdc_config(cache)
+        with opened(path, rdcc_nbytes=0) as file:
             numbers = [int(number) for number in self._dataset.episode_indices]
             flag = next((f"infos/{key}" for key in SUCCESS_KEYS if f"episode_{numbers[0]}/infos/{key}" in file), None)
             for number in numbers:
@@ -89,15 +87,11 @@ class MinariEpisodes(PathList):
 
 
 def _episode(file: "h5py.File", number: int, places: Mapping[str, str], flag: str | None) -> Block:
-    from h5py import h5d, h5s, h5t
-
     def read(place: str) -> np.ndarray:
         try:
-            stored = h5d.open(file.id, f"episode_{number}/{place}".encode())
-            stored.read(h5s.ALL, h5s.ALL, values := np.empty(stored.shape), h5t.NATIVE_DOUBLE)
+            return read_array(file, f"episode_{number}/{place}", np.dtype(float))
         except (KeyError, OSError, TypeError):
             raise EpisodeError(number, f"Its array {place!r} is missing, or holds no numbers.") from None
-        return np.atleast_1d(values)
 
     rewards, terminals = read("rewards").ravel(), read("terminations").ravel()
     steps, columns = len(rewards), {name: read(place) for name, place in places.items()}

@@ -1,8 +1,7 @@
 """What every kind of dataset has in common: blocks of episodes, which are checked and fitted to a buffer."""
 
 import abc
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import gymnasium
@@ -16,8 +15,6 @@ from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.paths import Path, write_path
 from goalrl.spec import EnvSpec
 
-_MOST_CHOICES = 100
-"""Whole-number actions that span more are likely to be amounts, such as a servo's ticks."""
 BLOCK_BYTES = 2**19
 """Small enough that what is computed on a block stays in the cache, and adds nothing to the memory needed."""
 OBSERVATION = "observation"
@@ -62,6 +59,18 @@ class Block(NamedTuple):
         chosen = np.arange(total) if total <= count else np.random.default_rng(0).integers(total, size=count)
         return np.setdiff1d(chosen, self.lasts)
 
+    def without(self, dropped: np.ndarray) -> "Block":
+        """Less the rows that are flagged. Episodes are split there, and the block may be left with none."""
+        begins = np.roll(dropped, 1)
+        begins[self.firsts] = True
+        parts = begins.cumsum()
+        kept = np.flatnonzero(~dropped & (np.bincount(parts, ~dropped)[parts] > 1))
+        lengths = np.unique(parts[kept], return_counts=True)[1]
+        owners = self.lasts.searchsorted(lasts := kept[lengths.cumsum() - 1])
+        terminal, flags = self.terminal[owners] & (lasts == self.lasts[owners]), self.flags
+        columns = {name: column[kept] for name, column in self.columns.items()}
+        return Block(columns, lengths, terminal, self.numbers[owners], None if flags is None else flags[kept])
+
 
 class EpisodeError(UsageError):
     """A fault in one episode. Whoever knows what the episodes are for words the whole message."""
@@ -83,6 +92,8 @@ class Recording(abc.ABC):
     steps: int
     episodes: int
     declares_spaces = False
+    findings: Sequence[str] = ()
+    """What was mended in reading it, for the user."""
     survey: object = None
     """The last `Survey` of it."""
 
@@ -94,6 +105,10 @@ class Recording(abc.ABC):
     def blocks(self, layout: TransitionLayout) -> Iterator[Block]:
         """Its episodes, for a buffer with this layout."""
 
+    def names(self, layout: TransitionLayout) -> list[str]:
+        """The columns of its blocks."""
+        return list(next(self.blocks(layout)).columns)
+
     def readings(self, layout: TransitionLayout) -> Iterator[Block]:
         """The same, but pictures may be left out."""
         return self.blocks(layout)
@@ -102,7 +117,7 @@ class Recording(abc.ABC):
         """The same as paths, with any infos."""
         for block in self.blocks(layout):
             records = np.zeros(block.lengths.sum(), layout.dtype)
-            has_rewards = fill(records, layout, block, strict=False)
+            has_rewards = fill(records, layout, block, strict=False, clips=False)
             for own, terminal in zip(np.split(records, block.firsts[1:]), block.terminal.tolist(), strict=True):
                 earlier = [False] * (len(own) - 2)
                 steps = Path(own[:-1], own[1:], [*earlier, terminal], [*earlier, not terminal], [{}] * len(own[1:]), ())
@@ -160,11 +175,10 @@ def origins(layout: TransitionLayout, recorded: Iterable[str]) -> dict[str, str]
     return found
 
 
-def fill(records: np.ndarray, layout: TransitionLayout, block: Block, *, strict: bool) -> bool:
+def fill(records: np.ndarray, layout: TransitionLayout, block: Block, *, strict: bool, clips: bool = True) -> bool:
     """Check a block and copy it into records. Gives whether they have their rewards.
 
-    An episode without a desired goal gets the one that it ends on. Actions are clipped to their bounds. Unless it is
-    `strict`, spare columns pass.
+    An episode without a desired goal gets the one that it ends on. Unless it is `strict`, spare columns pass.
     """
     given, lasts = block.columns, block.lasts
     taken = origins(layout, given) | {name: name for name in layout.actions if name in given}
@@ -188,7 +202,8 @@ def fill(records: np.ndarray, layout: TransitionLayout, block: Block, *, strict:
                 column = column.astype(records.dtype[name].base, copy=False)
         _check(block, origin, column, leaves[name])
         records[name] = column
-    clip_actions(records, layout)
+    if clips:
+        clip_actions(records, layout)
     for name in layout.actions:
         records[name][lasts] = 0
     for desired, achieved in made_up.items():
@@ -222,51 +237,3 @@ def _refuse(block: Block, wrong: np.ndarray, values: np.ndarray, name: str, faul
         episode = block.lasts.searchsorted(place[0])
         step = place[0] - block.firsts[episode] - back
         raise EpisodeError(block.numbers[episode], f"At step {step}, {name!r} holds {values[place]!s}, {fault}")
-
-
-def guess_spec(observations: Mapping[str, np.ndarray], actions: Iterable[np.ndarray]) -> EnvSpec:
-    """From examples of the observations' columns, and from all the actions.
-
-    Integer actions are choices. Floats are bounded by -1 and 1 if they all lie within, and else by their extremes.
-    """
-    leaves: dict[str, gymnasium.Space] = {}
-    for name, column in observations.items():
-        if column.dtype == np.uint8 and column.ndim > 2:
-            leaves[name] = spaces.Box(0, 255, column.shape[1:], np.uint8)
-        else:
-            leaves[name] = spaces.Box(-np.inf, np.inf, column.shape[1:], np.result_type(column.dtype, np.float32).type)
-    ends, is_whole = [], True
-    for part in actions:
-        ends += [np.fmin.reduce(part), np.fmax.reduce(part)]
-        is_whole = is_whole and not (np.floor(part) < part).any()
-    extremes = np.array(ends)
-    extremes = np.where(np.isfinite(extremes), extremes, 0)  # Loading will name the episode.
-    low, high = extremes.min(axis=0), extremes.max(axis=0)
-    acted: gymnasium.Space
-    if extremes.dtype.kind != "f":
-        start = np.minimum(low, 0).astype(int)
-        counts = high.astype(int) + 1 - start
-        acted = (
-            spaces.MultiDiscrete(counts, start=start) if low.ndim else spaces.Discrete(int(counts), start=int(start))
-        )
-    elif np.abs(extremes).max() <= 1:
-        acted = spaces.Box(-1, 1, low.shape or (1,), np.float32)
-    else:
-        acted = spaces.Box(np.array(low, np.float32, ndmin=1), np.array(high, np.float32, ndmin=1))
-    seem_choices = is_whole and float(high.max()) - float(low.min()) < _MOST_CHOICES
-    are_choices = not isinstance(acted, spaces.Box)
-    if seem_choices != are_choices:
-        warnings.warn(
-            f"The actions are whole numbers of the dtype {extremes.dtype}, so they are read as {acted}. "
-            "Save choices as integers and amounts as floats, or pass eval_env.",
-            stacklevel=1,
-        )
-    return EnvSpec(leaves[OBSERVATION] if list(leaves) == [OBSERVATION] else _nest(leaves), acted)
-
-
-def _nest(leaves: Mapping[str, gymnasium.Space]) -> gymnasium.Space:
-    groups: dict[str, dict[str, gymnasium.Space]] = {}
-    for name, leaf in sorted(leaves.items()):
-        key, _, rest = name.partition("/")
-        groups.setdefault(key, {})[rest] = leaf
-    return spaces.Dict({key: group[""] if "" in group else _nest(group) for key, group in groups.items()})

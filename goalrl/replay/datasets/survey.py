@@ -1,7 +1,8 @@
-"""One look at all of a recording's numbers before it is stored, to see whether its actions fit their space."""
+"""One look at all of a recording's numbers before it is stored: for stray readings, and actions that do not fit."""
 
 import copy
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import gymnasium
@@ -11,8 +12,12 @@ from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.goals.bounds import outside_box
 from goalrl.goals.fields import holds_floats
+from goalrl.replay.checks import check_dataset_fits
 from goalrl.replay.datasets.recording import Block, Recording, origins
+from goalrl.replay.datasets.strays import Fences, are_stray, find_fences
+from goalrl.replay.datasets.table import is_picture
 from goalrl.replay.layout import TransitionLayout
+from goalrl.replay.paths import Path
 
 _SAMPLED_STEPS, _FITTED_NUMBERS = 4000, 64
 _SLIGHT = 1.25
@@ -37,8 +42,17 @@ class Survey:
         self.spec, layout = layout.env_spec, copy.copy(layout)
         layout.keeps_extras = False
         self.findings: list[str] = []
+        leaves = layout.observations | layout.actions
+        check_dataset_fits(recording.steps, max(layout.dtype[name].itemsize for name in leaves))
         whole = _whole(recording.readings(layout), layout)
         taken = origins(layout, whole.columns) | {name: name for name in layout.actions if name in whole.columns}
+        self._fences: dict[str, Fences] = {}
+        self._taken, self._acted = taken, set(layout.actions)
+        for origin in dict.fromkeys(taken[name] for name in taken if isinstance(leaves[name], gymnasium.spaces.Box)):
+            self._find_strays(whole, origin)
+        whole = next(self.screened([whole]), whole)
+        self.extremes = {name: (column.min(axis=0), column.max(axis=0)) for name, column in whole.columns.items()}
+        """Of each number of the recorded vectors, without the strays."""
         starts = whole.sampled_steps(_SAMPLED_STEPS)
         self.steps = Steps(
             *(
@@ -58,6 +72,50 @@ class Survey:
         if not isinstance(known, cls) or (known.spec.observation_space, known.spec.action_space) != spaces:
             known = recording.survey = cls(recording, layout)
         return known
+
+    def screened(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Without the rows that hold a stray reading."""
+        for block in blocks:
+            columns = block.columns | {name: block.actions(name) for name in self._fences.keys() & self._acted}
+            strays = [are_stray(columns[name], fences).any(axis=1) for name, fences in self._fences.items()]
+            block = block.without(np.any(strays, axis=0)) if np.any(strays) else block
+            if len(block.lengths):
+                yield block
+
+    def screen(self, path: Path) -> None:
+        """Take the steps from and to such rows out of a path that has not been assessed."""
+        kept = np.ones(len(path), bool)
+        for name in (name for name, origin in self._taken.items() if origin in self._fences):
+            fences = self._fences[self._taken[name]]
+            here = are_stray(path.before[name], fences).any(axis=1)
+            next_ones = (
+                np.append(here[1:], False) if name in self._acted else are_stray(path.after[name], fences).any(1)
+            )
+            kept &= ~here & ~next_ones
+        path.before, path.after = path.before[kept], path.after[kept]
+        for field in ("terminals", "truncations", "infos", "extras"):
+            setattr(path, field, list(itertools.compress(getattr(path, field), kept)))
+
+    def commanded_space(self) -> gymnasium.Space | None:
+        """The part of a Box of actions that lies between the recorded ones."""
+        space = self.spec.action_space
+        if not isinstance(space, gymnasium.spaces.Box) or rows.ACTION not in self.extremes:
+            return None
+        bounds = (each.reshape(space.shape).clip(space.low, space.high) for each in self.extremes[rows.ACTION])
+        low, high = (bound.astype(space.dtype) for bound in bounds)
+        return gymnasium.spaces.Box(low, high, dtype=low.dtype.type)
+
+    def _find_strays(self, whole: Block, name: str) -> None:
+        if fences := find_fences(column := whole.columns[name]):
+            self._fences[name] = fences
+            strays = np.argwhere(are_stray(column, fences))
+            row, number = strays[0]
+            episode = whole.lasts.searchsorted(row)
+            self.findings.append(
+                f"{name!r} has stray readings, first {column[row, number]:g} in its number {number} at step "
+                f"{row - whole.firsts[episode]} of episode {whole.numbers[episode]}. The rows that hold them are left "
+                f"out: {len(np.unique(strays[:, 0])):,} of {len(column):,}."
+            )
 
     def _check_actions(
         self, name: str, leaf: gymnasium.spaces.Box, column: np.ndarray, layout: TransitionLayout
@@ -88,8 +146,11 @@ def _whole(blocks: Iterable[Block], layout: TransitionLayout) -> Block:
         taken = origins(layout, block.columns) | {name: name for name in layout.actions if name in block.columns}
         for origin, name in {origin: name for name, origin in taken.items()}.items():
             column = block.actions(name) if name in layout.actions else block.columns[origin]
-            is_picture = column.dtype == np.uint8 and column.ndim > 2
-            if not is_picture and column[0].size == np.prod(leaves[name].shape or 1) and np.isfinite(column).all():
+            if (
+                not is_picture(column)
+                and column[0].size == np.prod(leaves[name].shape or 1)
+                and np.isfinite(column).all()
+            ):
                 parts.setdefault(origin, []).append(column.reshape(len(column), -1))
     columns = {name: np.concatenate(parts.pop(name)) for name in list(parts) if len(parts[name]) == len(lengths) - 1}
     return Block(columns, joined := np.concatenate(lengths), np.zeros(len(joined), bool), np.concatenate(numbers))

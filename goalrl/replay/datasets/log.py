@@ -1,0 +1,132 @@
+"""A table as a recording. Row t pairs an observation with the action taken from it, and with that action's reward."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from goalrl.errors import UsageError
+from goalrl.replay.checks import check_dataset_fits
+from goalrl.replay.datasets.cutting import cut
+from goalrl.replay.datasets.guessing import guess_spec
+from goalrl.replay.datasets.recording import BLOCK_BYTES, Block, Recording, origins
+from goalrl.replay.datasets.roles import Columns, Roles, check_lengths
+from goalrl.replay.datasets.table import Column, Cursor, Table
+from goalrl.replay.layout import TransitionLayout
+from goalrl.rows import ACTION
+from goalrl.spec import EnvSpec
+
+_BY_EPISODE = ("episode_start", "episode_end", "episode_length")
+"""The marks that may have an entry for each episode."""
+
+
+class Log(Recording):
+    def __init__(self, table: Table, columns: Columns | None, source: str | None = None) -> None:
+        """`source` names a file. Without it the table is in memory."""
+        place = source or "The table"
+        self.roles = roles = Roles(table, columns, place)
+        _unstack(roles)
+        by_row = _check_shapes(roles, place)
+        self.rows = roles.steps[ACTION].shape[0]
+        check_dataset_fits(self.rows, sum(column.row_bytes for column in by_row))
+        _sort(roles)
+        self._cuts = cuts = cut(roles, place)
+        steps = cuts.lengths + cuts.arrives - 1
+        self.episodes, self.steps = int(np.count_nonzero(steps)), int(steps.sum())
+        self.name, self.findings = source or f"<{self.episodes} episodes>", cuts.findings
+        if not self.steps:
+            raise UsageError(f"Every row of {place} ends an episode, so it holds no step. Check its marks of an end.")
+
+    def spec(self) -> EnvSpec:
+        examples = {key: np.zeros((0, *column.shape[1:]), column.dtype) for key, column in self.roles.observed.items()}
+        unused = (self._cuts.lengths.cumsum() - 1)[~self._cuts.arrives]
+        return guess_spec(examples, np.delete(self.roles.steps[ACTION].whole(), unused, axis=0))
+
+    def names(self, layout: TransitionLayout) -> list[str]:
+        return [*self.roles.observed, *self.roles.steps]
+
+    def blocks(self, layout: TransitionLayout) -> Iterator[Block]:
+        observed = dict(self.roles.observed)
+        for name, key in origins(layout, observed).items():
+            shape, resized = layout.observations[name].shape or (), observed[key].resized
+            if resized and len(shape) == 3:
+                observed[key] = resized(*shape[:2])
+        return self._read(observed | self.roles.steps)
+
+    def readings(self, layout: TransitionLayout) -> Iterator[Block]:
+        states = {key: column for key, column in self.roles.observed.items() if not column.is_picture}
+        return self._read(states | {ACTION: self.roles.steps[ACTION]})
+
+    def _read(self, columns: Mapping[str, Column]) -> Iterator[Block]:
+        lengths, arrives, terminal, _ = self._cuts
+        cursors = {name: Cursor(column) for name, column in columns.items()}
+        following = {
+            key: Cursor(each) for key, each in self.roles.following.items() if key in columns and arrives.any()
+        }
+        row_bytes = sum(column.row_bytes for column in columns.values())
+        cuts = np.flatnonzero(np.diff(lengths.cumsum() * row_bytes // BLOCK_BYTES)) + 1
+        for numbers in np.split(np.arange(len(lengths)), cuts):
+            count, stops = int(lengths[numbers].sum()), lengths[numbers].cumsum()[arrives[numbers]]
+            own, read = lengths[numbers] + arrives[numbers], {}
+            for name, cursor in cursors.items():
+                rows = cursor.read(count)
+                lasts = (following[name].read(count) if name in following else rows)[stops - 1]
+                rows = np.insert(rows, stops, lasts, axis=0) if len(stops) else rows
+                rows = np.roll(rows.ravel(), 1) if name == "reward" else rows
+                read[name] = rows if own.min() > 1 else rows[(own > 1).repeat(own)]
+            if own.max() > 1:
+                yield Block(read, own[own > 1], terminal[numbers][own > 1], numbers[own > 1])
+
+
+def _change(roles: Roles, change: Callable[[Column], Column]) -> None:
+    for group in (roles.steps, roles.observed, roles.following):
+        group.update({name: change(column) for name, column in group.items()})
+    roles.marks = {role: [change(each) for each in own] for role, own in roles.marks.items()}
+
+
+def _unstack(roles: Roles) -> None:
+    """Make rows of arrays `[episodes, steps, ...]`, whose observations may have one step more."""
+    shape, marks = roles.steps[ACTION].shape, [each for own in roles.marks.values() for each in own]
+    fitting = (shape[:2], (shape[0], shape[1] + 1)) if len(shape) > (1 if marks else 2) and shape[1] > 1 else ()
+    seen = roles.observed
+    if any(len(each.shape) < 3 or each.shape[:2] not in fitting for each in seen.values()):
+        return
+    if any(each.shape[:2] != shape[:2] for each in marks):
+        return
+    for key in [key for key in seen if seen[key].shape[1] > shape[1]]:
+        roles.following[key], seen[key] = (
+            seen[key].map(lambda rows: rows[:, 1:]),
+            seen[key].map(lambda rows: rows[:, :-1]),
+        )
+    _change(roles, lambda column: column.map(lambda rows: rows.reshape(-1, *rows.shape[2:])))
+    roles.names["episode"] = ["the first axis"]
+    roles.marks["episode"] = [Column.of(np.arange(shape[0], dtype=np.int32).repeat(shape[1]))]
+
+
+def _check_shapes(roles: Roles, place: str) -> list[Column]:
+    """Gives the columns that are needed, with an entry for each row."""
+    count = roles.steps[ACTION].shape[0]
+    single = {"reward": roles.steps["reward"]} if "reward" in roles.steps else {}
+    for role, own in roles.marks.items():
+        named = zip(roles.names[role], own, strict=True)
+        single |= {name: each for name, each in named if role not in _BY_EPISODE or each.shape[0] == count}
+    by_row = {", ".join(roles.names[role]): each for role, each in (roles.observed | roles.steps).items()} | single
+    check_lengths(by_row, place)
+    for name, column in single.items():
+        if math.prod(column.shape) != count:
+            raise UsageError(f"{name!r} in {place} must have one number in a row, not {column.shape[1:]}.")
+    for key, column in roles.following.items():
+        if column.shape != (due := roles.observed[key].shape):
+            raise UsageError(f"In {place}, {key!r} has the shape {due}, and the next {key!r} has {column.shape}.")
+    return list({id(column): column for column in by_row.values()}.values())
+
+
+def _sort(roles: Roles) -> None:
+    """Bring together the rows of episodes that are interleaved, as those of several envs are, or shuffled."""
+    ids, steps = ([each.whole().ravel() for each in roles.marks.get(role, ())] for role in ("episode", "step"))
+    if not ids:
+        return
+    out_of_turn = np.logical_or.reduce([own[1:] != own[:-1] for own in ids] + [own[1:] < own[:-1] for own in steps])
+    if np.count_nonzero(out_of_turn) > len(out_of_turn) / 3:
+        order = np.lexsort([*steps, *(np.unique(own, return_inverse=True)[1] for own in reversed(ids))])
+        _change(roles, lambda each: Column(each.shape, each.dtype, lambda: [each.whole()[order]]))
