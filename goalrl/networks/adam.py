@@ -152,12 +152,3 @@ class Follower:
             if isinstance(source, str):
                 raise UnfitError("one of its layers has tied or computed weights")
             layers.polyak(symbols.variable(target), symbols.variable(source), symbols.symbol(rate))
-
-
-def polyak(runtime: Runtime, targets: Sequence[Variable], sources: Sequence[Variable], rate: Rate) -> None:
-    """Move each target a share `rate` of the way to its source."""
-    if not is_tracing():
-        runtime.polyak(targets, sources, rate)
-        return
-    for target, source in zip(targets, sources, strict=True):
-        layers.polyak(symbols.variable(target), symbols.variable(source), symbols.symbol(rate))

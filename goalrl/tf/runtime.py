@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+import threadpoolctl
 from tensorflow import Tensor
 
 from goalrl import trees
@@ -81,7 +82,7 @@ def _device_name(device: str) -> str:
 
 
 def prepare(devices: Sequence[str], threads: int | None = None) -> None:
-    """Check that the devices exist, and set the process's number of threads.
+    """Check that the devices exist, and set the process's number of threads, for NumPy too.
 
     TensorFlow fixes its threads, and how many devices the CPU counts as, when it first computes.
     """
@@ -91,11 +92,15 @@ def prepare(devices: Sequence[str], threads: int | None = None) -> None:
             parts = [tf.config.LogicalDeviceConfiguration()] * cpus
             tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
     if threads:
+        threadpoolctl.threadpool_limits(threads, "blas")
         try:
             tf.config.threading.set_intra_op_parallelism_threads(threads)
             tf.config.threading.set_inter_op_parallelism_threads(threads)
         except RuntimeError:
-            warnings.warn(f"TensorFlow has started already, so threads={threads} has no effect.", stacklevel=2)
+            warnings.warn(
+                f"TensorFlow has started already, so threads={threads} holds only for the fast path and NumPy.",
+                stacklevel=2,
+            )
     present = [device.name for device in tf.config.list_logical_devices()]
     for device, name in zip(devices, names, strict=True):
         if name not in present:

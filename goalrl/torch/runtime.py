@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import threadpoolctl
 import torch
 from torch import Tensor, nn
 
@@ -58,7 +59,7 @@ def narrow(x: Tensor) -> Tensor:
 
 
 def prepare(devices: Sequence[str], threads: int | None = None) -> None:
-    """Check that the devices exist, and set the process's number of threads."""
+    """Check that the devices exist, and set the process's number of threads, for NumPy too."""
     for name in devices:
         try:
             torch.zeros(1, device=name)
@@ -66,6 +67,7 @@ def prepare(devices: Sequence[str], threads: int | None = None) -> None:
             raise UsageError(f"PyTorch cannot use the device {name!r}: {error}. Use device='cpu'.") from None
     if threads:
         torch.set_num_threads(threads)
+        threadpoolctl.threadpool_limits(threads, "blas")
 
 
 def place(module: nn.Module, device: str) -> None:

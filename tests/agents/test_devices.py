@@ -9,12 +9,14 @@ import sys
 
 import numpy as np
 import pytest
+import threadpoolctl
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import goalrl
 from goalrl import agents
 from goalrl.errors import UsageError
+from goalrl.networks.pickling import portable
 from goalrl.run import LoopArgs, LoopState
 from goalrl.run.trainer import Trainer
 from tests.agents.parts import CONTINUOUS, assert_close, played_batch, small_agent
@@ -112,3 +114,33 @@ def test_an_agent_pickled_on_a_gpu_opens_without_one(backend_name, wrap):
         opened = pickle.loads(pickle.dumps(wrap(agent)))
     assert_close(opened.save(), agent.save())
     assert np.isfinite(opened.train(None, played_batch(opened, seed=0))[2]["q"])
+
+
+def test_workers_get_a_users_module_on_the_cpu():
+    module = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.BatchNorm1d(2)).to("meta")
+    module.scale, module[0].bias.requires_grad = torch.ones(2, device="meta"), False
+    sent = pickle.loads(pickle.dumps(portable(module)))
+    assert all(tensor.is_cpu for tensor in (*sent.state_dict().values(), sent.scale))
+    assert [weight.requires_grad for weight in sent.parameters()] == [True, False, True, True]
+    assert module[0].weight.is_meta
+
+
+@pytest.mark.parametrize(("device", "may_return_early"), [("cuda:0", True), ("mps", False)])
+def test_only_cuda_copies_an_array_without_blocking(device, may_return_early, monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "to", lambda _, device, non_blocking: non_blocking)
+    assert goalrl.torch.runtime.as_tensor(np.zeros(2), device) is may_return_early
+
+
+@pytest.mark.filterwarnings("ignore:TensorFlow has started")
+def test_numpy_obeys_threads(backend_name):
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        small_agent("dqn", backend_name, threads=1)
+        assert {pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"} == {1}
+
+
+def test_a_batch_whose_activations_cannot_fit_is_refused_before_the_first_step(monkeypatch):
+    monkeypatch.setattr("goalrl.replay.checks.total_memory", lambda: 10**9)
+    agent = small_agent("dqn", "torch", hidden_sizes=(4096,))
+    agent.init_train(2**14)
+    with pytest.raises(UsageError, match=r"batch_size of 32,768 needs 1\.1 GB"):
+        agent.init_train(2**15)
