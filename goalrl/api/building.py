@@ -52,7 +52,9 @@ def open_source(origin: Origin, stack: ExitStack) -> Source:
     call = origin.call
     run = run_settings(call.algo, call.preset, call.settings, origin.stored, offline=call.is_offline)
     if call.is_offline:
-        return DatasetSource(call.dataset, call.eval_env, run, stack)
+        earlier = origin.resumed or origin.start
+        spec = EnvSpec.from_json(earlier.state["env_spec"]) if earlier else None
+        return DatasetSource(call.dataset, call.eval_env, run, stack, columns=call.columns, earlier=spec)
     return EnvSource(call.env, run, stack)
 
 
@@ -86,9 +88,9 @@ def build(origin: Origin, source: Source, plan: Plan) -> Built:
 def _open_episodes(origin: Origin, spec: EnvSpec) -> dict[str, Recording]:
     """Those for the buffer of a new run. A resumed one has them there."""
     if not origin.resumed:
-        return {key: open_dataset(each) for key, each in origin.call.episodes.items()}
+        return {key: open_dataset(each, origin.call.columns) for key, each in origin.call.episodes.items()}
     for key, each in origin.call.episodes.items():
-        records.refuse_other_episodes(key, each, origin.resumed, spec)
+        records.refuse_other_episodes(key, each, origin.call.columns, origin.resumed, spec)
     return {}
 
 

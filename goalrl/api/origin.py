@@ -15,6 +15,7 @@ from goalrl.api.stored import StoredRun
 from goalrl.errors import UsageError
 from goalrl.goals.functions import GoalCallable
 from goalrl.networks.backends import FRAMEWORKS, choose_backend
+from goalrl.replay.datasets.roles import Columns
 from goalrl.rows import State
 from goalrl.run import Replay
 
@@ -28,6 +29,7 @@ class Call:
 
     env: object = None
     dataset: object = None
+    columns: Columns | None = None
     algo: Algo | None = None
     backend: str | None = None
     logdir: str | os.PathLike[str] | None = None
@@ -93,6 +95,8 @@ def find_origin(call: Call) -> Origin:
         raise UsageError(
             f"{lack}. Name an env or a dataset to train on, as in: goalrl train FetchReach-v4 --steps 4000"
         )
+    if call.given("columns") and not call.given("dataset", "demonstrations"):
+        raise UsageError("columns has no effect without a dataset or demonstrations. Leave it out.")
     call = _for_a_dataset(call) if call.is_offline else call
     if not call.from_checkpoint:
         return Origin(call, folder)
@@ -116,6 +120,7 @@ def _resuming(call: Call, run: StoredRun) -> Origin:
     if is_from_record := call.env is None and (call.dataset is None or bool(run.record)):
         call = _from_record(call, run)
     call = _for_a_dataset(call) if call.is_offline else call
+    call = call if call.given("columns") else replace(call, columns=run.record.get("columns"))
     run.require({"explorers": call.explorers})
 
     env = call.eval_env if call.is_offline else call.env

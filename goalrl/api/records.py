@@ -22,6 +22,7 @@ from goalrl.errors import UsageError
 from goalrl.networks.custom import Custom
 from goalrl.networks.network import Network
 from goalrl.privacy import hidden
+from goalrl.replay.datasets.roles import Columns
 from goalrl.rows import State
 from goalrl.run.checkpoints import latest_checkpoint
 from goalrl.settings import Role, is_sequence
@@ -41,6 +42,7 @@ def run_record(origin: Origin, source: Source, plan: Plan, agent: Trainable, par
         names["dataset"] = source.recording.name
     names |= call.given("eval_env", "agent", "replay", *call.functions) | dict(parts)
     record = settings_record(call.env, plan, getattr(agent, "backend_name", None))
+    record |= _plain(call.given("columns"))
     return record | _true_shapes(agent) | _name_parts(names) | _rate_changes(plan, resumed)
 
 
@@ -91,7 +93,7 @@ def _name_of_episodes(given: object) -> str | None:
     return f"<{len(given)} episodes>" if isinstance(given, Sized) else _name(given)
 
 
-def refuse_other_episodes(key: str, given: object, resumed: StoredRun, spec: EnvSpec) -> None:
+def refuse_other_episodes(key: str, given: object, columns: Columns | None, resumed: StoredRun, spec: EnvSpec) -> None:
     """They are known by their checksum, or else by their name. Files that the run has read may be gone since."""
     if not resumed.record:
         return
@@ -99,7 +101,7 @@ def refuse_other_episodes(key: str, given: object, resumed: StoredRun, spec: Env
     is_alike = stored is not None and _last_part(stored) in (_last_part(now), _last_part(_name(given)))
     try:
         if checksum := resumed.identity.get(f"the {key}"):
-            stored, now = checksum, digest(open_dataset(given), spec)
+            stored, now = checksum, digest(open_dataset(given, columns), spec)
             is_alike = stored == now
     except UsageError:
         is_alike &= isinstance(given, str | os.PathLike) and not os.path.lexists(given)

@@ -20,6 +20,7 @@ from goalrl.api.scheduled_evaluation import BEST
 from goalrl.api.sources import Callback
 from goalrl.goals.functions import GoalCallable
 from goalrl.privacy import hidden
+from goalrl.replay.datasets.roles import Columns
 from goalrl.run import Logger, LoopArgs, LoopState, Replay, default_logger, train_loop
 from goalrl.settings import Role, is_sequence
 
@@ -43,6 +44,7 @@ def train(
     env: object = None,
     *,
     dataset: object = None,
+    columns: Columns | None = None,
     algo: Algo | None = None,
     backend: str | None = None,
     logdir: str | os.PathLike[str] | None = None,
@@ -69,6 +71,8 @@ def train(
     `from_checkpoint` starts a new run from another's agent. Pass a built `agent` and `replay`, or only the networks,
     to replace the defaults. A `callback` is called after each round, and stops the run by returning True. The other
     keywords, `steps` and `seed` among them, are listed by `goalrl train --help`.
+
+    `columns` says what is what in a dataset or demonstrations, where their format does not.
     """
     origin = find_origin(Call(**locals()))
     with ExitStack() as stack:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from goalrl.api.collecting import collect
+from goalrl.api.dataset_report import check_dataset
 from goalrl.api.exporting import export
 from goalrl.api.plan import ask_again, made_in_python
 from goalrl.api.plotting import BANDS, plot
@@ -32,7 +33,7 @@ from goalrl.settings import checked
 Arguments = argparse.Namespace
 
 _EXAMPLE = "Try: goalrl train goalrl/PointReach-v0 --steps 4000 --logdir runs/point"
-_PLACES = ("logdir", "from_checkpoint", "dataset", "demonstrations", "eval_env")
+_PLACES = ("logdir", "from_checkpoint", "dataset", "columns", "demonstrations", "eval_env")
 _ABOUT_RUN = "a run's logdir, or one of its ckpt-* folders"
 _ABOUT_SETTINGS = (
     "An agent's defaults depend on its algorithm: goalrl train --print-config shows them. "
@@ -71,7 +72,9 @@ def make_parser(algo: str | None = None) -> argparse.ArgumentParser:
     evaluation.add_argument("--each-episode", action="store_true", help="give a row for each episode")
 
     checking = add("check", _check)
-    checking.add_argument("env", metavar="ENV", help="an id, or my_module:MyEnv")
+    checking.add_argument("env", nargs="?", metavar="ENV", help="an id, or my_module:MyEnv")
+    checking.add_argument("--dataset", metavar="FILE_OR_ID", help="describe these episodes, and fit them to any ENV")
+    settings.add_columns(checking)
     _add_episodes(checking, episodes=5)
 
     plotting = add("plot", _plot)
@@ -187,7 +190,7 @@ def _train(arguments: Arguments) -> None:
             "Name an env before the flags, as in: goalrl train FetchReach-v4 --steps 4000. Or a --dataset."
         )
     if arguments.print_config:
-        places = {name: chosen.get(name) for name in _PLACES}
+        places = {name: chosen[name] for name in _PLACES if name in chosen}
         print(config.as_toml(hidden(resolve(env, chosen) | places, paths=False)), end="")
         return
     if not chosen.get("logdir"):
@@ -241,8 +244,16 @@ def _evaluate(arguments: Arguments) -> None:
 
 
 def _check(arguments: Arguments) -> int:
-    """Say what in an env would break hindsight."""
-    allow_named_modules([arguments.env], opens_runs=False)
+    """Say what in an env would break hindsight, or what a dataset holds."""
+    allow_named_modules(
+        [arguments.env], opens_runs=bool(arguments.dataset) and _opens_runs({"dataset": arguments.dataset})
+    )
+    if arguments.dataset:
+        columns, env_kwargs = settings.parse_columns(arguments.columns), _episode_options(arguments)["env_kwargs"]
+        print(check_dataset(arguments.dataset, columns, env=arguments.env, env_kwargs=env_kwargs))
+        return 0
+    if not arguments.env or arguments.columns:
+        raise UsageError("Name an env, as in: goalrl check FetchReach-v4. Or a --dataset, with any --columns.")
     report = check_env(arguments.env, **_episode_options(arguments))
     print(report)
     return int(not report.ok)

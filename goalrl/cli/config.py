@@ -49,7 +49,7 @@ def read(name: str, algo: object = None) -> State:
         allow_named_modules([algo := values.get("algo")], opens_runs=False)
     # Which algorithm a run's record names is refused later, with the way out.
     is_foreign = algo is None and ":" in str(values.get("algo"))
-    known = texts | (values.keys() if is_foreign else settings.fields_of(algo).keys())
+    known = {*texts, "columns"} | (values.keys() if is_foreign else settings.fields_of(algo).keys())
     chosen: State = {}
     for written, value in values.items():
         key = written.strip().lower().replace("-", "_")

@@ -24,7 +24,10 @@ TEXTS = {
     ),
     "from_checkpoint": ("RUN", "Start a new run from the agent of this one, or of one of its ckpt-* folders"),
     "preset": ("NAME", f"{' or '.join(PRESETS)}: a named set of settings"),
-    "dataset": ("FILE_OR_ID", "An .npz file, a local dataset's name or a run, to learn from with or without an ENV"),
+    "dataset": (
+        "FILE_OR_ID",
+        "A file, a folder, a local dataset's name or a run, to learn from with or without an ENV",
+    ),
     "demonstrations": ("FILE_OR_ID", "The same, for good episodes to fill the buffer with"),
     "eval_env": ("ID", "An env to evaluate on, and never to train on; it gets the same env-kwargs and time limit"),
 }
@@ -52,6 +55,7 @@ def add_flags(parser: argparse.ArgumentParser, algo: str | None) -> None:
     """A flag that is not given stays out of the result, so that it overrides nothing."""
     for name, (metavar, meaning) in TEXTS.items():
         parser.add_argument(flag(name), default=argparse.SUPPRESS, metavar=metavar, help=meaning)
+    add_columns(parser)
     group = functools.cache(parser.add_argument_group)
     for name, field in fields_of(algo).items():
         add = functools.partial(group(_title(name)).add_argument, dest=name, default=argparse.SUPPRESS)
@@ -61,6 +65,22 @@ def add_flags(parser: argparse.ArgumentParser, algo: str | None) -> None:
         add(flag(name), help=meaning, **_shape(field))
         if field.type is bool:
             add(flag(f"no_{name}"), action="store_const", const="false", help=argparse.SUPPRESS)
+
+
+def add_columns(parser: argparse.ArgumentParser) -> None:
+    meaning = "What is what in a log, as in action=vx,vy achieved_goal=observations[:2]"
+    parser.add_argument("--columns", nargs="+", metavar="KEY=NAMES", help=meaning)
+
+
+def parse_columns(words: Sequence[str] | None) -> State | None:
+    """Names stay text, even those that read as numbers."""
+    if words is None:
+        return None
+    if len(words) == 1 and isinstance(whole := literal(words[0]), dict):
+        return whole
+    if not all("=" in word for word in words):
+        raise UsageError(f"--columns takes KEY=NAME or KEY=NAME,NAME pairs, not {' '.join(words)!r}.")
+    return {key: names.split(",") if "," in names else names for key, names in (word.split("=", 1) for word in words)}
 
 
 def _title(name: str) -> str:
@@ -94,6 +114,7 @@ def from_flags(arguments: argparse.Namespace) -> State:
     """The settings that were given."""
     given = vars(arguments)
     texts = {name: given[name] for name in TEXTS if name in given}
+    texts |= {"columns": parse_columns(arguments.columns)} if arguments.columns else {}
     return texts | {name: _parse(name, given[name]) for name in fields_of(given.get("algo")) if name in given}
 
 
