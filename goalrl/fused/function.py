@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from goalrl import trees
-from goalrl.fused import arrays, crew, trace
+from goalrl.fused import arrays, thread_pool, trace
 from goalrl.fused.program import Program
 from goalrl.fused.symbols import Symbol, symbol
 from goalrl.fused.trace import Memory
@@ -37,7 +37,7 @@ class _Variant(NamedTuple):
     memory: Memory
     inputs: list[np.ndarray]
     outputs: object
-    helpers: int
+    workers: int
 
 
 class Fused(Generic[Result]):
@@ -49,7 +49,7 @@ class Fused(Generic[Result]):
 
     def __init__(self, function: Callable[..., object], new_memory: Callable[[], Memory], threads: int | None) -> None:
         self._function, self._new_memory = function, new_memory
-        self._threads = threads or crew.usual_threads()
+        self._threads = threads or thread_pool.usual_threads()
         self._idle: dict[tuple[object, ...], list[_Variant]] = {}
 
     def start(self, *arguments: object) -> Callable[[], Result]:
@@ -63,17 +63,17 @@ class Fused(Generic[Result]):
         if variant is None or not variant.memory.refresh():
             self._make_room([array.shape for array in given])
             variant = self._trace(arguments)
-        program, _, inputs, outputs, helpers = variant
+        program, _, inputs, outputs, workers = variant
         for place, array in zip(inputs, given, strict=True):
             place[...] = array
-        if helpers:
-            crew.start(program, helpers)
+        if workers:
+            thread_pool.start(program, workers)
         else:
-            crew.run_alone(program)
+            thread_pool.run_alone(program)
 
         def result() -> Result:
-            if helpers:
-                crew.finish(program)
+            if workers:
+                thread_pool.finish(program)
             copies = _copied(outputs)
             self._idle.setdefault(key, []).append(variant)
             return copies  # type: ignore[return-value]

@@ -1,6 +1,6 @@
 """A trace made ready to run: unused steps dropped, memory reused, and the work dealt to lanes.
 
-The steps are grouped into *stages*. Within one, each *lane* touches nothing that another lane writes, so any thread may
+The steps are grouped into *phases*. Within one, each *lane* touches nothing that another lane writes, so any thread may
 take any lane, and the result is the same to the bit.
 """
 
@@ -31,7 +31,7 @@ class _Call(NamedTuple):
     cost: int
 
 
-class _Stage:
+class _Phase:
     def __init__(self, lanes: int) -> None:
         self.calls: list[list[_Call]] = [[] for _ in range(lanes)]
         self.costs = [0] * lanes
@@ -53,8 +53,8 @@ class _Stage:
 
 
 class Program:
-    """At `address` is what `crew` reads, a cache line for each: the run's number with the counts of stages and lanes;
-    then for every stage, how many lanes are done; and for each of its lanes, its last run and the span of its calls.
+    """At `address` is what `thread_pool` reads, a cache line for each: the run's number with the counts of phases and
+    lanes; then for every phase, how many lanes are done; and for each of its lanes, its last run and its calls' span.
     """
 
     def __init__(self, steps: Sequence[Step], threads: int) -> None:
@@ -62,42 +62,42 @@ class Program:
         self.cost = sum(step.cost for step in steps)
         self.lanes = max(1, min(threads, self.cost // _LEAST_COST_OF_A_LANE))
         self._places = _place(steps)
-        stages = self._deal(steps)
+        phases = self._deal(steps)
 
-        calls = [call.words for stage in stages for lane in stage.calls for call in lane]
+        calls = [call.words for phase in phases for lane in phase.calls for call in lane]
         self._words = np.array([word for words in calls for word in words], np.int64)
         lengths = np.array([len(words) for words in calls], np.int64)
         self._calls = self._words.ctypes.data + 8 * (lengths.cumsum() - lengths)
-        counts = np.array([[len(lane) for lane in stage.calls] for stage in stages])
+        counts = np.array([[len(lane) for lane in phase.calls] for phase in phases])
         stops = self._calls.ctypes.data + 8 * counts.cumsum().reshape(counts.shape)
-        lines = aligned(16 * (1 + len(stages) * (1 + self.lanes))).view(np.int64).reshape(-1, 8)
+        lines = aligned(16 * (1 + len(phases) * (1 + self.lanes))).view(np.int64).reshape(-1, 8)
         lines[...] = 0
-        lines[0, 1:3] = len(stages), self.lanes
-        spans = lines[1:].reshape(len(stages), -1, 8)[:, 1:]
+        lines[0, 1:3] = len(phases), self.lanes
+        spans = lines[1:].reshape(len(phases), -1, 8)[:, 1:]
         spans[..., 1], spans[..., 2] = stops - 8 * counts, stops
         self._lines, self.address = lines, lines.ctypes.data
         self._places = {place: place for place in self._places.values()}  # The memory in use, and no more.
         self.size = sum(place.array.nbytes for place in self._places)
 
-    def _deal(self, steps: Iterable[Step]) -> list[_Stage]:
-        stages = [_Stage(self.lanes)]
+    def _deal(self, steps: Iterable[Step]) -> list[_Phase]:
+        phases = [_Phase(self.lanes)]
         for step in steps:
             pieces = self._pieces(step)
             if len(pieces) > 1:
-                if not all(stages[-1].allows(*piece) for piece in enumerate(pieces)):
-                    stages.append(_Stage(self.lanes))
+                if not all(phases[-1].allows(*piece) for piece in enumerate(pieces)):
+                    phases.append(_Phase(self.lanes))
                 for lane, piece in enumerate(pieces):
-                    stages[-1].add(lane, piece)
+                    phases[-1].add(lane, piece)
                 continue
-            by_load = sorted(range(self.lanes), key=stages[-1].costs.__getitem__)
-            if (lane := next((lane for lane in by_load if stages[-1].allows(lane, pieces[0])), -1)) < 0:
-                stages.append(_Stage(self.lanes))
-            stages[-1].add(max(lane, 0), pieces[0])
-        return stages
+            by_load = sorted(range(self.lanes), key=phases[-1].costs.__getitem__)
+            if (lane := next((lane for lane in by_load if phases[-1].allows(lane, pieces[0])), -1)) < 0:
+                phases.append(_Phase(self.lanes))
+            phases[-1].add(max(lane, 0), pieces[0])
+        return phases
 
     def _pieces(self, step: Step) -> list[_Call]:
         """One for each lane if the step can be cut by rows, or else the whole."""
-        rows, trial = len(step.operands[0].array), _Stage(self.lanes)
+        rows, trial = len(step.operands[0].array), _Phase(self.lanes)
         if self.lanes > 1 and step.by_rows and rows >= self.lanes * _FEWEST_ROWS_OF_A_LANE:
             for lane in range(self.lanes):
                 piece = self._call(step, slice(rows * lane // self.lanes, rows * (lane + 1) // self.lanes), self.lanes)

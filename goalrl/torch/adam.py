@@ -14,6 +14,7 @@ class Adam(adam.Adam):
 
     runtime = runtime
     variables: list[Tensor]
+    means: list[Tensor]
 
     def zeros_like(self, variable: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
         return torch.zeros_like(variable) if shape is None else variable.new_zeros(shape)

@@ -18,6 +18,7 @@ class Module(nn.Module):
     """Makes a `Network` a PyTorch module."""
 
     backend_name = "torch"
+    devices: tuple[str, ...]
 
     def forward(self, *inputs: Tensor | np.ndarray) -> Tensor:
         tensors = [runtime.as_tensor(x, self.devices[0]) if isinstance(x, np.ndarray) else x for x in inputs]
@@ -49,7 +50,7 @@ def _parameter(values: np.ndarray) -> nn.Parameter:
 
 
 class _Layer(Traceable, nn.Module):
-    weight_names = "weight", "bias"
+    weight_names: tuple[str, ...] = "weight", "bias"
 
     def plain_weights(self) -> list[Tensor] | None:
         weights = [self._parameters.get(name) for name in self.weight_names]

@@ -59,7 +59,7 @@ def test_ctrl_c_at_any_line_leaves_it_usable(threads):
     compiled = Compiled(cube, goalrl.torch, ["cpu"], threads=threads)
     expected = compiled(X)
     for count in itertools.count():
-        with ctrl_c_at(count, ("compiling.py", "function.py", "crew.py")) as pressed:
+        with ctrl_c_at(count, ("compiling.py", "function.py", "thread_pool.py")) as pressed:
             compiled(-X)
         assert_array_equal(compiled(X), expected)
         if not pressed:

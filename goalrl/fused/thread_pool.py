@@ -1,7 +1,7 @@
 """Threads that run programs beside Python, without ever needing the interpreter lock.
 
-A helper sleeps until a program is posted. Whoever wants the result joins in, and takes the lanes that nobody has begun.
-So a helper that gets no core holds nothing up.
+A worker sleeps until a program is posted. Whoever wants the result joins in, and takes the lanes that nobody has begun.
+So a worker that gets no core holds nothing up.
 """
 
 import ctypes
@@ -19,8 +19,8 @@ from goalrl.fused.program import Program
 _MOST_THREADS = 8
 _LINE = 64
 _FOREVER = 2**62
-_WATCHING, _ASLEEP, _BUSY = range(3)
-_LOOKS_BEFORE_SLEEP = 8000
+_SPINNING, _ASLEEP, _BUSY = range(3)
+_SPINS_BEFORE_SLEEP = 8000
 
 
 def usual_threads() -> int:
@@ -47,7 +47,7 @@ def _change(code: Assembler, how: str, address: Index, value: Index) -> Whole:
     return code.whole(f"atomicrmw {how} ptr {_pointer(code, address)}, i64 {value} seq_cst")
 
 
-def _give_way(code: Assembler) -> None:
+def _yield_core(code: Assembler) -> None:
     """Let any other thread that wants this core have it."""
     if sys.platform == "win32":
         function = ctypes.windll.kernel32.SwitchToThread
@@ -57,19 +57,19 @@ def _give_way(code: Assembler) -> None:
 
 
 def _work(code: Assembler, program: Whole, own_lane: Index) -> None:
-    """Go through the stages of the program's latest run, and come back when that is over."""
-    run, stages, lanes = (_read(code, program + 8 * word) for word in range(3))
-    for number in code.range(0, stages):
-        stage = program + (number * (lanes + 1) + 1) * _LINE
+    """Go through the phases of the program's latest run, and come back when that is over."""
+    run, phases, lanes = (_read(code, program + 8 * word) for word in range(3))
+    for number in code.range(0, phases):
+        phase = program + (number * (lanes + 1) + 1) * _LINE
         for turn in code.range(0, lanes):
-            lane = stage + ((turn + own_lane) % lanes + 1) * _LINE
+            lane = phase + ((turn + own_lane) % lanes + 1) * _LINE
             for _ in code.only_if(_change(code, "max", lane, run), "slt", run):
                 for entry in code.range(_read(code, lane + 8), _read(code, lane + 16), 8):
                     words = _read(code, entry)
                     code.do(f"call void {_pointer(code, _read(code, words))}(ptr {_pointer(code, words + 8)})")
-                _change(code, "add", stage, 1)
-        for _ in code.until(functools.partial(_read, code, stage), run * lanes):
-            _give_way(code)
+                _change(code, "add", phase, 1)
+        for _ in code.until(functools.partial(_read, code, phase), run * lanes):
+            _yield_core(code)
 
 
 @kernel
@@ -79,26 +79,26 @@ def _join(code: Assembler) -> None:
 
 @kernel
 def _serve(code: Assembler) -> None:
-    """A helper's life. Its desk holds its lane, its lock, its state, and the posted program."""
-    desk = code.whole("ptrtoint ptr %in to i64")
-    state = desk + 16
+    """A worker's life. Its mailbox holds its lane, its lock, its state, and the posted program."""
+    mailbox = code.whole("ptrtoint ptr %in to i64")
+    state = mailbox + 16
     for _ in code.range(0, _FOREVER):
-        _change(code, "xchg", state, _WATCHING)
+        _change(code, "xchg", state, _SPINNING)
         # The next update is usually due within a millisecond or two, and waking takes a twentieth of that.
-        for _ in code.range(0, _LOOKS_BEFORE_SLEEP):
-            for _ in code.only_if(_read(code, state), "eq", _WATCHING):
-                _give_way(code)
-        for _ in code.only_if(_change(code, "max", state, _ASLEEP), "eq", _WATCHING):
-            acquire, lock = _pointer(code, _address(ctypes.pythonapi.PyThread_acquire_lock)), _read(code, desk + 8)
+        for _ in code.range(0, _SPINS_BEFORE_SLEEP):
+            for _ in code.only_if(_read(code, state), "eq", _SPINNING):
+                _yield_core(code)
+        for _ in code.only_if(_change(code, "max", state, _ASLEEP), "eq", _SPINNING):
+            acquire, lock = _pointer(code, _address(ctypes.pythonapi.PyThread_acquire_lock)), _read(code, mailbox + 8)
             code.do(f"call i32 {acquire}(ptr {_pointer(code, lock)}, i32 1)")
-        _work(code, _read(code, desk + 24), _read(code, desk))
+        _work(code, _read(code, mailbox + 24), _read(code, mailbox))
 
 
 @kernel
-def _call_up(code: Assembler) -> None:
-    desk = code.whole("ptrtoint ptr %in to i64")
-    for _ in code.only_if(_change(code, "xchg", desk + 16, _BUSY), "eq", _ASLEEP):
-        release, lock = _pointer(code, _address(ctypes.pythonapi.PyThread_release_lock)), _read(code, desk + 8)
+def _wake(code: Assembler) -> None:
+    mailbox = code.whole("ptrtoint ptr %in to i64")
+    for _ in code.only_if(_change(code, "xchg", mailbox + 16, _BUSY), "eq", _ASLEEP):
+        release, lock = _pointer(code, _address(ctypes.pythonapi.PyThread_release_lock)), _read(code, mailbox + 8)
         code.do(f"call void {release}(ptr {_pointer(code, lock)})")
 
 
@@ -127,31 +127,31 @@ _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
 )
 
 
-class _Helper:
+class _Worker:
     def __init__(self, lane: int) -> None:
         self._lock = _new_lock()
         _acquire(self._lock, 1)
-        self._desk = np.array([lane, self._lock, _BUSY, 0], np.int64)
-        self._address = self._desk.ctypes.data
+        self._mailbox = np.array([lane, self._lock, _BUSY, 0], np.int64)
+        self._address = self._mailbox.ctypes.data
         self._program: Program | None = None
-        self._call_up = _native(_call_up, keeps_lock=True)
+        self._wake = _native(_wake, keeps_lock=True)
         _native(_join)  # If LLVM fails, it must do so before a run has begun.
         # The thread holds this object, so that its memory lasts through the interpreter's clean-up.
-        threading.Thread(target=self._serve, args=[_native(_serve)], name="goalrl-helper", daemon=True).start()
+        threading.Thread(target=self._serve, args=[_native(_serve)], name="goalrl-thread-pool", daemon=True).start()
 
     def _serve(self, life: Callable[[int], None]) -> None:
         life(self._address)
 
     def post(self, program: Program) -> None:
-        """A helper that is still busy has had no core to finish on, and is left alone."""
-        if self._desk[2] != _BUSY:
-            self._program, self._desk[3] = program, program.address
-            self._call_up(self._address)
+        """A worker that is still busy has had no core to finish on, and is left alone."""
+        if self._mailbox[2] != _BUSY:
+            self._program, self._mailbox[3] = program, program.address
+            self._wake(self._address)
 
 
 class _Pool:
     def __init__(self) -> None:
-        self.helpers: list[_Helper] = []
+        self.workers: list[_Worker] = []
         self.lock = threading.RLock()
 
 
@@ -164,16 +164,16 @@ def run_alone(program: Program) -> None:
     _native(_begin_and_join)(program.address)
 
 
-def start(program: Program, helpers: int) -> None:
+def start(program: Program, workers: int) -> None:
     """Begin a run, on that many other threads."""
     _finish_latest()
     with _pool.lock:
-        _pool.helpers.extend(_Helper(lane + 1) for lane in range(len(_pool.helpers), helpers))
+        _pool.workers.extend(_Worker(lane + 1) for lane in range(len(_pool.workers), workers))
         _latest.program = program
         try:
             _native(_begin, keeps_lock=True)(program.address)
-            for helper in _pool.helpers[:helpers]:
-                helper.post(program)
+            for worker in _pool.workers[:workers]:
+                worker.post(program)
         except BaseException:
             finish(program)
             raise
@@ -191,5 +191,5 @@ def _finish_latest() -> None:
         finish(program)
 
 
-if hasattr(os, "register_at_fork"):  # The helpers stay behind, and would leave the child half an update.
+if hasattr(os, "register_at_fork"):  # The workers stay behind, and would leave the child half an update.
     os.register_at_fork(before=_finish_latest, after_in_child=functools.partial(_Pool.__init__, _pool))
