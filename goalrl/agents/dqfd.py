@@ -53,16 +53,16 @@ class DQfD(Algorithm, trial=False, splits_goals=False):
         return self.settings.explorers()
 
     def prepare(self, batch: Batch) -> Data:
-        """The n-step transition, with the one-step one as if under a goal of its own."""
+        """The n-step transition, and the one-step one."""
         is_demo = batch["is_demo"][:, 0] if "is_demo" in batch else np.zeros(len(batch["reward"]))
         near = super().prepare({key: column[:, :2] for key, column in batch.items()})
-        return super().prepare(batch) | {"goals": {"near": near}, "is_demo": is_demo}
+        return super().prepare(batch) | {"near": near, "is_demo": is_demo}
 
     def loss(self, batch: Transitions) -> Scored:
         ops, settings, sizes = self.ops, self.settings, self.actions.sizes
         near, far = (
             part.bootstrap(best_value(self.actor, self.target, part.next_observation, settings.double))
-            for part in (batch.under("near"), batch)
+            for part in (batch.part("near"), batch)
         )
         values = self.actor(batch.observation)
         value = choices.expected(ops, values, batch.action, sizes)
@@ -82,7 +82,7 @@ class DQfD(Algorithm, trial=False, splits_goals=False):
         self._pretrain(replay, self.settings.pretrain_updates)
 
     def observe_demos(self, demonstrations: object) -> None:
-        """Keep a list of paths or a Minari dataset. `goalrl.train` puts them into its buffer too."""
+        """Keep recorded episodes, of any kind that a buffer takes. `goalrl.train` puts them into its buffer too."""
         given = open_recording(demonstrations).paths(TransitionLayout(self.env_spec))
         paths = [*self.demonstrations, *map(copy.deepcopy, given)]
         steps = sum(operator.length_hint(path.get("terminals")) for path in paths if isinstance(path, Mapping))
