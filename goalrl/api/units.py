@@ -48,8 +48,9 @@ def check_units(recording: Recording, spec: EnvSpec, env: gymnasium.Env) -> None
 
 def _speed_ratio(actions: np.ndarray, motion: np.ndarray, played: Steps, name: str) -> float:
     """1 unless the action alone explains the motion, in the recording and in the env."""
-    slopes, unexplained = linear_fit(played.before[rows.ACTION], played.after[name] - played.before[name])
-    plain = (np.maximum(unexplained, linear_fit(actions, motion)[1]) < _UNEXPLAINED) & (motion.std(axis=0) > 0)
+    slopes, unexplained = linear_fit(played.before[rows.ACTION], own := played.after[name] - played.before[name])
+    plain = np.maximum(unexplained, linear_fit(actions, motion)[1]) < _UNEXPLAINED
+    plain &= (motion.std(axis=0) > 0) & (own.std(axis=0) > 0)
     expected = np.linalg.norm((actions @ slopes)[:, plain].std(axis=0))
     is_told = expected > 0 and 3 * actions.shape[1] <= min(STEPS, len(actions))
     return float(np.linalg.norm(motion[:, plain].std(axis=0)) / expected) if is_told else 1.0

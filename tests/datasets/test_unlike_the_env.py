@@ -6,6 +6,7 @@ from gymnasium.spaces import Dict
 
 import goalrl
 from goalrl.errors import UsageError
+from goalrl.goals.fields import take_rows
 from goalrl.replay import HERReplayBuffer, OnlineHERBuffer
 from goalrl.spec import EnvSpec
 from tests.datasets.logs import KEYS, MOVES, PLANE, TINY, Plane, as_paths, near, walks
@@ -24,7 +25,8 @@ def demonstrated(kind, paths):
 def test_raw_actions_that_the_env_clipped_are_clipped(kind):
     raw = np.random.default_rng(0).normal(0, 3, (10, 6, 2)).astype(np.float32)
     episodes = [(np.cumsum([[0, 0], *0.3 * each.clip(-1, 1)], axis=0), each) for each in raw]
-    stored = [path["actions"] for path in demonstrated(kind, as_paths(episodes)).paths()]
+    with pytest.warns(UserWarning, match="clipped as the env does"):
+        stored = [path["actions"] for path in demonstrated(kind, as_paths(episodes)).paths()]
     np.testing.assert_equal(stored, raw.clip(-1, 1))
 
 
@@ -52,3 +54,19 @@ def test_the_reward_function_pays_whatever_was_recorded(kind, convert):
     paths = [path | {"rewards": convert(path["rewards"])} for path in as_paths(walks(goals=True))]
     batch = demonstrated(kind, paths).sample(500)
     np.testing.assert_equal(batch["reward"][:, 1], near(batch["achieved_goal"][:, 1], batch["desired_goal"][:, 0]))
+
+
+def until_success(paths, *, ends):
+    """They first meet their goal at the third step. With `ends` they stop there, and else they go on."""
+    stopped = [take_rows(path, slice(3)) | {"terminals": [False, False, True]} for path in paths]
+    return stopped if ends else paths
+
+
+@pytest.mark.parametrize("env_ends", [True, False])
+def test_one_episode_of_the_env_decides_whether_a_success_ends_it(env_ends):
+    own, *shown = (path for path in as_paths(walks(30, goals=True)) if path["rewards"][:2].all())
+    buffer = demonstrated(OnlineHERBuffer, until_success(shown, ends=not env_ends))
+    buffer.add_path(*until_success([own], ends=env_ends))
+    batch = buffer.sample(2000)
+    met = near(batch["achieved_goal"][:, 1], batch["desired_goal"][:, 0]) == 0
+    np.testing.assert_equal(batch["is_terminal"][:, 1], met & env_ends)
