@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 
 from goalrl.api.fingerprints import ARGUMENTS, FINGERPRINT
+from goalrl.api.plan import names_with
 from goalrl.envs.traces import agree
 from goalrl.errors import UsageError, unknown
 from goalrl.rows import State
 from goalrl.run import storage
 from goalrl.run.checkpoints import RECORD, latest_checkpoint
 from goalrl.run.loggers import METRICS
+from goalrl.settings import Role
 from goalrl.stored.migrations import upgrade
 
 Runs = storage.PathLike | Iterable[storage.PathLike]
@@ -33,9 +35,8 @@ USUAL_METRICS = {
     "episode/return": "Return in training",
 }
 """In order of preference."""
-_INCIDENTAL = {"seed", "steps", "eval_every", "eval_episodes", "target_success", "save_every", "progress", "check"}
-_INCIDENTAL |= {"updates", "log_every_steps"}
-_OF_SPEED = {"backend", "device", "devices", "threads", "overlap", "ray_address"}
+_INCIDENTAL = {*names_with(Role.INCIDENTAL)}
+_OF_SPEED = {"backend", *names_with(Role.SPEED)}
 """These set runs apart only on an axis of time."""
 _OF_THE_TASK = ("max_episode_length", "the env's spaces (a digest)", "the dataset", "the demonstrations")
 """Keys of a run's identity that its record may not tell."""
