@@ -94,7 +94,7 @@ class Scorer:
     def can_use(self, idle: gymnasium.Env) -> bool:
         """Whether the functions answer alike on this env, which may lack something."""
         try:
-            return same_answers(self.answers(), self.on(idle).answers())
+            return all(map(same_answers, self.answers(), self.on(idle).answers()))
         except UsageError:
             return False
 
@@ -109,7 +109,7 @@ class Scorer:
         ]
         # A function that draws random numbers cannot be held to its answers.
         _, *later = (self.answers() for _ in range(_ASKINGS))
-        if not all(same_answers(later[0], answers) for answers in later):
+        if not all(all(map(same_answers, later[0], answers)) for answers in later):
             self._questions = []
 
     def answers(self) -> np.ndarray:
@@ -142,7 +142,8 @@ _ASKINGS = 4
 
 
 def same_answers(first: np.ndarray, second: np.ndarray) -> bool:
-    return np.allclose(first, second, rtol=1e-5, atol=1e-6, equal_nan=True)
+    noise = 1e-5 * np.abs(np.nan_to_num(first)).max(initial=0)
+    return np.allclose(first, second, rtol=0, atol=noise, equal_nan=True)
 
 
 def _ask(function: GoalCallable | None, question: Question) -> float:

@@ -65,6 +65,16 @@ def as_if_reached(info: Info) -> dict[str, object]:
     return reached
 
 
+def with_twins(info: Info, other: Info) -> dict[str, object]:
+    """The `info` of a step under the goal of `other`, as far as hindsight replaces it."""
+    nested = {
+        key: with_twins(value, own)
+        for key, value in info.items()
+        if isinstance(value, dict) and isinstance(own := other.get(key), dict)
+    }
+    return {**info, **nested, **{key: other[key] for key in linked_keys(info).values() if key in other}}
+
+
 def goal_column(name: str, column: str) -> str:
     """Where a batch holds a column as it is under a named goal."""
     return f"goals/{name}/{column}"

@@ -26,7 +26,8 @@ def find_change(functions: list[GoalFunction], fingerprints: State) -> str | Non
     for function in functions:
         if taken := fingerprints.get(function.name):
             results = _results(function, taken["steps"], taken["scales"])
-            if (differs := ~np.isclose(results, taken["results"], rtol=1e-4, atol=1e-6, equal_nan=True)).any():
+            noise = 1e-6 * np.abs(np.nan_to_num(results)).max(initial=0)
+            if (differs := ~np.isclose(results, taken["results"], rtol=1e-4, atol=noise, equal_nan=True)).any():
                 return (
                     f"Once unpickled, {function.name} gives {results[differs][0]:g} for goals that gave "
                     f"{taken['results'][differs][0]:g} before. An env that is rebuilt from its constructor's "

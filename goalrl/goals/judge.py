@@ -53,7 +53,7 @@ class Judge:
             self.terminal = GoalFunction(found, "compute_terminated")
         self.functions = [function for function in (self.reward, self.terminal) if function]
         self.evidence = Evidence()
-        self._is_envs_own = getattr(reward_fn, "__name__", None) == "compute_reward"
+        self._is_envs_own = _is_compute_reward(reward_fn)
         self._name = "compute_reward" if self._is_envs_own else "reward_fn"
 
     def assess(self, before: Goals, after: Goals, info: Info, reward: float | None, terminal: bool) -> Verdict:
@@ -217,6 +217,14 @@ def required_reward(reward: float | None) -> float:
 def _cost(recorded: float, computed: float, unit: float) -> float:
     """What the function leaves out, beyond the rounding of a reward that has passed through float32."""
     return recorded - computed if abs(recorded - computed) > _ROUNDING * unit + TOLERANCE * abs(recorded) else 0.0
+
+
+def _is_compute_reward(function: GoalCallable | None) -> bool:
+    if (owner := getattr(function, "__self__", None)) is not None and getattr(
+        owner, "compute_reward", None
+    ) == function:
+        return True
+    return getattr(function, "__name__", None) == "compute_reward"
 
 
 def _find_compute_terminated(reward_fn: GoalCallable | None) -> GoalCallable | None:

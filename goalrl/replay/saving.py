@@ -13,8 +13,6 @@ from goalrl.rows import State
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import current, upgrade
 
-VERSION = current("buffer")
-
 
 class Saveable(abc.ABC):
     """A pickle holds the constructor's arguments and the saved state, and names no inner class."""
@@ -26,7 +24,7 @@ class Saveable(abc.ABC):
     def save(self) -> State:
         """The data, without any function, as arrays and JSON values. The arrays are views: write them out,
         or copy them, before adding more."""
-        return {"version": VERSION, "fits": self._fits(), **self._save()}
+        return {"version": current("buffer"), "fits": self._fits(), **self._save()}
 
     def load(self, state: State) -> None:
         """Replace the contents with a copy of a saved state, or refuse it and change nothing."""

@@ -84,7 +84,7 @@ def passes_quickly(env, **options):
 def test_real_envs_pass(env_id, length):
     env = make_env(env_id, max_episode_length=length)
     report = check_env(env, episodes=2)
-    assert report.ok, report
+    assert report.ok and not report.goal_numbers, report
     assert all("never moved" in warning for warning in report.warnings)
     assert str(report).startswith(f"{env_id} is ready")
     assert passes_quickly(env)
@@ -157,17 +157,17 @@ def test_warnings(env, message, found_quickly):
     [
         (with_goals(achieved_goal=Box(-99, 99, (2,))), "no 'desired_goal'"),
         (FlattenObservation(plane()), "FlattenObservation hides"),
-        (plane(pay=lambda self: -1), "Plane.compute_reward disagrees"),
     ],
 )
-def test_what_training_can_live_with_is_a_problem_only_in_the_full_check(env, message):
-    assert message in check_env(env, episodes=1).problems[0]
+def test_goals_that_hindsight_cannot_see_are_pointed_out_by_both_checks(env, message):
+    report = check_env(env, episodes=1)
+    assert report.ok and message in report.warnings[0] and "ready for training without hindsight" in str(report)
     with pytest.warns(UserWarning, match=message):
         quick_check(env, seed=0)
 
 
 def test_an_env_without_goals_is_pointed_to_the_wrapper_but_may_train():
-    assert "GoalWrapper" in check_env("CartPole-v1", episodes=1).problems[0]
+    assert "GoalWrapper" in check_env("CartPole-v1", episodes=1).notes[0]
     assert passes_quickly("CartPole-v1")
 
 

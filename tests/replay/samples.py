@@ -1,10 +1,8 @@
-"""A small buffer of each class. Run this module to write the pickles of a new format version."""
+"""A small buffer of each class. Stored pickles name this module."""
 
-import pickle
 from pathlib import Path
 
 from goalrl import replay
-from goalrl.replay.saving import VERSION
 from tests.replay.corridor import SPEC, add_rows, row, sparse, walk
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "replay"
@@ -44,12 +42,3 @@ def sample_buffer(name):
     feed(buffer, 0)
     feed(buffer, 20)
     return buffer
-
-
-if __name__ == "__main__":
-    from tests.replay import samples  # So that the pickles name this module's function, and do not embed it.
-
-    FIXTURES.mkdir(parents=True, exist_ok=True)
-    for name in MAKERS:
-        pickled = pickle.dumps(samples.sample_buffer(name), protocol=4)
-        (FIXTURES / f"{name}-v{VERSION}.pickle").write_bytes(pickled)

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 
 from goalrl.envs.checker import contract
+from goalrl.envs.checker.other_goals import Trials, try_other_goals
 from goalrl.envs.checker.playing import Player
 from goalrl.envs.checker.report import Report
 from goalrl.envs.checker.rewards import RewardCheck, unknown_wrappers
+from goalrl.envs.checker.shown_goals import check_goal_is_shown_once
 from goalrl.envs.instances import Instances, OneSlot
 from goalrl.envs.scoring import Functions, Question, Scorer, goal_function
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space
@@ -79,6 +81,7 @@ def inspect_env(
         return report, functions and make_scorer(functions, None)
     with report.catching():
         contract.check_spaces(spec, report, relabels=functions is not None)
+        trials = Trials([], [])
         for env in views:
             is_scored = functions is not None and (env is scored or (env is outer and is_wrapped))
             player = Player(env, seed, unknown_wrappers(env, reward_fn) if is_scored else [])
@@ -91,15 +94,16 @@ def inspect_env(
                 rewards.use(scorer)
             contract.check_repeats(player, steps[: None if episodes else QUICK_REPLAY], scorer, report)
             if rewards:
-                rewards.run(thorough=episodes is not None)
+                trials = try_other_goals(player, steps)
+                rewards.run(trials, thorough=episodes is not None)
         instances.refuse_shared_slots()
         if episodes:
             contract.check_time_limit(spec, steps, report)
         if functions:
             contract.check_success_flag(steps, report)
-            contract.check_goal_is_shown_once(player, steps, report)
+            check_goal_is_shown_once(player, steps, trials, report)
             if episodes:
                 contract.check_goals_move(steps, report)
         elif seeks_goals and not is_goal_space(spec.observation_space):
-            contract.check_lost_goals(views[::-1], steps, report, required=episodes is not None)
+            contract.check_lost_goals(views[::-1], steps, report)
     return report, scorer

@@ -5,7 +5,7 @@ import itertools
 import gymnasium
 import numpy as np
 
-from goalrl.envs.checker.playing import Played, Player, alike
+from goalrl.envs.checker.playing import Played, Player
 from goalrl.envs.checker.report import Report
 from goalrl.envs.making import layers
 from goalrl.envs.scoring import Scorer
@@ -17,9 +17,8 @@ from goalrl.spaces import Box
 from goalrl.spec import EnvSpec
 from goalrl.trees import leaves
 
-SOLVER_NOISE, SOLVER_SHARE = 1e-3, 0.05
-"""What a simulator may carry over a reset in its solver: an amount, and a share of an episode's movement."""
-MORE_GOALS, NUMBERS_COMPARED = 3, 8
+SOLVER_SHARE = 0.05
+"""What a simulator may carry over a reset in its solver, as a share of an episode's movement."""
 
 
 def check_spaces(spec: EnvSpec, report: Report, *, relabels: bool) -> None:
@@ -38,9 +37,9 @@ def check_spaces(spec: EnvSpec, report: Report, *, relabels: bool) -> None:
             )
 
 
-def check_lost_goals(views: list[gymnasium.Env], steps: list[Played], report: Report, *, required: bool) -> None:
+def check_lost_goals(views: list[gymnasium.Env], steps: list[Played], report: Report) -> None:
     """Of an env whose observation lacks the two goals: name the signs that it was meant to have them."""
-    findings = report.problems if required else report.warnings
+    findings, report.has_hindsight = report.warnings, False
     stack = [layer for env in views for layer in layers(env)]
     space = views[0].observation_space
     keys, info_keys = list(leaf_spaces(space, observation_name(space))), list(steps[0].info)
@@ -64,8 +63,8 @@ def check_lost_goals(views: list[gymnasium.Env], steps: list[Played], report: Re
             f"The env has {'compute_reward' if has_reward else 'goals'}, but no {ACHIEVED!r} and {DESIRED!r} at the "
             f"top of its observation, so there can be no hindsight. {seen}. Use {remedy}."
         )
-    elif required:
-        findings.append(
+    else:
+        report.notes.append(
             f"The observation is not a Dict with {ACHIEVED!r} and {DESIRED!r}, so this env trains only "
             "without hindsight. Add those keys and compute_reward, or wrap it in goalrl.envs.GoalWrapper."
         )
@@ -78,7 +77,7 @@ def _compare_goal_spaces(achieved: gymnasium.Space, desired: gymnasium.Space, re
     if first.keys() != second.keys() or any(_form(first[key]) != _form(second[key]) for key in first):
         raise UsageError(f"{mismatch}, so give both the same space.")
     if any(first[key].dtype != second[key].dtype for key in first):
-        report.warnings.append(f"{mismatch}, which changes its precision. Give both the same dtype.")
+        report.notes.append(f"{mismatch}, at the precision of {DESIRED}.")
 
 
 def _form(space: gymnasium.Space) -> tuple[object, ...]:
@@ -96,11 +95,14 @@ def check_repeats(player: Player, steps: list[Played], scorer: Scorer | None, re
             again.append(step)
             if asked:
                 asked.refuse_change(answers)
-        return len(again) == len(steps) and all(map(_is_near, _columns(steps), _columns(again)))
+        if len(again) != len(steps) or not _are_near([s.after for s in steps], [s.after for s in again], steps):
+            return False
+        ours, theirs = (np.array([step.reward for step in each]) for each in (steps, again))
+        return np.allclose(ours, theirs, rtol=1e-3, atol=SOLVER_SHARE * np.ptp(ours))
 
     is_repeated = repeats(scorer)
     # Several tries, as an env with few starts may repeat one by chance.
-    if not all(alike(steps[0].before, player.reset(), SOLVER_NOISE) for _ in range(2)):
+    if not all(_are_near([steps[0].before], [player.reset()], steps) for _ in range(2)):
         report.warn(
             "reset ignores its seed, or keeps something of earlier episodes, so runs and evaluations cannot be "
             "repeated. Call super().reset(seed=seed) first, and draw every random number from self.np_random."
@@ -117,43 +119,22 @@ def check_repeats(player: Player, steps: list[Played], scorer: Scorer | None, re
         )
 
 
-def _columns(steps: list[Played]) -> list[np.ndarray]:
-    return [
-        np.array(column, float) for column in zip(*(leaves((step.after, step.reward)) for step in steps), strict=True)
-    ]
+def _are_near(observations: list[object], others: list[object], steps: list[Played]) -> bool:
+    """But for a share of how far each key moved in these steps. The goals count as one key."""
+    seen = _columns([steps[0].before, *(step.after for step in steps)])
+    movements = {key: np.ptp(column, axis=0).max(initial=0) for key, column in seen.items()}
+    if {ACHIEVED, DESIRED} <= seen.keys() and seen[ACHIEVED].shape == seen[DESIRED].shape:
+        gap = np.abs(seen[ACHIEVED] - seen[DESIRED]).max(initial=0)
+        movements |= dict.fromkeys((ACHIEVED, DESIRED), movements[ACHIEVED] + SOLVER_SHARE * gap)
+    ours, theirs = _columns(observations), _columns(others)
+    return all(np.abs(ours[key] - theirs[key]).max(initial=0) <= SOLVER_SHARE * movements[key] for key in seen)
 
 
-def _is_near(first: np.ndarray, second: np.ndarray) -> bool:
-    movement = np.ptp(first, axis=0).max(initial=0)
-    return np.allclose(first, second, rtol=1e-6, atol=SOLVER_NOISE + SOLVER_SHARE * movement)
-
-
-def check_goal_is_shown_once(player: Player, steps: list[Played], report: Report) -> None:
-    """Hindsight replaces `desired_goal` alone, so a copy of it, or the way to it, would be left stale."""
-    seen = [step.after for step in steps[-50:]] + [player.reset(2**20 + extra) for extra in range(MORE_GOALS)]
-
-    def numbers(key: str) -> np.ndarray:
-        return np.array([np.concatenate([np.ravel(leaf) for leaf in leaves(each[key])]) for each in seen], float)
-
-    achieved, desired = numbers(ACHIEVED), numbers(DESIRED)
-    spread = np.ptp(desired, axis=0)
-    varying = np.argsort(-spread)[: min(NUMBERS_COMPARED, np.count_nonzero(spread > SOLVER_NOISE))]
-    forms = {
-        "the goal": desired,
-        "the way to the goal": desired - achieved,
-        "the way from the goal": achieved - desired,
+def _columns(observations: list[object]) -> dict[str, np.ndarray]:
+    keyed = [each if isinstance(each, dict) else {"": each} for each in observations]
+    return {
+        key: np.array([np.concatenate([[], *map(np.ravel, leaves(each[key]))]) for each in keyed]) for key in keyed[0]
     }
-    for key in [
-        key for key in seen[0] if key not in (ACHIEVED, DESIRED) and varying.size and list(leaves(seen[0][key]))
-    ]:
-        shown = numbers(key)
-        for name, form in forms.items():
-            if all(np.isclose(shown, form[:, [index]], atol=1e-5).all(axis=0).any() for index in varying):
-                report.warn(
-                    f"{key!r} holds {name}, which hindsight does not replace there, so relabelled steps will show "
-                    f"two different goals. Take it out of {key!r}: the policy sees {DESIRED} anyway."
-                )
-                return
 
 
 def check_time_limit(spec: EnvSpec, steps: list[Played], report: Report) -> None:
@@ -176,7 +157,8 @@ def check_success_flag(steps: list[Played], report: Report) -> None:
 
 
 def check_goals_move(steps: list[Played], report: Report) -> None:
-    if all(alike(step.before[ACHIEVED], step.after[ACHIEVED]) for step in steps):
+    before, after = _columns([step.before for step in steps]), _columns([step.after for step in steps])
+    if np.abs(after[ACHIEVED] - before[ACHIEVED]).max() <= 1e-5 * np.abs(after[ACHIEVED] - after[DESIRED]).max():
         report.warnings.append(
             f"{ACHIEVED} never moved in {len(steps)} random steps, and hindsight learns only from goals that "
             "move. See that step updates it. If it moves only on contact, check more episodes, start nearer "

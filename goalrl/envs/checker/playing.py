@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -67,6 +67,14 @@ class Player:
             before = again.after if again and step.number > 1 else self.reset(step.episode)
             yield (again := self._step(step.episode, step.number, before, step.action))
 
+    def follow(self, observation: object, actions: Iterable[object], episode: int = 0) -> Iterator[Played]:
+        """Take these actions from where the env stands, until the episode ends."""
+        for number, action in enumerate(actions, 1):
+            yield (step := self._step(episode, number, observation, action))
+            if step.terminated or step.truncated:
+                return
+            observation = step.after
+
     def step_paying(self, reward: float) -> Played:
         """Take one step in which the env under the watched wrappers pretends to pay `reward`."""
         before, inner = self.reset(), self.wrappers[-1].env
@@ -75,12 +83,7 @@ class Player:
             return self._step(0, 1, before, self._actions.sample())
 
     def _episode(self, episode: int, longest: int) -> Iterator[Played]:
-        observation = self.reset(episode)
-        for number in range(1, longest + 1):
-            yield (step := self._step(episode, number, observation, self._actions.sample()))
-            if step.terminated or step.truncated:
-                return
-            observation = step.after
+        return self.follow(self.reset(episode), (self._actions.sample() for _ in range(longest)), episode)
 
     def _step(self, episode: int, number: int, before: object, action: object) -> Played:
         passed: dict[int, tuple] = {}
@@ -120,12 +123,17 @@ def _intercepting(env: object, change: Callable[[tuple], tuple]) -> Iterator[Non
             vars(env)["step"] = own
 
 
-def alike(first: object, second: object, tolerance: float = 1e-6) -> bool:
-    """Whether two nested values are equal, by default but for float32's rounding."""
+def alike(first: object, second: object) -> bool:
+    """Whether two nested values are equal, but for the rounding of the coarser of their types."""
     try:
         pairs = map_leaves(lambda one, other: [np.ravel(one), np.ravel(other)], first, second)
     except (KeyError, IndexError, TypeError, ValueError):
         return False
-    return all(
-        one.shape == other.shape and np.allclose(one, other, rtol=1e-6, atol=tolerance) for one, other in leaves(pairs)
-    )
+    return all(one.shape == other.shape and _equal(one, other) for one, other in leaves(pairs))
+
+
+def _equal(one: np.ndarray, other: np.ndarray) -> bool:
+    roundings = [float(np.finfo(each.dtype).eps) for each in (one, other) if each.dtype.kind == "f"]
+    if len(roundings) < 2:
+        return np.array_equal(one, other)
+    return np.allclose(one, other, rtol=2 * max(roundings), atol=0)

@@ -11,19 +11,23 @@ from goalrl.errors import UsageError
 
 @dataclass
 class Report:
-    """Findings in words: `problems` would spoil training, `warnings` may, and `notes` are handled."""
+    """Findings in words: `train` refuses `problems`, `warnings` deserve a look, and `notes` are handled."""
 
     name: str
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    goal_numbers: dict[str, list[int]] = field(default_factory=dict)
+    """By key of the observation, the positions that depend on the goal, and that the networks leave out."""
+    has_hindsight: bool = True
 
     @property
     def ok(self) -> bool:
         return not self.problems
 
     def __str__(self) -> str:
-        lines = [f"{self.name} is {'ready' if self.ok else 'not ready'} for hindsight."]
+        purpose = "hindsight" if self.has_hindsight else "training without hindsight"
+        lines = [f"{self.name} is {'ready' if self.ok else 'not ready'} for {purpose}."]
         for label, messages in (("Problem", self.problems), ("Warning", self.warnings), ("Note", self.notes)):
             lines += [textwrap.fill(f"{label}: {text}", 100, subsequent_indent="  ") for text in messages]
         return "\n".join(lines)
@@ -38,6 +42,10 @@ class Report:
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
+
+    def note(self, message: str) -> None:
+        if message not in self.notes:
+            self.notes.append(message)
 
     @contextlib.contextmanager
     def catching(self) -> Iterator[None]:

@@ -9,14 +9,18 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import FrameStackObservation
 
+from goalrl.envs.checker.other_goals import Pair, Trials
 from goalrl.envs.checker.playing import Played, Player, Wrapper, alike
 from goalrl.envs.checker.report import Report
 from goalrl.envs.copies import snapshot
 from goalrl.envs.making import find_attribute, layers
 from goalrl.envs.scoring import PASS_IT_IN_INFO, Scorer, same_answers
+from goalrl.envs.wrappers import GoalWrapper
 from goalrl.errors import UsageError
-from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, linked_keys
+from goalrl.goals.audit import DISAGREES_BY_GOAL, Steps, reads_goal_in_info
+from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, linked_keys, read_success, with_twins
 from goalrl.goals.functions import GoalCallable, GoalFunction
+from goalrl.goals.judge import Judge
 from goalrl.trees import map_leaves
 
 ROWS_IN_A_BATCH = 32
@@ -44,22 +48,59 @@ class RewardCheck:
 
     def use(self, scorer: Scorer) -> None:
         self._scorer, self._reward = scorer, GoalFunction(scorer.reward_fn, self._name)
+        self._unit = max(abs(_if_reached(self._reward, step) - _as_played(self._reward, step)) for step in self._steps)
 
-    def run(self, *, thorough: bool) -> None:
+    def run(self, trials: Trials, *, thorough: bool) -> None:
         steps = self._steps
         self._check_wrapped_goals(steps)
         differing = [step for step in steps if not self._explains(step)]
         self._check_state_is_unread(differing, steps)
-        self._check_agreement(differing, steps, thorough)
+        self._check_agreement(differing, steps)
         if self._scorer.terminal_fn is not None:
             _if_reached(GoalFunction(self._scorer.terminal_fn, "terminal_fn"), steps[0])
+        self._check_other_goals([*trials.reached, *trials.elsewhere])
+        self._audit(steps)
         if thorough:
-            # Training finds these out for itself, and gives its own warnings.
+            # Training finds these out for itself.
             sample = steps[:: math.ceil(len(steps) / ROWS_IN_A_BATCH)]
             self._check_goal_matters(sample)
             self._check_batches(self._reward, sample)
             if terminal := self._find_ending(steps[0]):
                 self._check_batches(terminal, sample)
+
+    def _check_other_goals(self, pairs: list[Pair]) -> None:
+        """Hindsight must pay what the env does under another goal. It learns a bonus for success by itself."""
+        is_heeded = any(played.reward != other.reward for played, other in pairs)
+        for played, other in pairs:
+            goals, read = (other.after[ACHIEVED], other.after[DESIRED]), set[str]()
+            due = self._reward.one(*goals, other.info)
+            if not self._is_close(due, self._reward.one(*goals, with_twins(played.info, other.info), read)):
+                stale = [key for key in read if not alike(played.info.get(key), other.info.get(key))]
+                raise UsageError(reads_goal_in_info(self._name, stale or read))
+            cost = played.reward - _as_played(self._reward, played)
+            if is_heeded and self._name == "compute_reward" and not self._is_close(due + cost, other.reward):
+                if not (self._succeeds(played) or self._succeeds(other)):
+                    raise UsageError(DISAGREES_BY_GOAL)
+                self._report.note("step pays more or less for a success than compute_reward. Hindsight follows it.")
+
+    def _succeeds(self, step: Played) -> bool:
+        at_best = self._reward.one(step.after[ACHIEVED], step.after[DESIRED], step.info) == _if_reached(
+            self._reward, step
+        )
+        return at_best or step.terminated or bool(read_success(step.info))
+
+    def _audit(self, steps: list[Played]) -> None:
+        """What a buffer would refuse of these steps."""
+        judge, verdicts = Judge(self._scorer.reward_fn, self._scorer.terminal_fn), []
+        for step in steps:
+            before, after = ((seen[ACHIEVED], seen[DESIRED]) for seen in (step.before, step.after))
+            verdicts.append(judge.assess(before, after, step.info, step.reward, step.terminated))
+            judge.learn(verdicts[-1])
+        rows = [(step.before[ACHIEVED], step.after[ACHIEVED], step.before[DESIRED]) for step in steps]
+        goals = map_leaves(lambda *parts: np.stack(parts), *rows)
+        met, costs, best = map(np.array, zip(*((v.success, v.cost, v.best_reward) for v in verdicts), strict=True))
+        played = Steps.of(*goals, met, np.array([step.episode for step in steps]), judge.evidence.largest_shortfall)  # type: ignore[call-arg]
+        judge.audit(played, costs, best, set().union(*(verdict.read for verdict in verdicts)))
 
     def _check_wrapped_goals(self, steps: list[Played]) -> None:
         """Sparse rewards agree on random play whatever a wrapper does, so the goals are compared."""
@@ -70,10 +111,7 @@ class RewardCheck:
                 "compute_reward that undoes the change, or pass reward_fn."
             )
         if name := self._changer(steps, lambda passed: _goal(passed[0], DESIRED)):
-            self._report.warnings.append(
-                f"The wrapper {name} changes {DESIRED} alone. See that it keeps the units of {ACHIEVED}, and "
-                "that the reward and the success flag follow the new goal."
-            )
+            self._report.note(f"The wrapper {name} changes {DESIRED} alone, and the reward is held to its goal.")
 
     def _check_state_is_unread(self, differing: list[Played], steps: list[Played]) -> None:
         """The scorer stands still, so what it reads of the env can only be a rare cost that no goal changes."""
@@ -94,13 +132,15 @@ class RewardCheck:
                 or not all(same_answers(gains[0], one) for one in gains)
             ):
                 raise UsageError(f"{finding} {PASS_IT_IN_INFO}")
-            self._report.warn(f"{finding} The difference is kept as a cost that no goal changes. {PASS_IT_IN_INFO}")
+            self._report.note(f"{finding} The difference is kept as a cost that no goal changes.")
         if not all(same_answers(ours[1], theirs[1]) for theirs in others):
-            self._report.warn(f"compute_terminated reads the live env, so it may end steps wrongly. {PASS_IT_IN_INFO}")
+            if self._scorer.terminal_fn:
+                raise UsageError(f"terminal_fn reads the live env. {PASS_IT_IN_INFO}")
+            self._report.note("compute_terminated reads the live env, so it counts only while the endings bear it out.")
 
-    def _check_agreement(self, differing: list[Played], steps: list[Played], thorough: bool) -> None:
+    def _check_agreement(self, differing: list[Played], steps: list[Played]) -> None:
         usual = _is_usual(differing, steps)
-        if name := self._changer(differing if usual else self._probe_success(steps[0]), lambda passed: passed[1]):
+        if name := self._changer(differing if usual else self._probe_success(steps[0]), _paid):
             raise UsageError(
                 f"The wrapper {name} changes the reward, but compute_reward gives the env's own, so played "
                 "and relabelled steps would be paid differently. Remove it, give it a compute_reward that "
@@ -112,29 +152,25 @@ class RewardCheck:
             f"{self._reward.name} disagrees with the reward from step in {len(differing)} of {len(steps)} "
             f"steps, such as {_as_played(self._reward, differing[0]):g} against {differing[0].reward:g}."
         )
-        if not usual:
-            self._report.notes.append(f"{finding} The difference is kept as a cost that no goal changes.")
-        elif self._name == "reward_fn":
-            self._report.notes.append(f"{finding} Relabelled steps will be paid by reward_fn.")
-        else:
-            owner = self._report.name if self._owner is None else type(self._owner).__name__
-            certain = thorough or isinstance(self._owner, Wrapper)
-            (self._report.problems if certain else self._report.warnings).append(
-                f"{owner}.{finding} Have step return compute_reward of the goals after "
+        if usual and self._name == "reward_fn":
+            self._report.note(f"{finding} All steps will be paid by reward_fn.")
+        elif usual and isinstance(self._owner, Wrapper) and not isinstance(self._owner, GoalWrapper):
+            raise UsageError(
+                f"{type(self._owner).__name__}.{finding} Have step return compute_reward of the goals after "
                 "the step, put whatever else the reward needs into info, or pass reward_fn."
             )
+        else:
+            self._report.note(f"{finding} The difference is kept as a cost that no goal changes.")
 
     def _explains(self, step: Played) -> bool:
         """Where the goal changes within an episode, a step may be paid for the old goal or for the new."""
         return any(
-            math.isclose(
-                self._reward.one(step.after[ACHIEVED], goal, step.info),
-                step.reward,
-                rel_tol=1e-4,
-                abs_tol=1e-5,
-            )
+            self._is_close(self._reward.one(step.after[ACHIEVED], goal, step.info), step.reward)
             for goal in (step.before[DESIRED], step.after[DESIRED])
         )
+
+    def _is_close(self, first: float, second: float) -> bool:
+        return math.isclose(first, second, rel_tol=1e-6, abs_tol=1e-3 * self._unit)
 
     def _probe_success(self, example: Played) -> list[Played]:
         """Random play seldom succeeds, so the wrappers are handed a success's reward to see what they do."""
@@ -218,6 +254,10 @@ def _is_usual(differing: list[Played], steps: list[Played]) -> bool:
     if all(step.terminated for step in steps):
         return 2 * len(differing) > len(steps)
     return 2 * sum(not step.terminated for step in differing) > sum(not step.terminated for step in steps)
+
+
+def _paid(passed: tuple) -> object:
+    return np.asarray(passed[1], np.float32)  # A reward may have passed through that type on its way.
 
 
 def _goal(observation: object, key: str) -> object:
