@@ -17,7 +17,7 @@ from goalrl.replay import OnlineHERBuffer
 from tests.api.small import same_weights
 from tests.api.walkers import Walker, assert_steps_are_real, evaluated_steps, is_near, sampled_steps, train
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(declares no time limit|has no time limit|A step was recorded)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(declares no time limit|has no time limit)")
 ROUTES = {"function": lambda kind: kind, "object": lambda kind: kind(), "same object": lambda kind: constant(kind())}
 routes = pytest.mark.parametrize("route", ROUTES.values(), ids=ROUTES)
 
@@ -44,7 +44,6 @@ def assert_fence_costs_stay(run):
 
 
 @routes
-@pytest.mark.filterwarnings("ignore:compute_reward reads the live env")
 def test_a_cost_read_from_the_live_env_stays_with_the_step_that_paid_it(route):
     assert_fence_costs_stay(train(route(Fenced), steps=96, warmup_steps=95, eval_every=10))
 
@@ -52,7 +51,7 @@ def test_a_cost_read_from_the_live_env_stays_with_the_step_that_paid_it(route):
 def test_the_checker_finds_that_cost():
     report = goalrl.check_env(Fenced, episodes=10)
     assert report.ok
-    assert "compute_reward reads the live env" in report.warnings[0]
+    assert "compute_reward reads the live env" in report.notes[0]
 
 
 @routes
@@ -89,7 +88,6 @@ def test_a_late_reading_is_refused_where_only_the_live_env_can_score():
     assert env.total > 45
 
 
-@pytest.mark.filterwarnings("ignore:compute_reward reads the live env")
 def test_a_reward_that_asks_the_simulator_is_scored_on_an_env_of_its_own():
     class Simulator:
         def __reduce__(self):

@@ -214,19 +214,8 @@ class Coasting(Walker):
         return super().step(self.speed)
 
 
-def showing(shown):
-    return declaring(Walker.observation_space, lambda self: {**Walker.look(self), "observation": shown(self)})
-
-
-@pytest.mark.parametrize(
-    ("env", "message"),
-    [
-        (showing(lambda self: self.target[::-1]), "'observation' holds the goal"),
-        (showing(lambda self: self.target - self.spot), "'observation' holds the way to the goal"),
-        (Coasting(), "state survives reset"),
-    ],
-)
-def test_findings_that_both_warn_of(env, message):
+def test_state_that_survives_a_reset_is_pointed_out_by_both():
+    env, message = Coasting(), "state survives reset"
     assert [message in warning for warning in goalrl.check_env(env).warnings] == [True]
     with pytest.warns(UserWarning, match=message):
         train(env, steps=0)
@@ -297,7 +286,7 @@ def draw_env(seed):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_the_checker_is_content_exactly_when_hindsight_trains_and_the_rewards_are_then_the_envs():
+def test_the_checker_is_content_exactly_when_an_env_trains_and_the_rewards_are_then_the_envs():
     verdicts = []
     for seed in range(40):
         source = [lambda: draw_env(seed), draw_env(seed), SyncVectorEnv([lambda: draw_env(seed)] * 2)][seed % 3]  # noqa: B023
@@ -306,9 +295,10 @@ def test_the_checker_is_content_exactly_when_hindsight_trains_and_the_rewards_ar
             replay = train(source, steps=14, warmup_steps=12, batch_size=4, eval_every=14).replay
         except goalrl.UsageError as error:
             replay = error
-        assert report.ok == isinstance(replay, OnlineHERBuffer), f"Seed {seed}: {report} {replay}"
-        verdicts.append(report.ok)
-        if report.ok:
+        assert report.ok != isinstance(replay, goalrl.UsageError), f"Seed {seed}: {report} {replay}"
+        verdicts.append(report.ok and report.has_hindsight)
+        assert verdicts[-1] == isinstance(replay, OnlineHERBuffer), f"Seed {seed}: {report} {replay}"
+        if verdicts[-1]:
             env, batch = draw_env(seed).unwrapped, replay.sample(20)
             for row, reward in enumerate(batch["reward"][:, 1]):
                 columns = {key: column[row, 1] for key, column in batch.items() if "_goal" in key}

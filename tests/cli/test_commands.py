@@ -93,10 +93,11 @@ def test_several_runs_are_evaluated_into_csv(succeed, refuse, point_run):
     assert "goals[0]" in refuse("eval more --goals '[[0]]' --csv b.csv")
 
 
-def test_check_tells_by_its_status(succeed, capfd):
+def test_check_tells_by_its_status(succeed, monkeypatch):
     succeed("check goalrl/BitFlip-v0 --env-kwargs n_bits=4 --episodes 2")
-    assert main(["check", "CartPole-v1"]) == 1
-    assert "goal" in capfd.readouterr().out
+    assert "ready for training without hindsight" in succeed("check CartPole-v1")
+    monkeypatch.setattr("goalrl.envs.bit_flip.BitFlip.compute_reward", lambda self, achieved, desired, info: info["x"])
+    assert main(["check", "goalrl/BitFlip-v0"]) == 1
 
 
 def test_an_id_may_name_a_module_in_this_folder(succeed, monkeypatch):

@@ -73,7 +73,8 @@ class RewardCheck:
         is_heeded = any(played.reward != other.reward for played, other in pairs)
         for played, other in pairs:
             goals, read = (other.after[ACHIEVED], other.after[DESIRED]), set[str]()
-            due = self._reward.one(*goals, other.info)
+            if (due := self._reward.one(*goals, other.info)) != self._reward.one(*goals, other.info):
+                return  # It draws random numbers.
             if not self._is_close(due, self._reward.one(*goals, with_twins(played.info, other.info), read)):
                 stale = [key for key in read if not alike(played.info.get(key), other.info.get(key))]
                 raise UsageError(reads_goal_in_info(self._name, stale or read))
