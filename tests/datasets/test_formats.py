@@ -6,14 +6,16 @@ import polars
 import pytest
 from gymnasium.spaces import Box, Dict, Tuple
 
+import goalrl
 from goalrl.api.dataset_report import check_dataset
+from goalrl.cli import main
 from goalrl.errors import MissingExtraError, UsageError
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.datasets.opening import open_recording
 from goalrl.spec import EnvSpec
 from tests.datasets import formats
 from tests.datasets.formats import flat, pick, played, write_hdf5, write_lerobot, write_parquet
-from tests.datasets.logs import MOVES, PLANE, as_minari, assert_holds, loaded
+from tests.datasets.logs import MOVES, PLANE, TINY, as_minari, assert_holds, loaded
 
 EPISODES = played()
 ROWS = flat(EPISODES)
@@ -195,3 +197,23 @@ def test_the_report_shows_episodes_columns_bounds_and_what_looks_wrong():
     ):
         assert line in report
     assert check_dataset(TRIALS, COLUMNS).endswith("Nothing looks wrong.")
+
+
+def test_the_command_line_checks_trains_and_resumes_with_columns(tmp_path, capsys):
+    given = ["--dataset", str(write_parquet(tmp_path / "log.parquet", TRIALS))]
+    assert main(["check", *given]) == 2
+    given += ["--columns", "episode=trial", "action=vx,vy", "observation=x,y"]
+    assert main(["check", *given]) == 0
+    assert "12 episodes, 114 steps" in capsys.readouterr().out
+    flags = ["--hidden-sizes", "4", "--batch-size", "8", "--no-progress", "--no-fused", "--backend", "torch"]
+    assert main(["train", *given, *flags, "--updates", "1", "--logdir", str(tmp_path / "run")]) == 0
+    assert_holds(goalrl.train(logdir=tmp_path / "run", updates=2).replay, EPISODES)
+
+
+def test_a_policy_is_trained_on_a_folder_with_videos(tmp_path):
+    policy = goalrl.train(
+        dataset=write_lerobot(tmp_path, played([5, 7]), "v3.0", "video"), **TINY | {"updates": 1}
+    ).policy
+    seen = {"observation": np.zeros(2), "images.top": np.zeros((48, 64, 3), np.uint8)}
+    action, _ = policy.get_action(dict.fromkeys(("observation", "achieved_goal", "desired_goal"), seen))
+    assert action in MOVES

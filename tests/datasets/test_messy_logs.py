@@ -35,6 +35,7 @@ def test_marks_that_are_a_row_off_are_moved(shift):
 
 def test_flags_at_the_goal_end_nothing_by_themselves():
     assert_holds(loaded(pick(ROWS) | {"terminals": ROWS["step"] >= 3}), EPISODES)
+    assert_holds(loaded(pick(ROWS, "timeouts") | {"terminals": ROWS["step"] % 5 > 1}), EPISODES)
 
 
 def test_resets_without_a_mark_are_found_by_their_jumps():

@@ -1,7 +1,7 @@
 """The one place that cuts a table's rows into episodes: by every mark that it has, and by its own jumps."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -37,13 +37,14 @@ def cut(roles: Roles, source: str) -> Cuts:
     stated, flagged = marks.stated(), marks.flags("terminal") | marks.flags("done") | marks.flags("timeout")
     if flagged.all() and not broken.any():
         raise UsageError(f"Every row of {source} ends an episode, so it holds no step. Mark only the last rows.")
-    # Some formats flag every step at the goal, or the last two of a fall, with no reset between.
-    within_run = flagged & np.roll(flagged, -1) & ~marks.flags("timeout")
-    flagged_ends = flagged & ~within_run if 3 * within_run.sum() > flagged.sum() else flagged
-    ends = stated | broken | (flagged_ends & (not marks.are_exact))
+    jumps = functools.cache(lambda: _find_jumps(roles, count))
+    ends = stated | broken
+    if not marks.are_exact:
+        ends |= marks.flags("timeout")
+        ends |= _resets(flagged, ends, jumps)
     ends[-1] = True
     if not marks.are_exact and not broken[:-1].any():
-        ends = _checked(ends, roles, findings)
+        ends = _checked(ends, jumps(), roles.steps[ACTION], findings)
     lasts = np.flatnonzero(ends)
     lengths = np.diff(lasts, prepend=-1)
     arrives = ~blank[lasts] & (roles.observed.keys() - {DESIRED} <= roles.following.keys())
@@ -150,11 +151,24 @@ def _state_keys(observed: dict[str, Column]) -> list[str]:
     return [key for key, column in observed.items() if not column.is_picture and key.partition("/")[0] != DESIRED]
 
 
-def _checked(ends: np.ndarray, roles: Roles, findings: list[str]) -> np.ndarray:
-    """The ends, moved or added to where the observations jump."""
+def _find_jumps(roles: Roles, count: int) -> Jumps:
     keys = _state_keys(roles.observed)
     keys = [key for key in keys if key.partition("/")[0] != ACHIEVED] or keys  # It would count twice.
-    jumps = Jumps([roles.observed[key] for key in keys], len(ends))
+    return Jumps([roles.observed[key] for key in keys], count)
+
+
+def _resets(flags: np.ndarray, known: np.ndarray, jumps: Callable[[], Jumps]) -> np.ndarray:
+    """The flags that a reset follows. Some formats flag every step at the goal, or the last two of a fall."""
+    last_of_runs = flags & ~np.roll(flags, -1)
+    if 3 * last_of_runs.sum() >= 2 * flags.sum():
+        return flags
+    doubtful = np.flatnonzero(last_of_runs & ~known)
+    go_on = len(doubtful) > 2 and jumps().are_measured and jumps().possible[doubtful].mean() < 0.1
+    return last_of_runs & (not go_on)
+
+
+def _checked(ends: np.ndarray, jumps: Jumps, actions: Column, findings: list[str]) -> np.ndarray:
+    """The ends, moved or added to where the observations jump."""
     marked = np.flatnonzero(ends[:-1])
     hits = {shift: np.count_nonzero(jumps.possible[marked + shift]) for shift in (0, -1, 1)}
     if hits[shift := max(hits, key=hits.__getitem__)] > max(3 * hits[0] + 2, len(marked) / 4):
@@ -164,12 +178,12 @@ def _checked(ends: np.ndarray, roles: Roles, findings: list[str]) -> np.ndarray:
     else:
         shift = 0
     unmarked = np.flatnonzero(jumps.sure & ~ends)
-    if not len(unmarked) or jumps.follow_from(roles.steps[ACTION], unmarked):
+    if not len(unmarked) or jumps.follow_from(actions, unmarked):
         return ends
     firsts, before = np.append(0, marked + 1), np.count_nonzero(ends)
     limit = np.gcd.reduce(unmarked + 1 - firsts[firsts.searchsorted(unmarked, "right") - 1])
     lengths = np.diff(firsts, append=len(ends))
-    if limit >= _SHORTEST_LIMIT and len(unmarked) > 2:
+    if limit >= _SHORTEST_LIMIT and len(unmarked) > max(((lengths - 1) // limit).sum() / 5, 2):
         for first, length in zip(firsts[lengths > limit], lengths[lengths > limit], strict=True):
             ends[first + limit - 1 : first + length : limit] = True
     elif len(marked) > 2 and not np.ptp(lengths) and hits[shift] > len(marked) / 4:

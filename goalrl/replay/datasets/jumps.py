@@ -21,6 +21,7 @@ class Jumps:
         for column in states if count >= _LEAST_ROWS else ():
             self._measure(column.whole().reshape(count, -1))
         fast, leaps, huge = self._counts
+        self.are_measured = self._moving > 0
         self.possible = fast > 0
         self.broad = _isolated(leaps > min(self._moving // 2, 127))
         """In most of the numbers that move, as at a reset."""

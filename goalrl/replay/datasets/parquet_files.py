@@ -76,6 +76,6 @@ def as_array(values: "pyarrow.Array", name: str, path: Path, shape: Sequence[int
     array = values.to_numpy(zero_copy_only=False)
     if -1 in widths or widths != list(widths if shape is None else shape):
         raise UsageError(f"The rows of the column {name!r} in {path} have unequal shapes.")
-    if values.null_count:
+    if values.null_count and not str(values.type).endswith(("float", "double")):  # There they become NaN.
         raise UsageError(f"The column {name!r} in {path} has missing values. Fill them in, or drop those rows.")
     return array.reshape(count, *widths)

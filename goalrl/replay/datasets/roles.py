@@ -106,7 +106,10 @@ class Roles:
         columns = {name: self._open(name) for name in names}
         for name, column in columns.items():
             if column.dtype.kind not in "biuf":
-                raise UsageError(f"{name!r} in {self._source} must hold numbers, and its dtype is {column.dtype}.")
+                raise UsageError(
+                    f"{name!r} in {self._source} must hold numbers, and its dtype is {column.dtype}. "
+                    "Convert it, or choose others with columns=."
+                )
             if column.is_picture and len(names) > 1:
                 raise UsageError(f"{name!r} holds pictures, which cannot join other columns. Give it a key of its own.")
         check_lengths(columns, self._source)
