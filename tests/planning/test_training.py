@@ -1,5 +1,6 @@
 import json
 import pickle
+import shutil
 
 import gymnasium
 import numpy as np
@@ -13,6 +14,7 @@ from goalrl.envs import GymEnv
 from goalrl.envs.maze import Maze
 from goalrl.replay import OnlineHERBuffer
 from goalrl.replay.trail import Trail
+from goalrl.run import latest_checkpoint
 from goalrl.spaces import Box, Dict, Discrete
 from tests.api.small import same_weights
 
@@ -220,6 +222,7 @@ def test_a_run_resumes_exactly_and_evaluation_changes_nothing(env, tmp_path):
 
     with pytest.raises(InterruptedError):
         train(env, logdir=tmp_path, save_every=0, callback=crash, eval_every=170, eval_episodes=1, **settings)
+    shutil.rmtree(latest_checkpoint(tmp_path))  # As after a kill, which leaves only the scheduled saves.
     resumed, alone = train(env, logdir=tmp_path, **settings), train(env, **settings)
     assert same_weights(resumed.policy, alone.policy)
     np.testing.assert_equal(
