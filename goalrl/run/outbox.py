@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from goalrl.run import storage
+from goalrl.stored.migrations import current, upgrade
 
 _FIRST_ANSWER_SECONDS = 1.0
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
@@ -43,7 +44,8 @@ class Outbox:
         self._entries: collections.deque[Entry] = collections.deque()
         if unsent:
             with contextlib.suppress(storage.DamagedError):
-                self._entries.extend(Entry(*entry) for entry in storage.read_json(unsent)["entries"])
+                stored = upgrade("unsent", storage.read_json(unsent), unsent)
+                self._entries.extend(Entry(*entry) for entry in stored["entries"])
         self._fault: Exception | None = None
         self._is_connected = self._has_warned = False
         self._answered, self._news, self._closing = threading.Event(), threading.Event(), threading.Event()
@@ -119,7 +121,7 @@ class Outbox:
                 [step, when, {key: value for key, value in values.items() if isinstance(value, str | float)}]
                 for step, when, values in left
             ]
-            storage.write_json(self._unsent, {"version": 1, "entries": plain})
+            storage.write_json(self._unsent, {"version": current("unsent"), "entries": plain})
             outcome = f"They wait in {self._unsent}. Repeat the call to send them."
         cause = self._fault or "it does not answer"
         warnings.warn(f"{self._name} could not send {len(left):,} entries ({cause}). {outcome}", stacklevel=1)

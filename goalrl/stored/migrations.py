@@ -158,6 +158,8 @@ STEPS: Mapping[str, tuple[Step, ...]] = {
     "buffer": (_buffer_2,),
     "pickled buffer": (_pickled_buffer_2,),
     "env spec": (_env_spec_2,),
+    "trial": (),
+    "unsent": (),
 }
 """For each format, the steps from version 1 on."""
 
