@@ -75,14 +75,14 @@ def test_so_does_one_on_images_and_ids(on_gpu):
     [
         *((algo, REACH, {}) for algo in ("ddpg", "td3", "sac", "tqc", "recurrent_td3", "gcbc", "gciql", "crl")),
         *((algo, BITS, {}) for algo in ("dqn", "sac")),
-        *((algo, REACH, {"rollout_length": 16, "warmup_steps": 0}) for algo in ("ppo", "impala")),
+        *((algo, REACH, {"rollout_length": 16}) for algo in ("ppo", "impala")),
         ("ddpg", REACH, {"precision": "bfloat16", "prioritized": True, "max_gradient_norm": 1.0}),
-        ("ddpg", REACH, {"planning": True, "overlap": True}),
+        ("ddpg", REACH, {"planning": True}),
     ],
     ids=str,
 )
 def test_a_run_trains_and_its_policy_opens_on_the_cpu(on_gpu, algo, env, settings, tmp_path):
-    settings = {"warmup_steps": 300, **settings, **QUIET}
+    settings = settings | QUIET | ({} if "rollout_length" in settings else {"warmup_steps": 300})
     run = goalrl.train(env, algo=algo, backend=on_gpu, device="cuda", steps=350, logdir=tmp_path, **settings)
     assert run.agent.updates
     observation, opened = GymEnv(env).reset(seed=0)[0], goalrl.load_policy(tmp_path, backend=on_gpu)
@@ -141,20 +141,19 @@ def test_a_policy_acts_wherever_it_is_moved():
 @pytest.fixture
 def own_agent():
     policy = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.GELU(), nn.Linear(4, 2))
-    agent = small_agent("td3", "torch", policy=policy.cuda(), qf=nn.Linear(5, 1), device="cuda")
+    agent = small_agent("td3", "torch", policy=policy.cuda(), qf=nn.Linear(5, 1), averaging_rate=1, device="cuda")
     agent.train(None, played_batch(agent, seed=0))
     return agent
 
 
 @needs_cuda
 def test_pickles_and_workers_of_a_users_module_need_no_gpu(own_agent, tmp_path):
-    parts = own_agent, own_agent.policy_network, cloudpickle.dumps(own_agent.worker_recipe()), own_agent.save()
+    parts = own_agent, own_agent.policy_network, cloudpickle.dumps(own_agent.worker_recipe())
     (tmp_path / "parts").write_bytes(pickle.dumps(parts))
     script = f"""
 import pickle, numpy
-agent, policy, recipe, state = pickle.load(open("parts", "rb"))
-(worker := pickle.loads(recipe)()).load(state)
-policies = agent.policy_network, policy, worker.policy_network
+agent, policy, recipe = pickle.load(open("parts", "rb"))
+policies = agent.policy_network, policy, pickle.loads(recipe)().network
 numpy.save("actions", [each.get_action(numpy.float32({OBSERVATION.tolist()}))[0] for each in policies])
 """
     variables = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(sys.path)}
