@@ -134,7 +134,9 @@ class GoalRules:
         self._method = _success_method(env)
         self._ends_when_met = False
         if success_fn is None:
-            inspect_env(instances, 0, (None, None))[0].enforce()
+            report, _ = inspect_env(instances, 0, (None, None))
+            report.warnings.clear()  # They are about learning.
+            report.enforce()
 
     def calibrate(self, policy: Acting, env: gymnasium.Env, options: Info | None) -> None:
         """Play the env's own goals until one is met. As in training, success ends nothing unless it is seen to."""

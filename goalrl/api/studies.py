@@ -172,7 +172,7 @@ def _play_alike(*runs: LoggedRun) -> bool:
 
 def _read_run(folder: Path, x_key: str, y_keys: Iterable[str]) -> LoggedRun:
     try:
-        note = storage.read_json(folder / TRIAL) if (folder / TRIAL).is_file() else {}
+        note = upgrade("trial", storage.read_json(folder / TRIAL), folder / TRIAL) if (folder / TRIAL).is_file() else {}
         stored = {} if note and not (folder / RECORD).is_file() else storage.read_json(folder / RECORD)
     except storage.DamagedError as error:
         raise UsageError(f"{error} Restore it, or leave that run out.") from None

@@ -23,6 +23,7 @@ from goalrl.rows import State
 from goalrl.run import latest_checkpoint, storage
 from goalrl.run.checkpoints import RECORD
 from goalrl.settings import checked
+from goalrl.stored.migrations import current, upgrade
 
 _LOG = "output.log"
 
@@ -232,12 +233,12 @@ def _refuse_twins(settings: Sequence[_Setting]) -> None:
 
 def _is_finished(setting: _Setting, trial: Trial) -> bool:
     with contextlib.suppress(storage.DamagedError):
-        stored = storage.read_json(trial.logdir / TRIAL).get("finished")
+        stored = upgrade("trial", storage.read_json(trial.logdir / TRIAL), trial.logdir / TRIAL).get("finished")
         return stored == setting.digest(trial) and latest_checkpoint(trial.logdir) is not None
     return False
 
 
 def _write_note(setting: _Setting, trial: Trial, finished: str | None = None, failed: bool = False) -> None:
     trial.logdir.mkdir(parents=True, exist_ok=True)
-    note = {"version": 1, "varied": as_json(setting.shown), "finished": finished}
+    note = {"version": current("trial"), "varied": as_json(setting.shown), "finished": finished}
     storage.write_json(trial.logdir / TRIAL, note | ({"failed": True} if failed else {}))

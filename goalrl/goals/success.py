@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
 from goalrl.goals.fields import DESIRED, Info, read_success
+from goalrl.spaces.base import as_numbers
 from goalrl.trees import leaves
 
 
@@ -47,4 +46,4 @@ class EpisodeSuccess:
         return self._flag or ((is_redrawn or was_just_redrawn) and not self._has_terminated)
 
     def _read_goal(self, observation: object) -> list[bytes]:
-        return [np.asarray(leaf).tobytes() for key in self._keys for leaf in leaves(observation[key])]  # type: ignore[index]
+        return [as_numbers(leaf, key).tobytes() for key in self._keys for leaf in leaves(observation[key])]  # type: ignore[index]
