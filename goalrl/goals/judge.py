@@ -64,7 +64,7 @@ class Judge:
         read: set[str] = set()
         computed = self.reward.one(achieved, desired, info, read)
         for key in read.intersection(SUCCESS_KEYS, info) if flag is not None else ():
-            if self.reward.one(achieved, desired, {**info, key: np.logical_not(info[key])}) != computed:
+            if self.reward.one(achieved, desired, {**info, key: np.asarray(info[key]) == 0}) != computed:
                 self._refuse_info([key])
         reward, unit = computed if reward is None else float(reward), evidence.largest_shortfall
         cost, shown_late = _cost(reward, computed, unit), False

@@ -61,7 +61,7 @@ class GoalEpisodes(Episodes):
             for name, part in self.judge.score(*take_rows((achieved, desired), group), info)._asdict().items():
                 if part is not None:
                     merged.setdefault(name, np.empty(len(slots), part.dtype))[group] = part
-        return Scores(merged["rewards"], *map(merged.get, Scores._fields[1:]))  # type: ignore[arg-type]
+        return Scores(merged["rewards"], *map(merged.get, Scores._fields[1:]))
 
     def stay_terminal(self, episodes: np.ndarray) -> np.ndarray:
         """Which of these entries end in a crash, under any goal.

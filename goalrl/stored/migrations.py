@@ -117,7 +117,7 @@ def is_first_pickle(settings: Mapping[str, object]) -> bool:
 
 
 def _buffer_2(state: State) -> State:
-    steps = {"experience": _episodes_2, "played": _episodes_2, "store": _store_2}
+    steps: dict[str, Step] = {"experience": _episodes_2, "played": _episodes_2, "store": _store_2}
     return state | {part: step(state[part]) for part, step in steps.items() if part in state}
 
 

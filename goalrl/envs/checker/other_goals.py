@@ -81,7 +81,7 @@ def _names_a_goal(name: str) -> bool:
 
 
 def _like(old: object, leaf: np.ndarray) -> object:
-    new = np.array(leaf, np.asarray(old).dtype).reshape(np.shape(old))
+    new = np.array(leaf, np.asarray(old).dtype).reshape(np.asarray(old).shape)
     if isinstance(old, list | tuple):
         return (list if isinstance(old, list) else tuple)(new.tolist())
     return new if isinstance(old, np.ndarray) else new.item()
