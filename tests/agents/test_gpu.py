@@ -18,9 +18,8 @@ from goalrl import agents
 from goalrl.envs import GymEnv
 from goalrl.errors import UsageError
 from goalrl.networks.backends import FRAMEWORKS, load_backend
-from goalrl.spaces import Box, Dict, Discrete, Image, MultiDiscrete
-from goalrl.spec import EnvSpec
-from tests.agents.parts import CONTINUOUS, GRID, QUIET, SMALL, assert_close, flags, gradients, played_batch, small_agent
+from tests.agents.parts import CONTINUOUS, GRID, QUIET, SMALL, assert_close, gradients, played_batch, small_agent
+from tests.fused.test_updates import images_and_ids
 
 REACH, BITS = "goalrl/PointReach-v0", "goalrl/BitFlip-v0"
 OBSERVATION = np.array([0.1, -0.2, 0.3], np.float32)
@@ -56,16 +55,8 @@ def test_an_update_agrees_with_the_cpus(on_gpu, name):
 
 
 def test_so_does_one_on_images_and_ids(on_gpu):
-    space = Dict({"view": Image((13, 10, 3)), "words": MultiDiscrete([5, 7]), "place": Box(-1, 1, (2,))})
-    spec, generator = EnvSpec(space, Discrete(3)), np.random.default_rng(0)
+    spec, batch = images_and_ids()
     there, here = (agents.DQN(spec, backend=on_gpu, embedding_dim=3, device=device) for device in ("cuda", "cpu"))
-    batch = flags(*["F."] * 4) | {
-        "view": generator.integers(256, size=(4, 2, 13, 10, 3), dtype=np.uint8),
-        "words": generator.integers(5, size=(4, 2, 2)),
-        "place": generator.normal(size=(4, 2, 2)),
-        "action": generator.integers(3, size=(4, 2)),
-        "reward": generator.normal(size=(4, 2)),
-    }
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         assert_like_the_cpu(there, here, batch)
 

@@ -42,19 +42,24 @@ def test_so_do_those_of_wide_networks_on_two_threads(nonlinearity):
     assert [variant.program.lanes for (variant,) in fast._update._fused._idle.values()] == [2]
 
 
-def test_so_do_those_of_images_and_ids(backend_name):
+def images_and_ids():
+    """A spec, and a batch of it."""
     space = Dict({"view": Image((13, 10, 3)), "words": MultiDiscrete([5, 7]), "place": Box(-1, 1, (2,))})
-    spec, generator = EnvSpec(space, Discrete(3)), np.random.default_rng(0)
-    fast, plain = (
-        agents.DQN(spec, backend=backend_name, hidden_sizes=(5,), embedding_dim=3, fused=on) for on in (True, False)
-    )
-    batch = flags(*["F."] * 4) | {
+    generator = np.random.default_rng(0)
+    return EnvSpec(space, Discrete(3)), flags(*["F."] * 4) | {
         "view": generator.integers(256, size=(4, 2, 13, 10, 3), dtype=np.uint8),
         "words": generator.integers(5, size=(4, 2, 2)),
         "place": generator.normal(size=(4, 2, 2)),
         "action": generator.integers(3, size=(4, 2)),
         "reward": generator.normal(size=(4, 2)),
     }
+
+
+def test_so_do_those_of_images_and_ids(backend_name):
+    spec, batch = images_and_ids()
+    fast, plain = (
+        agents.DQN(spec, backend=backend_name, hidden_sizes=(5,), embedding_dim=3, fused=on) for on in (True, False)
+    )
     fast.load(plain.save())
     assert_close(*(agent.train(None, batch)[2] for agent in (fast, plain)), tolerance=1e-5)
     assert_close(fast.save()["optimizers"], plain.save()["optimizers"], tolerance=1e-6)
