@@ -34,7 +34,7 @@ def walks(rows: int) -> Arrays:
 
 
 def episodes(arrays: Arrays) -> list[Arrays]:
-    starts = range(0, len(arrays["actions"]), LENGTH)
+    starts = range(0, len(next(iter(arrays.values()))), LENGTH)
     return [{name: values[start : start + LENGTH] for name, values in arrays.items()} for start in starts]
 
 
@@ -140,7 +140,9 @@ def measure(name: str, rows: int) -> dict[str, float]:
         writer(path := Path(folder) / "log-v0", arrays)
         ((seconds, peak),) = in_processes([partial(load, path, library)])
     size = sum(values.nbytes for values in arrays.values())
-    return {"cpu_seconds": round(seconds, 2), "times_its_bytes": round(peak / size, 2)}
+    result = {"cpu_seconds": round(seconds, 2), "times_its_bytes": round(peak / size, 2)}
+    print(name, result, flush=True)
+    return result
 
 
 def main() -> None:
