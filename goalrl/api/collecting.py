@@ -64,8 +64,11 @@ def collect(
         spaces = {"observation_space": made.observation_space, "action_space": made.action_space}
         if namespace and namespace not in minari.namespace.list_local_namespaces():
             minari.namespace.create_namespace(namespace)
-        # Minari warns that it lacks an author, a link and the like.
-        with drafting(folder) as draft, _minari_root(draft.parent / "root"), warnings.catch_warnings(action="ignore"):
+        with (
+            drafting(folder, "unfinished_") as draft,  # If the process is killed, its large remains can be seen.
+            _minari_root(draft.parent / "root"),
+            warnings.catch_warnings(action="ignore"),  # Minari asks for an author, a link and the like.
+        ):
             minari.create_dataset_from_buffers(dataset_id, played, env=_described(made), jpeg_encoding=False, **spaces)
             minari_folder(dataset_id).rename(draft)
     return sum(map(len, played))

@@ -23,10 +23,10 @@ def check_output(output: PathLike, suffixes: Sequence[str]) -> Path:
 
 
 @contextlib.contextmanager
-def drafting(path: Path) -> Iterator[Path]:
+def drafting(path: Path, prefix: str = ".goalrl-") -> Iterator[Path]:
     """A file or a folder to write, which takes the place of `path` only if all goes well."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".goalrl-", dir=path.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=path.parent) as folder:
             draft = Path(folder) / f"draft{path.suffix.lower()}"
             yield draft
             draft.replace(path)
