@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from goalrl.errors import UsageError
+from goalrl.errors import UsageError, require
 from goalrl.replay.datasets.parquet_files import as_array, opened, read_parquet
 from goalrl.replay.datasets.pictures import picture_column, video_frames
 from goalrl.replay.datasets.table import Column, Table, first_bytes, reading
@@ -109,6 +109,7 @@ def _read_numbers(due: Mapping[Path, int], columns: Mapping[str, Column]) -> dic
                 for name, array in arrays.items():
                     array[done : done + len(batch)] = as_array(batch.column(name), name, path, array.shape[1:])
                 done += len(batch)
+    require("pyarrow", "lerobot").default_memory_pool().release_unused()
     return arrays
 
 

@@ -18,6 +18,7 @@ from goalrl.replay.datasets.strays import Fences, are_stray, find_fences
 from goalrl.replay.datasets.table import is_picture
 from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.paths import Path
+from goalrl.replay.store import with_room
 
 _SAMPLED_STEPS, _FITTED_NUMBERS = 4000, 64
 _SLIGHT = 1.25
@@ -44,7 +45,7 @@ class Survey:
         self.findings: list[str] = []
         leaves = layout.observations | layout.actions
         check_dataset_fits(recording.steps, max(layout.dtype[name].itemsize for name in leaves))
-        whole = _whole(recording.readings(layout), layout)
+        whole = _whole(recording, layout)
         taken = origins(layout, whole.columns) | {name: name for name in layout.actions if name in whole.columns}
         self._fences: dict[str, Fences] = {}
         self._taken, self._acted = taken, set(layout.actions)
@@ -120,8 +121,7 @@ class Survey:
     def _check_actions(
         self, name: str, leaf: gymnasium.spaces.Box, column: np.ndarray, layout: TransitionLayout
     ) -> None:
-        as_stored = column.astype(leaf.dtype, copy=False).reshape(-1, *leaf.shape)
-        if not (outside := np.count_nonzero(outside_box(leaf, as_stored))):
+        if not (outside := np.count_nonzero(outside_box(leaf, column.reshape(-1, *leaf.shape)))):
             return
         before, after, _ = self.steps
         observed = [key for key in layout.observations if key in before]
@@ -135,24 +135,28 @@ class Survey:
         self.findings.append(f"{outside:,} numbers of {name!r} lie outside {leaf}, and are clipped as the env does.")
 
 
-def _whole(blocks: Iterable[Block], layout: TransitionLayout) -> Block:
-    """The columns of finite vectors that fit the layout, as one block with rows `[size]`."""
+def _whole(recording: Recording, layout: TransitionLayout) -> Block:
+    """The columns of finite vectors that fit the layout, as one block with rows `[size]`, and floats as stored."""
     leaves = layout.observations | layout.actions
-    parts: dict[str, list[np.ndarray]] = {}
+    columns, filled, done = dict[str, np.ndarray](), dict[str, int](), 0
     lengths, numbers = [np.zeros(0, int)], [np.zeros(0, int)]
-    for block in blocks:
+    for block in recording.readings(layout):
         lengths.append(block.lengths)
         numbers.append(block.numbers)
+        start, done = done, done + int(block.lengths.sum())
         taken = origins(layout, block.columns) | {name: name for name in layout.actions if name in block.columns}
         for origin, name in {origin: name for name, origin in taken.items()}.items():
-            column = block.actions(name) if name in layout.actions else block.columns[origin]
-            if (
-                not is_picture(column)
-                and column[0].size == np.prod(leaves[name].shape or 1)
-                and np.isfinite(column).all()
-            ):
-                parts.setdefault(origin, []).append(column.reshape(len(column), -1))
-    columns = {name: np.concatenate(parts.pop(name)) for name in list(parts) if len(parts[name]) == len(lengths) - 1}
+            column, leaf = block.actions(name) if name in layout.actions else block.columns[origin], leaves[name]
+            if is_picture(column) or column[0].size != np.prod(leaf.shape or 1):
+                continue
+            with np.errstate(over="ignore"):
+                column = column.reshape(len(column), -1).astype(leaf.dtype if holds_floats(leaf) else column.dtype)
+            if origin not in columns:
+                columns[origin] = np.empty((recording.steps + recording.episodes, column.shape[1]), column.dtype)
+            if np.isfinite(column).all():
+                columns[origin] = with_room(columns[origin], done)
+                columns[origin][start:done], filled[origin] = column, filled.get(origin, 0) + len(column)
+    columns = {name: column[:done] for name, column in columns.items() if filled.get(name) == done}
     return Block(columns, joined := np.concatenate(lengths), np.zeros(len(joined), bool), np.concatenate(numbers))
 
 
