@@ -48,7 +48,7 @@ class Approach(Explorer):
         size = sum(math.prod(leaves[name].shape or ()) for name in self.columns)
         self.patience, self.steps, self.idleness = patience, 0, 0.0
         self.contacts = np.zeros((0, size))
-        self.sums = {name: np.zeros(size) for name in ("numbers", "squares", "squared_changes")}
+        self.sums = {name: np.zeros(size) for name in ("origin", "numbers", "squares", "squared_changes")}
         self.sums |= {
             "actions": np.eye(actions.size),
             "effects": np.zeros((actions.size, size)),
@@ -90,7 +90,9 @@ class Approach(Explorer):
 
     def _add(self, numbers: np.ndarray, changes: np.ndarray, actions: np.ndarray, distances: np.ndarray) -> None:
         sums, actions = self.sums, actions.clip(-1, 1)
-        self.steps += len(numbers)
+        if not self.steps:  # Squares of numbers far from zero would lose their spread.
+            sums["origin"] = numbers[0].copy()
+        self.steps, numbers = self.steps + len(numbers), numbers - sums["origin"]
         sums["numbers"] += numbers.sum(axis=0)
         sums["squares"] += (numbers**2).sum(axis=0)
         sums["squared_changes"] += (changes**2).sum(axis=0)

@@ -52,12 +52,12 @@ class Foresight:
         is_plain = critic.options.hidden_sizes and not critic.choice_count
         return cls(agent, critic) if has_numbers and is_plain else None
 
-    def prepare(self, batch: Batch) -> Data:
+    def prepare(self, batch: Batch, is_straight: bool = True) -> Data:
         """Of each window's first step: the `gap` to the goal and the usual `stride` along each of its axes, both in
         usual distances; the goal's `move`, in strides; and the `directness`, by which all this counts.
 
-        It counts only as far as the goal moves in most steps. An object that mostly lies still is at first knocked
-        away more often than nearer, so the actor would learn to avoid it.
+        It counts only while the way `is_straight`, and as far as the goal moves in most steps.
+        An object that mostly lies still is at first knocked away more often than nearer, so the actor would avoid it.
         """
         if not self.sees_goal:
             return {}
@@ -73,7 +73,7 @@ class Foresight:
             "gap": (desired - before) / usual,
             "stride": stride,
             "move": (move / stride).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE),
-            "directness": np.array(max(2 * goal_moved(before, after, usual).mean() - 1, 0)),
+            "directness": np.array(is_straight * max(2 * goal_moved(before, after, usual).mean() - 1, 0)),
         }
 
     def look(self, observation: Observation, action: Tensor) -> tuple[Tensor, Tensor]:

@@ -28,10 +28,14 @@ from goalrl.networks.stages import SubgoalPlanner
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.checks import check_memory
 from goalrl.replay.crashes import charge_crashes
+from goalrl.replay.goal_buffer import GoalBuffer
+from goalrl.replay.reward_units import rescaled, usual_shortfall
+from goalrl.replay.trail import Trail
 from goalrl.rows import Batch, State
 from goalrl.settings import Settings
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import _copies as _copies  # Old pickles look for it here.
+from goalrl.stored.migrations import upgrade
 
 Explorers = Sequence[Explorer] | Callable[[list[Explorer]], Sequence[Explorer]]
 
@@ -70,6 +74,9 @@ class Algorithm(Declarations):
         super().__init__(env_spec, backend, settings, policy=policy, qf=qf)
         self._losses, self._followers, self._stages, self._taken = [], [], [], set()
         self.reward_range = [0.0, 0.0]
+        self._reward_unit: float | None = None
+        self.trail: Trail | None = None
+        """The played episodes, once a hindsight buffer is attached."""
         try:
             self.build()
         except AttributeError as error:
@@ -144,6 +151,7 @@ class Algorithm(Declarations):
             )
         if hasattr(replay, "set_goals"):
             replay.set_goals(goals)
+        self.trail = Trail(replay) if isinstance(replay, GoalBuffer) else None
         if self._planner:
             self._planner.attach(replay if self.settings.planning else None)
 
@@ -181,7 +189,7 @@ class Algorithm(Declarations):
         values = np.asarray(self._value(tuple(flat), split))
         if values.size != len(flat[0]):
             raise UsageError(f"{self.name}.value must give a number for each of {len(flat[0])}, not {values.shape}.")
-        return values.reshape(*leading, 1)
+        return values.reshape(*leading, 1) * np.float32(self._reward_scale[1])
 
     def _value_of(self, flat: tuple[Tensor, ...], split: tuple[Tensor, ...]) -> Tensor:
         return self.value(Observation(self.ops, dict(zip(self._readers, flat, strict=True)), *split))
@@ -208,7 +216,9 @@ class Algorithm(Declarations):
         if planner := self._planner:
             planner.read()
             planner.equip(self.policy_network)
-            batch = planner.rescore(batch, self.discount)
+        if self._reward_unit is None and self.trail and self.settings.normalize:
+            self._reward_unit = usual_shortfall(batch)
+        batch = rescaled(batch, *self._reward_scale)
         # Statistics come from samples, so that they cover relabelled goals. They soon settle.
         if self.updates < 50 or self.updates % 10 == 0:
             self.observe(batch)
@@ -218,6 +228,11 @@ class Algorithm(Declarations):
         low, high = self.reward_range
         self.reward_range = [float(seen.min(initial=low)), float(seen.max(initial=high))]
         return self.prepare(charge_crashes(batch, self.discount))
+
+    @property
+    def _reward_scale(self) -> tuple[float, float]:
+        """The origin and the unit of the rewards that the losses see."""
+        return (self._planner and self._planner.reward_scale) or (0.0, self._reward_unit or 1.0)
 
     def start_update(self, data: Data) -> Callable[[], tuple[Batch, Metrics]]:
         """Begin the other half. What this gives waits for it, and gives the outs and the metrics."""
@@ -288,11 +303,11 @@ class Algorithm(Declarations):
     # Storage
 
     def save(self) -> State:
-        return super().save() | {"reward_range": np.array(self.reward_range)}
+        return super().save() | {"reward_range": np.array(self.reward_range), "reward_unit": self._reward_unit}
 
     def load(self, state: State) -> None:
-        super().load(state)
-        self.reward_range = state["reward_range"].tolist()
+        super().load(state := upgrade("agent", state, f"This {self.name}"))
+        self.reward_range, self._reward_unit = state["reward_range"].tolist(), state["reward_unit"]
         for stage in self._stages:  # The state may be from before one was declared.
             self._put(stage)
         if self._planner:

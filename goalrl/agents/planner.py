@@ -1,5 +1,7 @@
 """The planner's part in a run: it grows the graph from the buffer, keeps learning to near goals, and explores."""
 
+import math
+
 import numpy as np
 
 from goalrl.agents.actor import Explorer, Turn
@@ -11,6 +13,7 @@ from goalrl.networks.policy import Policy
 from goalrl.networks.stages import SubgoalPlanner
 from goalrl.planning.frontier import Scout
 from goalrl.planning.graph import Graph, as_points
+from goalrl.planning.probation import EPISODES, Probation
 from goalrl.planning.routes import REACH
 from goalrl.planning.scales import MOST_DIMENSIONS, cell_radius, goals_are_far, success_radius, usual_travel
 from goalrl.replay.goal_buffer import GoalBuffer
@@ -29,10 +32,10 @@ _CELLS_TO_A_GOAL = 12
 class Planner(Explorer):
     """Leads each env along the graph, to its frontier or to the env's own goal. Without landmarks it does nothing."""
 
-    saved = ("graph", "is_needless", "steps_read", "reward_unit", "travel", "next_look")
+    saved = ("graph", "is_needless", "steps_read", "reward_unit", "travel", "next_look", "probation")
 
     def __init__(self, *, is_forced: bool) -> None:
-        self.graph, self.is_forced, self.is_needless = Graph(), is_forced, False
+        self.graph, self.probation, self.is_forced, self.is_needless = Graph(), Probation(), is_forced, False
         self.steps_read, self.reward_unit = 0, 1.0
         self.travel: list[float] = []
         """That of the first episodes, since later ones are no longer aimless."""
@@ -43,9 +46,17 @@ class Planner(Explorer):
         """Copies, as in pickles and workers, leave the buffer behind."""
         return vars(self) | {"_trail": None}
 
+    def __setstate__(self, attributes: State) -> None:
+        """Pickles of version 1 lack the probation."""
+        vars(self).update({"probation": Probation()} | attributes)
+
+    @property
+    def is_on(self) -> bool:
+        return bool(len(self.graph)) and not self.probation.is_paused
+
     @property
     def verdict(self) -> bool | str:
-        return self.is_forced or bool(len(self.graph)) or (not self.is_needless and "auto")
+        return self.is_forced or self.is_on or (not self.is_needless and not len(self.graph) and "auto")
 
     def attach(self, replay: object) -> None:
         trail = Trail(replay) if isinstance(replay, GoalBuffer) else None
@@ -61,6 +72,7 @@ class Planner(Explorer):
     def begin_run(self) -> None:
         """Keep another run's graph, if it had one, and read this run's buffer from its start."""
         self.is_needless, self.steps_read, self.travel, self.next_look = False, 0, [], None
+        self.probation = Probation()
 
     def load(self, state: State) -> None:
         super().load(state)
@@ -68,7 +80,7 @@ class Planner(Explorer):
 
     def equip(self, policy: Policy) -> None:
         """Have the policy follow this graph as it grows, or go straight for its goals while there is none."""
-        if len(self.graph):
+        if self.is_on:
             policy.stages.put(SubgoalPlanner(self.graph), first=True)
         else:
             policy.stages.drop(SubgoalPlanner)
@@ -85,7 +97,7 @@ class Planner(Explorer):
                 raise UsageError("Planning reads the buffer. In a loop of your own, call agent.attach(replay) first.")
             return
         new = trail.steps - self.steps_read
-        is_due = self.verdict is not False or (self.next_look is not None and trail.steps >= self.next_look)
+        is_due = self.verdict is not False or len(self.graph) or trail.steps >= (self.next_look or math.inf)
         if not is_due or new < (_GROW_EVERY if len(self.graph) else _LEAST_STEPS):
             return
         rows = trail.latest(new) if self.steps_read else trail.episodes()
@@ -96,7 +108,20 @@ class Planner(Explorer):
             self._measure(trail, rows)
         self.graph.add(rows.achieved, rows.follows, crashed=rows.crashed)
         self.steps_read = trail.steps
+        if not self.is_forced:
+            self._judge(trail)
         self._keep_goals_near()
+
+    def _judge(self, trail: Trail) -> None:
+        probation, graph = self.probation, self.graph
+        episodes, following = trail.finished(probation.since)
+        if not probation.since:
+            self.probation = Probation(following, len(graph))
+        elif len(episodes) >= EPISODES:
+            met = [trail.closest(episode) < 0.99 * graph.radius for episode in episodes]
+            probation.judge(met, following, trail.steps, len(graph))
+        if probation.misleads:
+            self.graph, self.probation, self.is_needless, self.next_look = Graph(), Probation(), True, None
 
     def _finds_goals_far(self, rows: Rows, steps: int) -> bool:
         points, firsts = as_points(rows.achieved), ~rows.follows
@@ -119,22 +144,13 @@ class Planner(Explorer):
         self.reward_unit = float(shortfalls[distances < REACH * self.graph.radius].max(initial=0)) or 1.0
 
     def _keep_goals_near(self) -> None:
-        if self._trail and len(self.graph):
-            self._trail.prefer(self._soon, Picker(self._beside))
+        if self._trail:
+            self._trail.prefer((self._soon, Picker(self._beside)) if self.is_on else None)
 
-    def rescore(self, batch: Batch, discount: float) -> Batch:
-        """Rewards in the planner's unit, whatever the env's: 0 at the goal, and about -1 for a step towards it.
-
-        A crash then costs as much as never arriving, or it would be the quickest way to stop paying.
-        """
-        if not (trail := self._trail) or not len(self.graph):
-            return batch
-        reward = (batch["reward"] - np.float32(trail.best_reward)) / np.float32(self.reward_unit)
-        reward[:, 0] = 0
-        reward[:, 1:][batch["is_last"][:, :-1]] = 0
-        if self.graph.crashes.any():
-            reward[trail.crashes(batch["is_terminal"], batch["reward"])] -= discount / max(1 - discount, 1e-3)
-        return batch | {"reward": reward}
+    @property
+    def reward_scale(self) -> tuple[float, float] | None:
+        """While it plans: the origin and the unit that make rewards 0 at the goal, and about -1 a step from it."""
+        return (self._trail.best_reward, self.reward_unit) if self._trail and self.is_on else None
 
     def _soon(self, steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         """The strategy of goals from the next few cells."""
@@ -153,7 +169,8 @@ class Planner(Explorer):
     # Collecting
 
     def show(self, turn: Turn, observation: Batch) -> Batch:
-        if not len(self.graph):
+        if not self.is_on:
+            turn.memory.clear()
             return observation
         achieved, shown = observation[ACHIEVED], np.array(observation[DESIRED])
         scouts = turn.memory["scouts"] = turn.memory.get("scouts", np.full(len(shown), None))

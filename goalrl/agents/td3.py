@@ -12,6 +12,7 @@ from goalrl.agents.actor_critic import ActorCriticSettings, imitation, lowest, r
 from goalrl.agents.explorers import ActionNoise
 from goalrl.agents.foresight import Foresight
 from goalrl.agents.off_policy import Algorithm
+from goalrl.agents.straightness import Straightness
 from goalrl.agents.transitions import Data, Transitions
 from goalrl.maths import Tensor
 from goalrl.networks.adam import Scored
@@ -67,7 +68,7 @@ class TD3(Algorithm, trial=False, splits_goals=False):
         self.add_critics(self.backend.ContinuousMLPQFunction, self.settings.critics)
         if self.take("qf") is None and self.settings.hidden_nonlinearity == "relu":
             self._set_smooth(self.settings.smooth_critic)
-        self.target_actor = self.add_target(self.actor)
+        self.target_actor, self._straightness = self.add_target(self.actor), Straightness()
         if (self.settings.foresight or self.settings.nearing) and type(self).critic_loss is TD3.critic_loss:
             self._foresight = Foresight.if_possible(self)
         self.add_loss("critic", self.critic_loss, trains=["critics", *self.aids])
@@ -77,7 +78,11 @@ class TD3(Algorithm, trial=False, splits_goals=False):
         return self.settings.explorers(self.env_spec)
 
     def prepare(self, batch: Batch) -> Data:
-        data = super().prepare(batch) | (self._foresight.prepare(batch) if self._foresight else {})
+        data = super().prepare(batch)
+        if self._foresight:
+            if self.trail and self._foresight.sees_goal and self.settings.nearing:
+                self._straightness.test(self.trail, self.updates)
+            data |= self._foresight.prepare(batch, self._straightness.holds)
         return data | {"noise": self.settings.smoothing(data["action"].shape, self.generator)}
 
     def critic_loss(self, batch: Transitions) -> Scored:
@@ -114,13 +119,14 @@ class TD3(Algorithm, trial=False, splits_goals=False):
         return lowest(self.ops, [critic(observation, action) for critic in self.critics])
 
     def save(self) -> State:
-        return super().save() | {"smooth_critic": bool(self._smooth)}
+        return super().save() | {"smooth_critic": bool(self._smooth), "straightness": self._straightness.save()}
 
     def load(self, state: State) -> None:
         """The critics take the nonlinearity that the weights were trained with."""
-        super().load(state)
+        super().load(state := upgrade("agent", state))
+        self._straightness.load(state["straightness"])
         if self._smooth is not None:
-            self.take_settings(replace(self.settings, smooth_critic=upgrade("agent", state)["smooth_critic"]))
+            self.take_settings(replace(self.settings, smooth_critic=state["smooth_critic"]))
 
     def take_settings(self, settings: Settings) -> None:
         super().take_settings(settings)

@@ -74,6 +74,9 @@ def build(origin: Origin, source: Source, plan: Plan) -> Built:
     _check_hindsight(source, plan, call.replay, call.functions)
     _seed_everything(plan.run.seed, call.backend)
     agent, parts = _make_agent(origin, spec, plan)
+    if isinstance(source, EnvSource) and isinstance(agent, Learner):
+        for network in agent.networks.values():
+            network.inputs.leave_out(source.goal_numbers)
     replay = _make_replay(source, plan, agent, call.replay)
     if not origin.resumed:
         _warn_of_idleness(agent, plan)

@@ -53,6 +53,8 @@ class EnvSource:
         self.has_whole_state_goals = bool(find_attribute(instances.first, "has_whole_state_goals"))
         self._fingerprint = Fingerprint(instances, is_id=isinstance(source, str))
         self.scorer: Scorer | None = None
+        self.goal_numbers: dict[str, list[int]] = {}
+        """The numbers of the observation that hindsight would leave stale."""
         self._trained: list[gymnasium.Env | VectorEnv] = []
         self._evaluated: gymnasium.Env | None = None
         self._schedule: Callback | None = None
@@ -72,6 +74,7 @@ class EnvSource:
             self._instances, self._run.seed, functions, is_bound=is_bound, seeks_goals=could_relabel
         )
         report.enforce()
+        self.goal_numbers = report.goal_numbers
 
     def check_episodes(self, recording: Recording) -> None:
         if self._run.check:

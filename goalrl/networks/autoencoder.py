@@ -63,7 +63,7 @@ class VariationalAutoEncoder(Network):
             raise UsageError(f"Codes must have shape (n, {self.latent_dim}), not {codes.shape}.")
         flat, normalizer = self.run(self._decode, codes), self.inputs.normalizer
         is_image = isinstance(self.space, spaces.Image)
-        values = 255 * flat if is_image else flat / normalizer.scale + normalizer.mean
+        values = 255 * flat if is_image else flat * normalizer.deviation + normalizer.mean
         if self.space.low.dtype.kind != "f":
             values = values.round()
         shaped = values.reshape(codes.shape[:-1] + self.space.shape)

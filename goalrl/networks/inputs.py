@@ -1,7 +1,7 @@
 """Observations as the one flat float32 array that every network takes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -100,13 +100,19 @@ class Inputs:
         spans = {segment.name: segment.span for segment in self.goal_segments}
         for segment in self.segments:
             if segment.minus:
-                stretch[segment.span] /= stretch[spans[segment.name]]
+                own = stretch[spans[segment.name]]
+                stretch[segment.span] /= np.where(own > 0, own, np.inf)
         return self(columns | swapped), stretch
 
     def observe(self, columns: Batch) -> None:
         """Update the normaliser."""
         if self.vectors:
             self.normalizer.update(self._numbers(columns).reshape(-1, len(self._vector_places)))
+
+    def leave_out(self, numbers: Mapping[str, Sequence[int]]) -> None:
+        """Read these positions of flattened columns as 0 from now on."""
+        places = [each.span.start + at for each in self.vectors if not each.minus for at in numbers.get(each.name, ())]
+        self.normalizer.leave_out(self._vector_places.searchsorted(places).tolist())
 
     def leading_shape(self, columns: Batch) -> tuple[int, ...]:
         first = self.segments[0]

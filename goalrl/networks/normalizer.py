@@ -1,42 +1,47 @@
-"""Running statistics that bring inputs to zero mean and unit deviation."""
+"""Running statistics that bring inputs to zero mean and unit deviation, whatever their units and origins."""
 
 import numpy as np
 
 from goalrl.rows import State
 
-LEAST_DEVIATION = 0.01
-"""Keeps an input that has hardly varied yet from being blown up."""
 LIMIT = 5.0
+_ROUNDING, _LEAST_DEVIATION = 1e-14, 1e-30
+"""A number that varies by less than this share of its size, or by less than float32 can invert, is constant."""
 
 
 class Normalizer:
-    """Works in float64, so that goals far from zero keep their detail. Does nothing until it is updated."""
+    """Works in float64, so that goals far from zero keep their detail. A number that has never varied reads as 0.
+
+    `floor` is the least deviation that each number is taken to have. A huge one leaves the number out.
+    Until the first update, that is all it does.
+    """
 
     def __init__(self, size: int) -> None:
-        self.load({"count": 0, "mean": np.zeros(size), "variance": np.ones(size)})
+        self.load({"count": 0, "mean": np.zeros(size), "variance": np.ones(size), "floor": np.zeros(size)})
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        if not self.count:
-            return values.astype(np.float32)
         scaled = (values - self.mean).astype(np.float32)
         scaled *= self.scale
-        return scaled.clip(-LIMIT, LIMIT, out=scaled)
+        return scaled.clip(-LIMIT, LIMIT, out=scaled) if self.count else scaled
 
     def update(self, values: np.ndarray) -> None:
         """Take in `[n, size]` values."""
-        count = self.count + len(values)
-        share = len(values) / count
-        shift = values.mean(axis=0) - self.mean
-        variance = (1 - share) * (self.variance + share * shift**2) + share * values.var(axis=0)
-        self.load({"count": count, "mean": self.mean + share * shift, "variance": variance})
+        count, origin = self.count + len(values), self.mean if self.count else values[0]
+        share, gaps = len(values) / count, values - origin
+        shift = gaps.mean(axis=0)
+        variance = (1 - share) * (self.variance + share * shift**2) + share * gaps.var(axis=0)
+        self.load(self.save() | {"count": count, "mean": origin + share * shift, "variance": variance})
+
+    def leave_out(self, places: list[int]) -> None:
+        self.floor[places] = np.finfo(float).max
+        self.load(self.save())
 
     def save(self) -> State:
-        return {"count": self.count, "mean": self.mean, "variance": self.variance}
+        return {"count": self.count, "mean": self.mean, "variance": self.variance, "floor": self.floor}
 
     def load(self, state: State) -> None:
-        self.count, self.mean, self.variance = (
-            state["count"],
-            np.array(state["mean"]),
-            np.array(state["variance"]),
-        )
-        self.scale = (1 / np.maximum(np.sqrt(self.variance), LEAST_DEVIATION)).astype(np.float32)
+        self.count = state["count"]
+        self.mean, self.variance, self.floor = (np.array(state[key]) for key in ("mean", "variance", "floor"))
+        self.deviation = np.maximum(np.sqrt(self.variance), self.floor)
+        varies = self.deviation > _ROUNDING * np.abs(self.mean) + _LEAST_DEVIATION
+        self.scale = np.divide(1, self.deviation, out=np.zeros(len(varies), np.float32), where=varies)

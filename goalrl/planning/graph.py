@@ -57,21 +57,11 @@ class Graph(Stateful):
         """Their points: the goals themselves, unless a distance has been learned."""
         return self.codes(goals) if self.codes else as_points(goals)
 
-    def add(
-        self,
-        points: np.ndarray,
-        follows: np.ndarray,
-        *,
-        crashed: np.ndarray | None = None,
-        goals: np.ndarray | None = None,
-    ) -> None:
-        """Take in rows of episodes: `points` `[n, ...]`, and whether each `follows` by a step from the one before.
-
-        `goals` are what a policy is shown for these points, if not the points themselves.
-        """
-        if not len(points):
+    def add(self, goals: np.ndarray, follows: np.ndarray, *, crashed: np.ndarray | None = None) -> None:
+        """Take in rows of episodes: achieved `goals` `[n, ...]`, and whether each `follows` by a step from the last."""
+        if not len(goals):
             return
-        goals, points = points if goals is None else goals, self.locate(points)
+        points = self.locate(goals)
         stride = -(-len(points) // _MOST_CANDIDATES)
         self._cover(points[::stride], goals[::stride])
         cells = nearest(self.points, points)[0]

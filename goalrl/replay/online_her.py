@@ -8,7 +8,7 @@ from goalrl.errors import UsageError
 from goalrl.goals.fields import goal_column
 from goalrl.goals.functions import GoalCallable
 from goalrl.goals.judge import Judge
-from goalrl.goals.strategies import Strategy, StrategyMix
+from goalrl.goals.strategies import Picker, Strategy, StrategyFunction, StrategyMix
 from goalrl.replay.checks import number
 from goalrl.replay.episodes import Windows
 from goalrl.replay.goal_buffer import GoalBuffer
@@ -48,8 +48,8 @@ class OnlineHERBuffer(GoalBuffer):
         replay_k, self._focus = number("replay_k", replay_k), number("focus", focus, most=1)
         self._relabel_share = replay_k / (replay_k + 1)
         self._functions = reward_fn, terminal_fn
-        self._strategy = self._given_strategy = StrategyMix(strategy)
-        self._goals: dict[str, StrategyMix] = {}
+        self._given_strategy, self._given_goals = StrategyMix(strategy), dict[str, StrategyMix]()
+        self.narrow(None)
         super().__init__(env_spec, capacity_in_transitions, prioritized=prioritized, seed=seed, **exponents)
         self._arguments |= {"replay_k": replay_k, "reward_fn": reward_fn, "terminal_fn": terminal_fn}
         self._arguments |= {"strategy": strategy, "focus": self._focus}
@@ -63,8 +63,13 @@ class OnlineHERBuffer(GoalBuffer):
             isinstance(name, str) and name and "/" not in name for name in goals
         ):
             raise UsageError(f"goals must be a dict of names, without slashes, to strategies, not {goals!r}.")
-        self._goals = {name: StrategyMix(strategy) for name, strategy in goals.items()}
-        self._strategy = self._given_strategy  # An earlier agent's planner may have narrowed it.
+        self._given_goals = {name: StrategyMix(strategy) for name, strategy in goals.items()}
+        self.narrow(None)  # An earlier agent's planner may have narrowed them.
+
+    def narrow(self, near: tuple[StrategyFunction, Picker] | None) -> None:
+        """For a planner: draw only near goals, named ones too, as `StrategyMix.narrowed` does. None undoes that."""
+        self._strategy = self._given_strategy.narrowed(*near) if near else self._given_strategy
+        self._goals = {name: mix.narrowed(*near) if near else mix for name, mix in self._given_goals.items()}
 
     def _new_episodes(self) -> GoalEpisodes:
         return GoalEpisodes(self._layout, self._new_store(), Judge(*self._functions), self._focus > 0)

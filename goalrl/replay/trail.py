@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.goals.evidence import TOLERANCE
+from goalrl.goals.distances import goal_distance
 from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached
 from goalrl.goals.strategies import Picker, StrategyFunction
 from goalrl.replay.goal_buffer import GoalBuffer
@@ -18,6 +18,17 @@ class Rows(NamedTuple):
     desired: np.ndarray
     follows: np.ndarray
     """Whether a step led to this row from the one before it."""
+    crashed: np.ndarray
+
+
+class Stretches(NamedTuple):
+    """The achieved goal at their `start`, `before` their last step and at their `end`."""
+
+    start: np.ndarray
+    before: np.ndarray
+    end: np.ndarray
+    desired: np.ndarray
+    lengths: np.ndarray
     crashed: np.ndarray
 
 
@@ -45,12 +56,6 @@ class Trail:
     def best_reward(self) -> float:
         return self._buffer._played.judge.evidence.best_reward
 
-    def crashes(self, is_terminal: np.ndarray, reward: np.ndarray) -> np.ndarray:
-        """The endings that pay clearly less than a success."""
-        if self.threshold is None:
-            return np.zeros_like(is_terminal)
-        return is_terminal & (reward < self.best_reward - 1.5 * self.threshold - 1e-4)
-
     def episodes(self) -> Rows:
         """All that are stored."""
         store = self._buffer._played.store
@@ -64,6 +69,37 @@ class Trail:
         return self._rows(
             np.stack([starts, store.arrivals(starts)], axis=1).ravel(), np.arange(2 * len(starts)) % 2 > 0
         )
+
+    def stretches(self, steps: int, length: int) -> Stretches:
+        """Those that end with each of the latest steps: of that `length`, or back to their episode's start."""
+        store = self._buffer._played.store
+        ends = store.arrivals(befores := store.starts.newest(steps))
+        episodes, places = store.locate(ends)
+        lengths = np.minimum(places - episodes["first"], length)
+        starts, achieved = store.index[episodes["base"] + places - lengths], store.table[ACHIEVED]
+        arrived = self._rows(ends, lengths > 0)
+        return Stretches(
+            achieved[starts],
+            achieved[befores],
+            arrived.achieved,
+            store.table[DESIRED][starts],
+            lengths,
+            arrived.crashed,
+        )
+
+    def finished(self, since: int) -> tuple[list[int], int]:
+        """The episodes from the serial number `since` on that have ended but not crashed, and the next number."""
+        store = self._buffer._played.store
+        live = store.live_episodes()
+        entries = store.episodes[live]
+        counts = (entries["serial"] >= since) & ~self._buffer._played.judge.evidence.misses(entries["miss"])
+        return np.setdiff1d(live[counts], list(store.open.values())).tolist(), int(entries["serial"][-1]) + 1
+
+    def closest(self, episode: int) -> float:
+        """How near it came to its goal."""
+        store = self._buffer._played.store
+        slots = store.slots_of(episode)
+        return float(goal_distance(store.table[ACHIEVED][slots[1:]] * 1.0, store.table[DESIRED][slots[:-1]]).min())
 
     def shortfalls(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """For pairs of achieved goals, near and far: their distance, and how far the reward falls short of its best.
@@ -79,16 +115,16 @@ class Trail:
         pairs = goals[firsts], goals[(firsts + lags) % len(goals)].astype(rows.desired.dtype)
         gaps = np.subtract(*pairs, dtype=np.float64).reshape(_PAIRS, -1)
         lost = [reward.one(one, one, info) - reward.one(one, other, info) for one, other in zip(*pairs, strict=True)]
-        return np.linalg.norm(gaps, axis=1), np.abs(lost) * (np.abs(lost) > TOLERANCE)
+        return np.linalg.norm(gaps, axis=1), np.abs(lost) * (np.abs(lost) > played.judge.evidence.tolerance)
 
-    def prefer(self, soon: StrategyFunction, beside: Picker) -> None:
-        """Have these stand in for the strategies whose goals lie anywhere, in named goals too."""
-        if isinstance(buffer := self._buffer, OnlineHERBuffer) and not self._is_narrowed:
-            buffer._strategy, self._is_narrowed = buffer._given_strategy.narrowed(soon, beside), True
-            buffer._goals = {name: mix.narrowed(soon, beside) for name, mix in buffer._goals.items()}
+    def prefer(self, near: tuple[StrategyFunction, Picker] | None) -> None:
+        """Have these stand in for the strategies whose goals lie anywhere, or with None, go back to those."""
+        if isinstance(self._buffer, OnlineHERBuffer) and self._is_narrowed != bool(near):
+            self._is_narrowed = bool(near)
+            self._buffer.narrow(near)
 
     def _rows(self, slots: np.ndarray, follows: np.ndarray) -> Rows:
         store = self._buffer._played.store
         episodes, steps = store.locate(slots)
-        crashed = self.crashes(episodes["terminal"] & (steps == episodes["last"]), store.table["reward"][slots])
+        crashed = self._buffer._played.judge.evidence.misses(episodes["miss"]) & (steps == episodes["last"])
         return Rows(store.table[ACHIEVED][slots], store.table[DESIRED][slots], follows, crashed)

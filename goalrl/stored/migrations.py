@@ -80,12 +80,15 @@ def _agent_2(state: State) -> State:
         return state
     scalars = {name: state[name] for name in ("log_temperature",) if name in state}
     before = {"aids": [], "is_warm": False, "smooth_critic": False, "scalars": scalars, "given": None}
+    before |= {"reward_unit": 1.0, "straightness": {"holds": True, "stalls": 0.0, "tested_at": None}}
     networks = {name: _network_2(network) for name, network in state["networks"].items()}
     return before | _explorers_2(_without(state, *scalars)) | {"networks": networks}
 
 
 def _network_2(state: State) -> State:
     """A policy's graph is one of its stages. A pickled one's memory is its network's share of the chain's."""
+    if "normalizer" in state:
+        state = state | {"normalizer": {"floor": np.full(len(state["normalizer"]["mean"]), 0.01)} | state["normalizer"]}
     if "graph" in state:
         planner = {"networks": {}, "state": {"graph": state["graph"]}}
         state = _without(state, "graph") | {"stages": {"SubgoalPlanner": planner}}
@@ -96,7 +99,18 @@ def _network_2(state: State) -> State:
 
 def _explorers_2(state: State) -> State:
     approach = {"explorer/Approach/0": state["approach"]} if "approach" in state else {}
-    return _without(state, "approach", "practice") | approach
+    state = _without(state, "approach", "practice") | approach
+    steps = {"explorer/Approach": _approach_2, "explorer/Planner": _planner_2}
+    return state | {key: step(part) for key, part in state.items() if (step := steps.get(key.rpartition("/")[0]))}
+
+
+def _approach_2(state: State) -> State:
+    return state | {"sums": {"origin": np.zeros_like(state["sums"]["numbers"])} | state["sums"]}
+
+
+def _planner_2(state: State) -> State:
+    counts = ("since", "landmarks", "episodes", "successes", "pause_end", "next_pause")
+    return {"probation": dict.fromkeys(counts, 0) | {"misleads": False}} | state
 
 
 def networks_given(state: State, record: State) -> State:

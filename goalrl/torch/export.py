@@ -132,10 +132,9 @@ def _numbers(segment: Segment, flat: dict[str, Tensor], widest: Widest) -> Tenso
 
 
 def _normalize(values: Tensor, normalizer: Normalizer, span: slice, widest: Widest) -> Tensor:
-    if not normalizer.count:
-        return values.float()
     centred = (values - torch.tensor(normalizer.mean[span].astype(widest))).float()
-    return (centred * torch.tensor(normalizer.scale[span])).clamp(-LIMIT, LIMIT)
+    scaled = centred * torch.tensor(normalizer.scale[span])
+    return scaled.clamp(-LIMIT, LIMIT) if normalizer.count else scaled
 
 
 def _categories(segment: Segment, column: Tensor) -> Tensor:

@@ -65,7 +65,7 @@ def test_the_losses_of_nearing_by_hand(backend_name):
         batch = steps([[[1, 0], [2, 0]]]) | {"reward": np.ones((1, 2)), "action": np.zeros((1, 2, 2))}
         batch["observation"] = np.zeros((1, 2, *spec.observation_space["observation"].shape))
         if nearing:
-            agent._foresight.prepare = lambda batch: {key: np.array(each, float) for key, each in prepared.items()}
+            agent._foresight.prepare = lambda *_: {key: np.array(each, float) for key, each in prepared.items()}
         metrics = agent.train(None, batch)[2]
         return np.array([metrics["critic_loss"], metrics["actor_loss"]])
 

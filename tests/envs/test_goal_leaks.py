@@ -147,3 +147,15 @@ def test_without_a_snapshot_training_stops_as_soon_as_the_steps_show_the_fault()
     assert "disagree" in goalrl.check_env(make, episodes=20, env_kwargs=units).problems[0]
     with pytest.raises(UsageError, match="disagree by an amount that depends on the goal"):
         walkers.train(make, env_kwargs=units, steps=300, warmup_steps=300, eval_every=None)
+
+
+def test_no_network_reads_those_numbers_nor_does_the_stored_policy(tmp_path):
+    make = point(extra=SHOWN["an offset"][0])
+    run, seen = walkers.train(make, logdir=tmp_path), make().reset(seed=0)[0]
+
+    def answers(shift):
+        shown = seen | {"observation": seen["observation"] + shift}
+        actions = [each.get_action(shown, deterministic=True)[0] for each in (run.policy, goalrl.load_policy(tmp_path))]
+        return np.append(actions, run.agent.get_value([shown])).tolist()
+
+    assert answers([0, 0, 0, 0]) == answers([0, 0, 1, 1]) != answers([0.1, 0.1, 0, 0])

@@ -195,8 +195,9 @@ def test_a_crash_costs_as_much_as_never_arriving():
     graph, batch = run.policy.stages["SubgoalPlanner"].graph, run.replay.sample(4000)
     assert graph.crashes.sum() > 0 and graph.points[graph.crashes > 0].max() < -0.3
     crashed = batch["is_terminal"] & (batch["reward"] < 0)
-    rescored = run.agent.explorers[-1].rescore(batch, 0.9)["reward"]
-    assert crashed.any() and rescored[crashed] == pytest.approx(-10) and rescored[~crashed].min() == -1
+    rewards, crashed = run.agent.prepare_update(batch)["reward"], crashed[:, 1]
+    assert crashed.any() and rewards[crashed] == pytest.approx(-10)
+    assert rewards[~batch["is_terminal"][:, 1]].min() == -1
 
 
 def test_goals_may_be_the_numbers_of_cells():
