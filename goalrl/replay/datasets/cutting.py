@@ -170,8 +170,8 @@ def _resets(flags: np.ndarray, known: np.ndarray, jumps: Callable[[], Jumps]) ->
 def _checked(ends: np.ndarray, jumps: Jumps, actions: Column, findings: list[str]) -> np.ndarray:
     """The ends, moved or added to where the observations jump."""
     marked = np.flatnonzero(ends[:-1])
-    hits = {shift: np.count_nonzero(jumps.possible[marked + shift]) for shift in (0, -1, 1)}
-    if hits[shift := max(hits, key=hits.__getitem__)] > max(3 * hits[0] + 2, len(marked) / 4):
+    hits = {shift: int(jumps.possible[marked + shift].sum()) for shift in (0, -1, 1)}
+    if hits[shift := max(hits, key=hits.__getitem__)] > max(3.0 * hits[0] + 2, len(marked) / 4):
         findings.append(f"The marks of episode ends come a row {'late' if shift < 0 else 'early'}, and were moved.")
         ends[marked], marked = False, marked + shift
         ends[marked] = True
@@ -189,7 +189,7 @@ def _checked(ends: np.ndarray, jumps: Jumps, actions: Column, findings: list[str
     elif len(marked) > 2 and not np.ptp(lengths) and hits[shift] > len(marked) / 4:
         return ends  # Every episode ran to one time limit, so the jumps are the task's own, as in a maze with portals.
     else:
-        are_common = np.count_nonzero(jumps.broad & ~ends) > max(len(marked) / 20, 2)
+        are_common = int((jumps.broad & ~ends).sum()) > max(len(marked) / 20, 2)
         ends |= jumps.possible if are_common else jumps.sure  # A cut too many costs only a step.
     findings.append(
         f"The observations jump where no episode is marked as ending, first after row {unmarked[0]:,}. "

@@ -45,7 +45,7 @@ class Jumps:
         first, second, third = (np.nan_to_num(values[rows + shift].astype(float), False, 0, 0, 0) for shift in range(3))
         speeds = np.quantile(np.minimum(abs(second - first), abs(third - second)), 0.999, axis=0)
         spans = np.ptp(first, axis=0)
-        self._moving += np.count_nonzero(speeds)
+        self._moving += int(np.count_nonzero(speeds))
         speeds[speeds == 0] = np.inf
         for start in range(0, count - 1, step := max(2**15 // size, 1)):
             piece = values[start : start + step + 1].astype(float)

@@ -62,7 +62,7 @@ class Survey:
             )
         )
         for name, leaf in layout.actions.items():
-            if name in taken and holds_floats(leaf):
+            if name in taken and isinstance(leaf, gymnasium.spaces.Box) and holds_floats(leaf):
                 self._check_actions(name, leaf, whole.columns[name], layout)
 
     @classmethod
@@ -88,7 +88,7 @@ class Survey:
         kept = np.ones(len(path), bool)
         for name in (name for name, origin in self._taken.items() if origin in self._fences):
             fences = self._fences[self._taken[name]]
-            here = are_stray(path.before[name], fences).any(axis=1)
+            here = np.asarray(are_stray(path.before[name], fences).any(axis=1))
             next_ones = (
                 np.append(here[1:], False) if name in self._acted else are_stray(path.after[name], fences).any(1)
             )
