@@ -90,7 +90,7 @@ def _stored_rows(logdir: Path, spec: EnvSpec) -> Rows | None:
     """None for another kind of buffer, an empty one, and the folder of a best policy, which holds none."""
     saved = storage.read_state(latest_checkpoint(logdir) or logdir).get("replay", {})
     if (fits := saved.get("fits", {})).get("kind") == "DatasetBuffer":
-        return _dataset_rows(StoredRun(logdir).record.get("dataset"), spec)
+        return _dataset_rows(StoredRun(logdir).record, spec)
     if fits.get("kind") != "OnlineHERBuffer":
         return None
     buffer = OnlineHERBuffer(spec, fits["capacity"], 0, None, prioritized=fits["prioritized"])
@@ -98,12 +98,15 @@ def _stored_rows(logdir: Path, spec: EnvSpec) -> Rows | None:
     return Trail(buffer).episodes() if buffer.n_transitions_stored else None
 
 
-def _dataset_rows(name: object, spec: EnvSpec) -> Rows | None:
+def _dataset_rows(record: dict, spec: EnvSpec) -> Rows | None:
     """Checkpoints leave a dataset out, so it is read again if the run has a name for it."""
-    if not isinstance(name, str) or made_in_python(name):
+    if not isinstance(name := record.get("dataset"), str) or (made_in_python(name) and "<path" not in name):
         return None
     try:
-        return Trail(DatasetBuffer.of(open_dataset(name), spec, None, replay_k=1)).episodes()
+        if made_in_python(name):
+            raise UsageError(f"It has moved, or lies far from the run, which knows only {name}.")
+        recording = open_dataset(name, record.get("columns"))
+        return Trail(DatasetBuffer.of(recording, spec, None, replay_k=1)).episodes()
     except UsageError as error:
         warnings.warn(f"The run's dataset is left out of the map. {error}", stacklevel=4)
         return None
