@@ -25,7 +25,7 @@ class _Loan:
     """How often any loan has come into doubt, so that one comparison shows that none has."""
 
     def __init__(self) -> None:
-        self.array = np.empty(0, np.float32)
+        self.array: np.ndarray = np.empty(0, np.float32)
         self.is_sure = self.is_captured = False
         self._lent: weakref.ref[np.ndarray] | None = None
 
@@ -70,7 +70,7 @@ class _Lendable(ResourceVariable):
 
     @_handle.setter
     def _handle(self, handle: tf.Tensor) -> None:
-        vars(self)["_handle"] = handle
+        self.__dict__["_handle"] = handle
         self.loan.doubt()
 
 
