@@ -25,7 +25,7 @@ EPISODES, EVALUATION_SEED = 100, 12345
 class Judge:
     """Evaluates a policy every `every` steps, on 100 seeds that training never uses, until it meets `target`.
 
-    An evaluation ends early once the target is out of reach, so points under the target rest on fewer episodes.
+    The first 20 episodes decide whether the target is within reach. If it is not, they are the evaluation.
     """
 
     def __init__(self, env_id: str, every: int, target: float = 0.9, any_step: bool = False, **env_kwargs: Any) -> None:
@@ -40,7 +40,7 @@ class Judge:
         for seed in episode_seeds(seed=EVALUATION_SEED, episodes=EPISODES):
             flags = (read_success(info) for _, info in play(policy, self.env, seed))
             outcomes.append(any(flags) if self.any_step else bool(list(flags)[-1]))
-            if outcomes.count(False) > round(EPISODES * (1 - self.target)):
+            if len(outcomes) == 20 and outcomes.count(False) > round(EPISODES * (1 - self.target)):
                 break
         success = sum(outcomes) / len(outcomes)
         self.curve.append({"steps": steps, "seconds": round(seconds, 2), "success": round(success, 3)})

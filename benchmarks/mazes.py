@@ -162,7 +162,7 @@ def cost() -> None:
 
         return call
 
-    for name in ("read", "equip", "rescore", "show", "adjust", "_soon", "_beside"):
+    for name in ("read", "equip", "show", "adjust", "_soon", "_beside"):
         setattr(Timed, name, timed(getattr(Planner, name)))
 
     def mark(state: Any) -> None:
