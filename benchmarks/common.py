@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import goalrl
-from goalrl.api.episodes import episode_seeds, play
-from goalrl.envs.making import make_env
+from goalrl.envs.instances.making import make_env
+from goalrl.evaluation.episodes import episode_seeds, play
 from goalrl.goals.fields import read_success
-from goalrl.networks.backends import cpu_has_bfloat16
+from goalrl.networks.compute.backends import cpu_has_bfloat16
 
 RESULTS = Path(__file__).parent / "results"
 BACKENDS = ("torch", "tf")

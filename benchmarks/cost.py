@@ -17,9 +17,9 @@ import numpy as np
 
 import goalrl
 from benchmarks.common import in_processes, seconds_per_call, write
-from goalrl.api.scheduled_evaluation import ScheduledEvaluation
 from goalrl.fused.function import Fused
-from goalrl.networks.backends import load_backend
+from goalrl.networks.compute.backends import load_backend
+from goalrl.training.scheduled_evaluation import ScheduledEvaluation
 
 ROOT, WIDTH, BATCH, ROUNDS = Path(__file__).parents[1], 128, 256, 3
 SIZES = {"hidden_sizes": [WIDTH] * 3, "batch_size": BATCH, "updates_per_step": 1}

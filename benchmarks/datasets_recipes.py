@@ -17,7 +17,7 @@ from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
 import goalrl
 from benchmarks.common import in_processes
 from goalrl.envs import GoalWrapper
-from goalrl.envs.making import make_env
+from goalrl.envs.instances.making import make_env
 
 MAZES = [f"pointmaze-{size}-{kind}-v0" for size in ("giant", "large", "medium") for kind in ("stitch", "navigate")]
 CUBE, PUSH, ARM = "cube-single-play-v0", "push-mixed", "arm-good"

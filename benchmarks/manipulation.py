@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks import peer
 from benchmarks.common import RESULTS, curve_of, in_processes, solve, write
-from goalrl.api.plotting import draw_curves
+from goalrl.studies.plotting import draw_curves
 
 TASKS: dict[str, dict[str, Any]] = {
     "push": {"env_id": "FetchPush-v4", "steps": 60_000, "every": 2500},

@@ -13,8 +13,8 @@ from gymnasium_robotics.envs.maze.maps import LARGE_MAZE
 
 import goalrl
 from benchmarks.common import EPISODES, EVALUATION_SEED, RESULTS, Judge, write
-from goalrl.api.mapping import draw_map
-from goalrl.envs.making import make_env
+from goalrl.envs.instances.making import make_env
+from goalrl.outputs.mapping import draw_map
 
 SEEDS = {3: "torch", 4: "torch", 5: "tf"}
 LARGE, EPISODIC = "PointMaze_Large-v3", {"continuing_task": False}
@@ -146,7 +146,7 @@ def cost() -> None:
     """The share of a step that goes to the planner, early in a run and ten times later. Also draws the run's map."""
     import tempfile
 
-    from goalrl.agents.planner import Planner
+    from goalrl.exploration.planner import Planner
 
     spent, marks = [0.0], {}
 

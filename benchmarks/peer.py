@@ -12,7 +12,7 @@ from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from benchmarks.common import Judge, in_processes
-from goalrl.envs.making import make_env
+from goalrl.envs.instances.making import make_env
 
 NAMES = ("SB3", "SBX")
 HER = {

@@ -5,7 +5,7 @@ from statistics import median
 
 from benchmarks import peer
 from benchmarks.common import RESULTS, curve_of, in_processes, solve, write
-from goalrl.api.plotting import draw_curves
+from goalrl.studies.plotting import draw_curves
 
 ENV, SEEDS = "FetchReach-v4", range(3)
 CONTENDERS = {

@@ -4,7 +4,7 @@ import argparse
 
 import goalrl
 from benchmarks.common import EPISODES, EVALUATION_SEED, write
-from goalrl.envs.making import make_env
+from goalrl.envs.instances.making import make_env
 
 POINTS = (1, 500, 1000, 1250, 1500, 2000, 3000, 5000)
 

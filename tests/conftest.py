@@ -10,7 +10,7 @@ for variable in ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_TH
 import pytest  # noqa: E402
 
 import goalrl  # noqa: E402
-from goalrl.networks.backends import load_backend  # noqa: E402
+from goalrl.networks.compute.backends import load_backend  # noqa: E402
 
 
 @pytest.fixture(scope="session")

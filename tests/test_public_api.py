@@ -10,11 +10,11 @@ import re
 from pathlib import Path
 
 import goalrl
-from goalrl.api.evaluation import Evaluation
-from goalrl.api.presets import ALGORITHMS
-from goalrl.api.training import Run
 from goalrl.cli.commands import make_parser
 from goalrl.cli.settings import FIELDS
+from goalrl.evaluation.evaluation import Evaluation
+from goalrl.training.presets import ALGORITHMS
+from goalrl.training.training import Run
 
 ROOT = Path(__file__).parents[1]
 LIST = ROOT / "tests" / "fixtures" / "public_api.txt"

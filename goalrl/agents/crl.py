@@ -8,14 +8,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from goalrl.agents.core.off_policy import Algorithm
+from goalrl.agents.core.settings import AlgorithmSettings
+from goalrl.agents.core.transitions import Transitions
 from goalrl.agents.gcbc import add_cloning_policy, cloning
-from goalrl.agents.off_policy import Algorithm
-from goalrl.agents.settings import AlgorithmSettings
-from goalrl.agents.transitions import Transitions
 from goalrl.goals.strategies import Strategy, geometric
 from goalrl.maths import Tensor
-from goalrl.networks.adam import Scored
-from goalrl.networks.observation import Observation
+from goalrl.networks.coding.observation import Observation
+from goalrl.networks.compute.adam import Scored
 from goalrl.settings import setting
 
 

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goalrl.agents.actor import Explorer
-from goalrl.agents.base import Metrics
+from goalrl.agents.core.base import Metrics
+from goalrl.agents.core.off_policy import Algorithm
+from goalrl.agents.core.transitions import Data, Transitions
 from goalrl.agents.dqn import DQNSettings, add_q_network, best_value
-from goalrl.agents.off_policy import Algorithm
-from goalrl.agents.transitions import Data, Transitions
 from goalrl.errors import UsageError
+from goalrl.exploration.actor import Explorer
 from goalrl.maths import Tensor, choices, losses
-from goalrl.networks.adam import Scored
-from goalrl.networks.observation import Observation
+from goalrl.networks.coding.observation import Observation
+from goalrl.networks.compute.adam import Scored
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.datasets.opening import open_recording
-from goalrl.replay.layout import TransitionLayout
+from goalrl.replay.store.layout import TransitionLayout
 from goalrl.rows import Batch, State
 from goalrl.settings import checked, setting
 

@@ -5,16 +5,16 @@ The target network trails by a Polyak average, not by copies at long intervals.
 
 from dataclasses import dataclass
 
-from goalrl.agents.actor import Explorer
-from goalrl.agents.explorers import FallingEpsilon
-from goalrl.agents.off_policy import Algorithm
-from goalrl.agents.settings import AlgorithmSettings
-from goalrl.agents.transitions import Transitions
+from goalrl.agents.core.off_policy import Algorithm
+from goalrl.agents.core.settings import AlgorithmSettings
+from goalrl.agents.core.transitions import Transitions
 from goalrl.errors import UsageError
+from goalrl.exploration.actor import Explorer
+from goalrl.exploration.explorers import FallingEpsilon
 from goalrl.maths import Tensor, choices, distributions, losses
-from goalrl.networks.adam import Scored
+from goalrl.networks.coding.observation import Observation
+from goalrl.networks.compute.adam import Scored
 from goalrl.networks.custom import adopt_policy
-from goalrl.networks.observation import Observation
 from goalrl.networks.policy import Policy
 from goalrl.settings import setting
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from goalrl import spaces
-from goalrl.agents.base import Metrics
+from goalrl.agents.core.base import Metrics
 from goalrl.errors import UsageError
-from goalrl.networks.arguments import as_columns
+from goalrl.networks.coding.arguments import as_columns
 from goalrl.rows import ACTION, Batch, State, leaf_spaces
 from goalrl.seeding import make_generator
 from goalrl.settings import Settings, setting

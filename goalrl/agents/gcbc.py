@@ -6,9 +6,9 @@ Whatever was done, it was a way to reach what came after. So each action is clon
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from goalrl.agents.off_policy import Algorithm
-from goalrl.agents.settings import AlgorithmSettings
-from goalrl.agents.transitions import Transitions
+from goalrl.agents.core.off_policy import Algorithm
+from goalrl.agents.core.settings import AlgorithmSettings
+from goalrl.agents.core.transitions import Transitions
 from goalrl.goals.strategies import Strategy
 from goalrl.maths import Tensor
 

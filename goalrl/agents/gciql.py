@@ -7,16 +7,16 @@ what it clones by its advantage, so that one setting serves good episodes and mo
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from goalrl.agents.actor_critic import lowest, regression
+from goalrl.agents.core.actor_critic import lowest, regression
+from goalrl.agents.core.off_policy import Algorithm
+from goalrl.agents.core.settings import AlgorithmSettings
+from goalrl.agents.core.transitions import Transitions
 from goalrl.agents.gcbc import add_cloning_policy, cloning
-from goalrl.agents.off_policy import Algorithm
-from goalrl.agents.settings import AlgorithmSettings
-from goalrl.agents.transitions import Transitions
 from goalrl.goals.strategies import Strategy, geometric
 from goalrl.maths import Tensor, choices
-from goalrl.networks.adam import Scored
+from goalrl.networks.coding.observation import Observation
+from goalrl.networks.compute.adam import Scored
 from goalrl.networks.critic import Critic
-from goalrl.networks.observation import Observation
 from goalrl.settings import setting
 
 _LARGEST_EXPONENT = 3.0

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goalrl.agents.base import Metrics
-from goalrl.agents.on_policy import Data, OnPolicyAgent, OnPolicySettings, per_row, shares
+from goalrl.agents.core.base import Metrics
+from goalrl.agents.core.on_policy import Data, OnPolicyAgent, OnPolicySettings, per_row, shares
 from goalrl.maths import Tensor, returns
 from goalrl.rows import Batch
 from goalrl.settings import Schedule, setting

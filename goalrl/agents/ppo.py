@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goalrl.agents.base import Metrics
-from goalrl.agents.on_policy import Data, OnPolicyAgent, OnPolicySettings, per_row, shares
-from goalrl.agents.settings import MOST_ROWS
+from goalrl.agents.core.base import Metrics
+from goalrl.agents.core.on_policy import Data, OnPolicyAgent, OnPolicySettings, per_row, shares
+from goalrl.agents.core.settings import MOST_ROWS
 from goalrl.maths import Tensor, losses, returns
 from goalrl.rows import Batch
 from goalrl.settings import setting

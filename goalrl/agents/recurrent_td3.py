@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goalrl.agents.actor import Explorer
-from goalrl.agents.actor_critic import imitation, lowest, regression
-from goalrl.agents.off_policy import Algorithm
-from goalrl.agents.settings import MOST_ROWS, MOST_STEPS_AHEAD
+from goalrl.agents.core.actor_critic import imitation, lowest, regression
+from goalrl.agents.core.off_policy import Algorithm
+from goalrl.agents.core.settings import MOST_ROWS, MOST_STEPS_AHEAD
+from goalrl.agents.core.transitions import Data, Transitions
 from goalrl.agents.td3 import DeterministicSettings
-from goalrl.agents.transitions import Data, Transitions
+from goalrl.exploration.actor import Explorer
 from goalrl.maths import Ops, Tensor, returns
-from goalrl.networks.adam import Scored
+from goalrl.networks.coding.observation import Observation
+from goalrl.networks.compute.adam import Scored
 from goalrl.networks.network import Network
-from goalrl.networks.observation import Observation
 from goalrl.networks.options import MOST_UNITS
 from goalrl.rows import Batch
 from goalrl.settings import Schedule, setting

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goalrl.agents.actor import Explorer
-from goalrl.agents.actor_critic import ActorCriticSettings, imitation, lowest, regression
-from goalrl.agents.off_policy import Algorithm
-from goalrl.agents.transitions import Data, Transitions
+from goalrl.agents.core.actor_critic import ActorCriticSettings, imitation, lowest, regression
+from goalrl.agents.core.off_policy import Algorithm
+from goalrl.agents.core.transitions import Data, Transitions
+from goalrl.exploration.actor import Explorer
 from goalrl.maths import Tensor, choices
-from goalrl.networks.adam import Scored
+from goalrl.networks.coding.observation import Observation
+from goalrl.networks.compute.adam import Scored
 from goalrl.networks.critic import Critic
-from goalrl.networks.observation import Observation
 from goalrl.rows import Batch
 from goalrl.settings import setting
 

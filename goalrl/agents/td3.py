@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from goalrl.agents.actor import Explorer
-from goalrl.agents.actor_critic import ActorCriticSettings, imitation, lowest, regression
-from goalrl.agents.explorers import ActionNoise
-from goalrl.agents.foresight import Foresight
-from goalrl.agents.off_policy import Algorithm
-from goalrl.agents.straightness import Straightness
-from goalrl.agents.transitions import Data, Transitions
+from goalrl.agents.core.actor_critic import ActorCriticSettings, imitation, lowest, regression
+from goalrl.agents.core.foresight import Foresight
+from goalrl.agents.core.off_policy import Algorithm
+from goalrl.agents.core.straightness import Straightness
+from goalrl.agents.core.transitions import Data, Transitions
+from goalrl.exploration.actor import Explorer
+from goalrl.exploration.explorers import ActionNoise
 from goalrl.maths import Tensor
-from goalrl.networks.adam import Scored
-from goalrl.networks.observation import Observation
+from goalrl.networks.coding.observation import Observation
+from goalrl.networks.compute.adam import Scored
 from goalrl.rows import Batch, State
 from goalrl.settings import Settings, setting
 from goalrl.spec import EnvSpec

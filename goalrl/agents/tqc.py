@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goalrl.agents.actor import Explorer
-from goalrl.agents.actor_critic import imitation
-from goalrl.agents.off_policy import Algorithm
+from goalrl.agents.core.actor_critic import imitation
+from goalrl.agents.core.off_policy import Algorithm
+from goalrl.agents.core.transitions import Data, Transitions
 from goalrl.agents.sac import SACSettings, add_temperature
-from goalrl.agents.transitions import Data, Transitions
 from goalrl.errors import UsageError
+from goalrl.exploration.actor import Explorer
 from goalrl.maths import Tensor, losses
-from goalrl.networks.adam import Scored
+from goalrl.networks.coding.observation import Observation
+from goalrl.networks.compute.adam import Scored
 from goalrl.networks.critic import Critic
-from goalrl.networks.observation import Observation
 from goalrl.rows import Batch
 from goalrl.settings import setting
 

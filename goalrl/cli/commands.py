@@ -9,26 +9,26 @@ import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from goalrl.api.collecting import collect
-from goalrl.api.dataset_report import check_dataset
-from goalrl.api.exporting import export
-from goalrl.api.plan import ask_again, made_in_python
-from goalrl.api.plotting import BANDS, plot
-from goalrl.api.resolving import resolve
-from goalrl.api.sweeping import sweep
-from goalrl.api.tables import table
-from goalrl.api.training import train
-from goalrl.api.trust import refuse_stored_code, with_stored_arguments
-from goalrl.api.video import record
 from goalrl.cli import config, evaluating, mapping, settings
 from goalrl.cli.modules import allow_named_modules
 from goalrl.cli.parser import Parser
 from goalrl.envs.checker import check_env
 from goalrl.errors import UsageError
+from goalrl.outputs.collecting import collect
+from goalrl.outputs.dataset_report import check_dataset
+from goalrl.outputs.exporting import export
+from goalrl.outputs.video import record
 from goalrl.privacy import hidden
 from goalrl.rows import State
 from goalrl.run.checkpoints import is_stored_run
 from goalrl.settings import checked
+from goalrl.studies.plotting import BANDS, plot
+from goalrl.studies.sweeping import sweep
+from goalrl.studies.tables import table
+from goalrl.training.plan import ask_again, made_in_python
+from goalrl.training.resolving import resolve
+from goalrl.training.training import train
+from goalrl.training.trust import refuse_stored_code, with_stored_arguments
 
 Arguments = argparse.Namespace
 

@@ -7,16 +7,16 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
-from goalrl.api.plan import CHANGES, ask_again
 from goalrl.cli import settings
 from goalrl.cli.modules import allow_named_modules, is_in_a_run
 from goalrl.errors import UsageError, unknown
 from goalrl.privacy import located
 from goalrl.rows import State
-from goalrl.run import storage
 from goalrl.run.checkpoints import RECORD
 from goalrl.settings import refuse_removed
+from goalrl.stored import storage
 from goalrl.stored.migrations import upgrade
+from goalrl.training.plan import CHANGES, ask_again
 
 _LONG_KEY = r"""(\.[ \t]*([\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}"""
 """A dotted key of hundreds of parts. The parser's time and memory grow with the square of their number."""

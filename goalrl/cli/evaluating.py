@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from goalrl.api import formats
-from goalrl.api.episodes import Evaluation
-from goalrl.api.evaluation import evaluate
-from goalrl.api.loading import load_policy
-from goalrl.api.outputs import check_output, write_text
-from goalrl.api.studies import as_text, find_runs
-from goalrl.api.trust import stored_env
 from goalrl.cli import settings
 from goalrl.errors import UsageError
+from goalrl.evaluation.episodes import Evaluation
+from goalrl.evaluation.evaluation import evaluate
+from goalrl.outputs.outputs import check_output, write_text
 from goalrl.rows import State
+from goalrl.studies import formats
+from goalrl.studies.studies import as_text, find_runs
+from goalrl.training.loading import load_policy
+from goalrl.training.trust import stored_env
 from goalrl.trees import map_leaves
 
 

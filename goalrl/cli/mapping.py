@@ -3,9 +3,9 @@
 import argparse
 from collections.abc import Callable
 
-from goalrl.api.mapping import draw_map
 from goalrl.cli import settings
 from goalrl.cli.modules import allow_named_modules
+from goalrl.outputs.mapping import draw_map
 
 Command = Callable[[argparse.Namespace], int | None]
 

@@ -10,10 +10,10 @@ import re
 import typing
 from collections.abc import Iterator, Sequence
 
-from goalrl.api.plan import SETTINGS_TYPES, HindsightSettings, RunSettings, find_algorithm
-from goalrl.api.presets import ALGORITHMS, PRESETS
 from goalrl.errors import UsageError
 from goalrl.rows import State
+from goalrl.training.plan import SETTINGS_TYPES, HindsightSettings, RunSettings, find_algorithm
+from goalrl.training.presets import ALGORITHMS, PRESETS
 
 TEXTS = {
     "algo": ("NAME", f"{', '.join(ALGORITHMS)}, or module:Class; by default the spaces decide"),

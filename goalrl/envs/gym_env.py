@@ -7,9 +7,9 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
-from goalrl.envs.making import episode_limit, make_env
+from goalrl.envs.instances.making import episode_limit, make_env
 from goalrl.envs.scoring import goal_function
-from goalrl.envs.task import Reset
+from goalrl.envs.tasks.task import Reset
 from goalrl.errors import UsageError
 from goalrl.spaces import Box
 from goalrl.spaces.reading import step_env

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.vector.utils import create_empty_array
 from gymnasium.wrappers import FrameStackObservation
 
-from goalrl.envs.copies import parts
-from goalrl.envs.making import find_attribute, layers
+from goalrl.envs.instances.copies import parts
+from goalrl.envs.instances.making import find_attribute, layers
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, as_if_reached, is_goal_space
 from goalrl.goals.functions import GoalCallable, GoalFunction

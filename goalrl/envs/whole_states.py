@@ -3,8 +3,8 @@
 import gymnasium
 import numpy as np
 
-from goalrl.envs.repeatable import Repeatable, is_ogbench
-from goalrl.envs.task import Reset, Step
+from goalrl.envs.instances.repeatable import Repeatable, is_ogbench
+from goalrl.envs.tasks.task import Reset, Step
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, read_success
 

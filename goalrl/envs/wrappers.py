@@ -7,9 +7,9 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
-from goalrl.envs.making import find_attribute, make_env
+from goalrl.envs.instances.making import find_attribute, make_env
 from goalrl.envs.selectors import Selector, check_selector, select, space_without, without
-from goalrl.envs.task import Step
+from goalrl.envs.tasks.task import Step
 from goalrl.errors import UsageError
 from goalrl.goals.fields import SUCCESS_METHODS, read_success
 from goalrl.goals.functions import takes_goals

@@ -8,8 +8,8 @@ from goalrl import spaces
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor, losses
 from goalrl.networks import blocks
-from goalrl.networks.arguments import as_columns
-from goalrl.networks.compiling import Compiled
+from goalrl.networks.coding.arguments import as_columns
+from goalrl.networks.compute.compiling import Compiled
 from goalrl.networks.network import Network
 from goalrl.networks.options import CNNOptions
 from goalrl.settings import checked, setting

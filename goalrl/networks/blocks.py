@@ -7,9 +7,9 @@ import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor
-from goalrl.networks.backends import Module
-from goalrl.networks.compiling import is_tracing
-from goalrl.networks.inputs import Segment
+from goalrl.networks.coding.inputs import Segment
+from goalrl.networks.compute.backends import Module
+from goalrl.networks.compute.compiling import is_tracing
 from goalrl.networks.network import Network
 from goalrl.networks.options import CNNOptions, Convolution, Initializer, RecurrentOptions
 

@@ -11,9 +11,9 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.fused.trace import UnfitError
 from goalrl.maths import Tensor, distributions
-from goalrl.networks.actions import describe_actions
-from goalrl.networks.backends import Module, backend_of, load_backend
-from goalrl.networks.compiling import is_tracing
+from goalrl.networks.coding.actions import describe_actions
+from goalrl.networks.compute.backends import Module, backend_of, load_backend
+from goalrl.networks.compute.compiling import is_tracing
 from goalrl.networks.critic import Critic, QFunction
 from goalrl.networks.network import Network
 from goalrl.networks.policy import Policy

@@ -4,7 +4,7 @@ from typing import Any
 
 from goalrl.errors import UsageError
 from goalrl.maths import distributions
-from goalrl.networks.backends import load_backend
+from goalrl.networks.compute.backends import load_backend
 from goalrl.networks.custom import Custom, adopt_policy, common_backend
 from goalrl.networks.network import Network
 from goalrl.rows import State

@@ -11,13 +11,13 @@ from goalrl import spaces, trees
 from goalrl.errors import UsageError
 from goalrl.fused.trace import UnfitError
 from goalrl.maths import Ops, Tensor
-from goalrl.networks.actions import Actions
-from goalrl.networks.arguments import action_columns, as_columns
-from goalrl.networks.backends import Module, backend_defining
-from goalrl.networks.compiling import Compiled, is_tracing, layer_by_name, load_ops
+from goalrl.networks.coding.actions import Actions
+from goalrl.networks.coding.arguments import action_columns, as_columns
+from goalrl.networks.coding.inputs import Inputs
+from goalrl.networks.coding.observation import Observation
+from goalrl.networks.compute.backends import Module, backend_defining
+from goalrl.networks.compute.compiling import Compiled, is_tracing, layer_by_name, load_ops
 from goalrl.networks.initializers import INITIALIZERS, Shape
-from goalrl.networks.inputs import Inputs
-from goalrl.networks.observation import Observation
 from goalrl.networks.options import Initializer, Options
 from goalrl.networks.stored import Stored, built_in_base
 from goalrl.rows import Batch

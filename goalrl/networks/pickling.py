@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 
 from goalrl.errors import UsageError
-from goalrl.networks.backends import load_backend, may_hold_weights
+from goalrl.networks.compute.backends import load_backend, may_hold_weights
 
 
 def portable(argument: Any) -> object:

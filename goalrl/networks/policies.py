@@ -6,7 +6,7 @@ from goalrl import spaces
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor, distributions
 from goalrl.networks import blocks
-from goalrl.networks.backends import Variable
+from goalrl.networks.compute.backends import Variable
 from goalrl.networks.custom import adopt_critic
 from goalrl.networks.options import CNNOptions, RecurrentOptions
 from goalrl.networks.policy import Policy

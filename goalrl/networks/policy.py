@@ -13,11 +13,11 @@ from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.goals.fields import DESIRED
 from goalrl.maths import Tensor, distributions
-from goalrl.networks.actions import ContinuousActions, describe_actions
-from goalrl.networks.arguments import as_columns
 from goalrl.networks.chain import Memory, Stages, cleared, fitted
+from goalrl.networks.coding.actions import ContinuousActions, describe_actions
+from goalrl.networks.coding.arguments import as_columns
+from goalrl.networks.coding.observation import Observation
 from goalrl.networks.network import Network
-from goalrl.networks.observation import Observation
 from goalrl.networks.pickling import portable
 from goalrl.rows import ACTION, Batch, State
 from goalrl.spec import EnvSpec

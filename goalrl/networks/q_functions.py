@@ -7,7 +7,7 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.maths import Tensor, choices
 from goalrl.networks import blocks
-from goalrl.networks.actions import describe_actions
+from goalrl.networks.coding.actions import describe_actions
 from goalrl.networks.critic import Critic, QFunction
 from goalrl.networks.options import CNNOptions, RecurrentOptions
 from goalrl.networks.policies import LayeredPolicy

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goalrl.errors import UsageError
-from goalrl.networks.backends import Backend, Variable, load_backend, may_hold_weights
-from goalrl.networks.inputs import Inputs
+from goalrl.networks.coding.inputs import Inputs
+from goalrl.networks.compute.backends import Backend, Variable, load_backend, may_hold_weights
 from goalrl.networks.pickling import portable
 from goalrl.rows import State
 from goalrl.spaces.base import as_numbers

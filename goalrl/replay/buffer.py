@@ -5,11 +5,11 @@ import numpy as np
 from goalrl.goals.fields import take_rows
 from goalrl.replay.checks import MOST_ROWS, check_memory, whole_number, window_count
 from goalrl.replay.collecting import Collector
-from goalrl.replay.episodes import Episodes, Windows, clear_stray_rewards
-from goalrl.replay.layout import TransitionLayout
-from goalrl.replay.priorities import Priorities, window_stepids
 from goalrl.replay.saving import Saveable, restore_generator
-from goalrl.replay.store import Store
+from goalrl.replay.store.episodes import Episodes, Windows, clear_stray_rewards
+from goalrl.replay.store.layout import TransitionLayout
+from goalrl.replay.store.priorities import Priorities, window_stepids
+from goalrl.replay.store.store import Store
 from goalrl.rows import Batch, State
 from goalrl.seeding import make_generator
 from goalrl.spec import EnvSpec

@@ -12,11 +12,11 @@ from goalrl.replay.datasets.loading import load
 from goalrl.replay.datasets.opening import open_recording
 from goalrl.replay.datasets.recording import EpisodeError, NeedsSingleSteps, Recording, clip_actions
 from goalrl.replay.datasets.survey import Survey
-from goalrl.replay.episodes import NO_ENV, Episodes
-from goalrl.replay.goal_episodes import GoalEpisodes
-from goalrl.replay.infos import Shapes
-from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.paths import Path, check_choices, read_path, write_path
+from goalrl.replay.store.episodes import NO_ENV, Episodes
+from goalrl.replay.store.goal_episodes import GoalEpisodes
+from goalrl.replay.store.infos import Shapes
+from goalrl.replay.store.layout import TransitionLayout
 from goalrl.rows import Row, State
 
 

@@ -8,8 +8,8 @@ from goalrl.errors import UsageError
 from goalrl.goals.fingerprint import find_change, take_fingerprints
 from goalrl.goals.judge import Judge
 from goalrl.replay.buffer import ReplayBuffer
-from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.replay.saving import thaw
+from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.rows import State
 
 

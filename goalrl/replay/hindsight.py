@@ -9,8 +9,8 @@ from goalrl.goals.fields import ACHIEVED
 from goalrl.goals.judge import Scores
 from goalrl.goals.strategies import Picker, StrategyMix
 from goalrl.replay.crashes import IS_CRASH
-from goalrl.replay.episodes import Windows, clear_stray_rewards
-from goalrl.replay.goal_episodes import GoalEpisodes
+from goalrl.replay.store.episodes import Windows, clear_stray_rewards
+from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.rows import Batch
 from goalrl.trees import map_leaves
 

@@ -10,10 +10,10 @@ from goalrl.goals.functions import GoalCallable
 from goalrl.goals.judge import Judge
 from goalrl.goals.strategies import Picker, Strategy, StrategyFunction, StrategyMix
 from goalrl.replay.checks import number
-from goalrl.replay.episodes import Windows
 from goalrl.replay.goal_buffer import GoalBuffer
-from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.replay.hindsight import overlay, relabel
+from goalrl.replay.store.episodes import Windows
+from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.spec import EnvSpec
 
 

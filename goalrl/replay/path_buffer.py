@@ -9,12 +9,12 @@ from goalrl.goals.judge import Judge
 from goalrl.goals.strategies import Strategy, StrategyMix
 from goalrl.replay.buffer import ReplayBuffer
 from goalrl.replay.checks import whole_number
-from goalrl.replay.episodes import NO_ENV, clear_stray_rewards
 from goalrl.replay.goal_buffer import GoalBuffer
-from goalrl.replay.goal_episodes import GoalEpisodes
 from goalrl.replay.hindsight import relabel
 from goalrl.replay.paths import Path
-from goalrl.replay.store import Store
+from goalrl.replay.store.episodes import NO_ENV, clear_stray_rewards
+from goalrl.replay.store.goal_episodes import GoalEpisodes
+from goalrl.replay.store.store import Store
 from goalrl.rows import Batch, Row, State
 from goalrl.spec import EnvSpec
 

@@ -13,7 +13,7 @@ from goalrl.goals.bounds import whole_number_bounds
 from goalrl.goals.evidence import Verdict
 from goalrl.goals.fields import Goal, Info, count_rows, take_rows
 from goalrl.replay.checks import check_finite
-from goalrl.replay.layout import TransitionLayout
+from goalrl.replay.store.layout import TransitionLayout
 from goalrl.spaces.base import as_numbers, cast
 from goalrl.spaces.batching import batch_columns
 

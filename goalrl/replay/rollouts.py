@@ -7,8 +7,8 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.goals.fields import Info
 from goalrl.replay.checks import MOST_ROWS, whole_number, window_count
-from goalrl.replay.layout import RecordLayout
 from goalrl.replay.saving import Saveable
+from goalrl.replay.store.layout import RecordLayout
 from goalrl.rows import Batch, Row, State
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from goalrl.goals.fields import Info
 from goalrl.replay.checks import MOST_ROWS, check_memory, whole_number, window_count
-from goalrl.replay.layout import BOOKKEEPING_BYTES, RecordLayout
-from goalrl.replay.priorities import Priorities, window_stepids
 from goalrl.replay.saving import Saveable, restore_generator
-from goalrl.replay.store import Store
+from goalrl.replay.store.layout import BOOKKEEPING_BYTES, RecordLayout
+from goalrl.replay.store.priorities import Priorities, window_stepids
+from goalrl.replay.store.store import Store
 from goalrl.rows import Batch, Row, State
 from goalrl.seeding import make_generator
 

@@ -3,11 +3,11 @@
 from goalrl.run.args import LoopArgs
 from goalrl.run.checkpoints import latest_checkpoint
 from goalrl.run.layout import row_spaces
-from goalrl.run.loggers import default_logger
+from goalrl.run.logging.loggers import default_logger
+from goalrl.run.logging.trackers import MLflowLogger, WandbLogger
 from goalrl.run.loop import train_loop
 from goalrl.run.protocols import Agent, Logger, Replay
 from goalrl.run.state import LoopState
-from goalrl.run.trackers import MLflowLogger, WandbLogger
 
 __all__ = [
     "Agent",

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from goalrl.errors import UsageError
 from goalrl.rows import State
-from goalrl.run import storage
 from goalrl.run.args import LoopArgs
 from goalrl.run.guard import StoppedError
-from goalrl.run.storage import DamagedError, PathLike
+from goalrl.stored import storage
 from goalrl.stored.migrations import current, upgrade
+from goalrl.stored.storage import DamagedError, PathLike
 
 RECORD = "run.json"
 _LOCK = ".lock"

@@ -9,7 +9,7 @@ from goalrl.run.checkpoints import RunFolder
 from goalrl.run.guard import Faults, JoinedLogger, forgiving_streams
 from goalrl.run.local_driver import LocalDriver, NoDriver
 from goalrl.run.protocols import Agent, Driver, EnvMaker, Logger, Replay
-from goalrl.run.ray_driver import RayDriver
+from goalrl.run.ray.driver import RayDriver
 from goalrl.run.state import LoopState
 from goalrl.run.trainer import Trainer
 from goalrl.run.upkeep import Upkeep

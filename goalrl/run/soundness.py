@@ -7,7 +7,7 @@ import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.rows import State
-from goalrl.run.metrics import is_scalar, number
+from goalrl.run.logging.metrics import is_scalar, number
 from goalrl.run.protocols import Metrics
 
 

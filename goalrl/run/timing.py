@@ -3,7 +3,7 @@
 import math
 import time
 
-from goalrl.run.metrics import EpisodeTracker
+from goalrl.run.logging.metrics import EpisodeTracker
 
 _ENDLESS_STEPS = 10_000
 _LONGEST_WAIT_SECONDS = 600.0

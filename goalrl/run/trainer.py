@@ -6,7 +6,7 @@ import numpy as np
 
 from goalrl.rows import Batch, State
 from goalrl.run.args import LoopArgs
-from goalrl.run.metrics import Averages, EpisodeTracker, prefixed
+from goalrl.run.logging.metrics import Averages, EpisodeTracker, prefixed
 from goalrl.run.protocols import Arrival, Measured, Metrics, Split
 from goalrl.run.sampling import Sampler
 from goalrl.run.soundness import check_losses

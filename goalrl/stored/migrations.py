@@ -205,6 +205,27 @@ def _copies(explorers: list[object], usual: list[object]) -> list[object]:
 
 
 MOVED: Mapping[str, str] = {
+    "goalrl.agents.actor": "goalrl.exploration.actor",
+    "goalrl.agents.approach": "goalrl.exploration.approach",
+    "goalrl.agents.base": "goalrl.agents.core.base",
+    "goalrl.agents.explorers": "goalrl.exploration.explorers",
+    "goalrl.agents.off_policy": "goalrl.agents.core.off_policy",
+    "goalrl.agents.on_policy": "goalrl.agents.core.on_policy",
+    "goalrl.agents.planner": "goalrl.exploration.planner",
+    "goalrl.agents.settings": "goalrl.agents.core.settings",
+    "goalrl.agents.transitions": "goalrl.agents.core.transitions",
+    "goalrl.api.episodes": "goalrl.evaluation.episodes",
+    "goalrl.api.sweeping": "goalrl.studies.sweeping",
+    "goalrl.api.tables": "goalrl.studies.tables",
+    "goalrl.api.training": "goalrl.training.training",
+    "goalrl.envs.bandit": "goalrl.envs.tasks.bandit",
+    "goalrl.envs.bit_flip": "goalrl.envs.tasks.bit_flip",
+    "goalrl.envs.dummies": "goalrl.envs.tasks.dummies",
+    "goalrl.envs.grid_world": "goalrl.envs.tasks.grid_world",
+    "goalrl.envs.making": "goalrl.envs.instances.making",
+    "goalrl.envs.maze": "goalrl.envs.tasks.maze",
+    "goalrl.envs.point_reach": "goalrl.envs.tasks.point_reach",
+    "goalrl.networks.observation": "goalrl.networks.coding.observation",
     "goalrl.agents.practice": __name__,
 }
 """The modules that old pickles name, and where their contents are now."""

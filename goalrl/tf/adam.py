@@ -3,7 +3,7 @@
 import tensorflow as tf
 from tensorflow import Tensor
 
-from goalrl.networks import adam
+from goalrl.networks.compute import adam
 from goalrl.tf import runtime
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from goalrl.fused import layers as fused
-from goalrl.networks.compiling import Traceable, depend_on
+from goalrl.networks.compute.compiling import Traceable, depend_on
 from goalrl.tf import runtime
 from goalrl.tf.memory import make_lendable
 

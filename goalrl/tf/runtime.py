@@ -15,7 +15,7 @@ from tensorflow import Tensor
 from goalrl import trees
 from goalrl.errors import UsageError
 from goalrl.fused.function import MOST_VARIANTS, signature
-from goalrl.networks.compiling import Remote, pack
+from goalrl.networks.compute.compiling import Remote, pack
 from goalrl.tf.memory import Memory as Memory
 from goalrl.tf.memory import in_own_graph, shared_array
 from goalrl.tf.watching import Watch as Watch

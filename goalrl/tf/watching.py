@@ -2,7 +2,7 @@
 
 import keras
 
-from goalrl.networks import watching
+from goalrl.networks.compute import watching
 
 
 class Watch(watching.Watch):

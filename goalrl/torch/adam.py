@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from goalrl.networks import adam
+from goalrl.networks.compute import adam
 from goalrl.torch import runtime
 
 

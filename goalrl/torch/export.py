@@ -15,9 +15,9 @@ from torch import Tensor, nn
 
 from goalrl import rows
 from goalrl.errors import UsageError
-from goalrl.networks.actions import ContinuousActions, DiscreteActions
-from goalrl.networks.inputs import Inputs, Segment
-from goalrl.networks.normalizer import LIMIT, Normalizer
+from goalrl.networks.coding.actions import ContinuousActions, DiscreteActions
+from goalrl.networks.coding.inputs import Inputs, Segment
+from goalrl.networks.coding.normalizer import LIMIT, Normalizer
 
 Widest = type[np.float32] | type[np.float64]
 """The type in which means are subtracted and actions scaled."""

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from goalrl.fused import layers as fused
-from goalrl.networks.compiling import Traceable, depend_on
+from goalrl.networks.compute.compiling import Traceable, depend_on
 from goalrl.torch import runtime
 from goalrl.torch.watching import is_called_plainly
 

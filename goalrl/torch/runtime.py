@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from goalrl import trees
 from goalrl.errors import UsageError
-from goalrl.networks.compiling import Remote, pack
+from goalrl.networks.compute.compiling import Remote, pack
 from goalrl.torch.watching import Memory as Memory
 from goalrl.torch.watching import Watch as Watch
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from goalrl.fused.trace import UnfitError
-from goalrl.networks import watching
-from goalrl.networks.compiling import Traceable
+from goalrl.networks.compute import watching
+from goalrl.networks.compute.compiling import Traceable
 
 _HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _own_hooks = operator.attrgetter(*_HOOKS)

@@ -6,7 +6,7 @@ import pytest
 import goalrl
 from goalrl.agents import DQfD
 from goalrl.envs import GymEnv
-from goalrl.envs.bit_flip import BitFlip
+from goalrl.envs.tasks.bit_flip import BitFlip
 from goalrl.errors import UsageError
 from goalrl.run.checkpoints import read_record
 from goalrl.spaces import Box, Dict, Discrete

@@ -6,7 +6,7 @@ import pytest
 import goalrl
 from goalrl.agents import Exp3
 from goalrl.envs import GymEnv
-from goalrl.envs.bandit import BatchedBandit
+from goalrl.envs.tasks.bandit import BatchedBandit
 from goalrl.errors import UsageError
 from goalrl.run import latest_checkpoint
 from goalrl.spaces import Box, Dict, Discrete, MultiDiscrete

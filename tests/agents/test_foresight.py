@@ -9,9 +9,9 @@ from pytest import approx
 
 import goalrl
 from goalrl import agents
-from goalrl.agents import foresight
+from goalrl.agents.core import foresight
 from goalrl.envs import GymEnv
-from goalrl.networks.backends import load_backend
+from goalrl.networks.compute.backends import load_backend
 from tests.agents.parts import CONTINUOUS, QUIET, flags, played_batch, small_agent
 from tests.agents.test_losses import CONTINUOUS as LINE
 from tests.agents.test_losses import close, linear, train, windows

@@ -17,7 +17,7 @@ import goalrl
 from goalrl import agents
 from goalrl.envs import GymEnv
 from goalrl.errors import UsageError
-from goalrl.networks.backends import FRAMEWORKS, load_backend
+from goalrl.networks.compute.backends import FRAMEWORKS, load_backend
 from tests.agents.parts import CONTINUOUS, GRID, QUIET, SMALL, assert_close, gradients, played_batch, small_agent
 from tests.fused.test_updates import images_and_ids
 

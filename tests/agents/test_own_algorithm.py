@@ -18,7 +18,7 @@ from goalrl.envs import GymEnv
 from goalrl.errors import UsageError
 from goalrl.replay import ahead
 from tests.agents.parts import assert_close
-from tests.api.small import POINT, same_weights, train
+from tests.training.small import POINT, same_weights, train
 
 SPEC = GymEnv(POINT).spec
 

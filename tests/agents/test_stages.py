@@ -14,11 +14,11 @@ from goalrl.agents import DDPG, PPO, ActionNoise, Algorithm, Stage, Subgoals
 from goalrl.envs import GymEnv
 from goalrl.errors import UsageError
 from goalrl.networks import chain
-from goalrl.networks.adam import Adam
+from goalrl.networks.compute.adam import Adam
 from goalrl.networks.critic import Critic
 from goalrl.networks.network import Network
 from tests.agents.parts import played_batch, small_agent
-from tests.api.small import POINT, train
+from tests.training.small import POINT, train
 
 SPEC = GymEnv(POINT).spec
 PLACES = np.random.default_rng(0).uniform(-1, 1, (6, 2)).astype(np.float32)

@@ -6,7 +6,7 @@ import pytest
 
 import goalrl
 from benchmarks import tasks
-from goalrl.networks.normalizer import Normalizer
+from goalrl.networks.coding.normalizer import Normalizer
 from goalrl.trees import map_leaves
 
 TINY = {"hidden_sizes": (8,), "batch_size": 32, "eval_every": None, "progress": False, "threads": 1}

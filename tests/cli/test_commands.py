@@ -96,13 +96,17 @@ def test_several_runs_are_evaluated_into_csv(succeed, refuse, point_run):
 def test_check_tells_by_its_status(succeed, monkeypatch):
     succeed("check goalrl/BitFlip-v0 --env-kwargs n_bits=4 --episodes 2")
     assert "ready for training without hindsight" in succeed("check CartPole-v1")
-    monkeypatch.setattr("goalrl.envs.bit_flip.BitFlip.compute_reward", lambda self, achieved, desired, info: info["x"])
+    monkeypatch.setattr(
+        "goalrl.envs.tasks.bit_flip.BitFlip.compute_reward", lambda self, achieved, desired, info: info["x"]
+    )
     assert main(["check", "goalrl/BitFlip-v0"]) == 1
 
 
 def test_an_id_may_name_a_module_in_this_folder(succeed, monkeypatch):
     monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
-    Path("my_envs.py").write_text('import gymnasium\ngymnasium.register("Mine-v0", "goalrl.envs.bit_flip:BitFlip")')
+    Path("my_envs.py").write_text(
+        'import gymnasium\ngymnasium.register("Mine-v0", "goalrl.envs.tasks.bit_flip:BitFlip")'
+    )
     assert "ready for hindsight" in succeed("check my_envs:Mine-v0")
 
 

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 SOURCE = """
-from goalrl.envs.bit_flip import BitFlip
+from goalrl.envs.tasks.bit_flip import BitFlip
 
 class Arm(BitFlip):
     pass

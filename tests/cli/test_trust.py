@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from goalrl.api.trust import refuse_stored_code, stored_env
+from goalrl.training.trust import refuse_stored_code, stored_env
 
 MARKING = "import pathlib\npathlib.Path(__file__).with_name('imported').touch()\n"
-REGISTERING = "import gymnasium\ngymnasium.register('Own-v0', 'goalrl.envs.point_reach:PointReach')\n"
+REGISTERING = "import gymnasium\ngymnasium.register('Own-v0', 'goalrl.envs.tasks.point_reach:PointReach')\n"
 
 
 @pytest.fixture
@@ -78,7 +78,7 @@ def test_known_suites_and_plain_arguments_pass():
 def test_the_advised_flag_works_and_opens_the_folder_to_nothing_else(stranger, succeed, refuse, monkeypatch):
     stranger(env="marking:Own-v0")
     monkeypatch.chdir("run")
-    monkeypatch.setattr("goalrl.envs.making.SUITES", ("absent_suite",))
+    monkeypatch.setattr("goalrl.envs.instances.making.SUITES", ("absent_suite",))
     Path("absent_suite.py").write_text("raise AssertionError")
     assert "Unknown env id" in refuse("eval . --env Nowhere-v0")
     assert not Path("imported").exists()

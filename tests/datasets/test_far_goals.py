@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.api.mapping import draw_map
+from goalrl.outputs.mapping import draw_map
 from goalrl.planning.codes import Codes
 from tests.datasets.logs import TINY, as_file, as_paths
 

@@ -7,9 +7,9 @@ import pytest
 from gymnasium.spaces import Box, Dict, Tuple
 
 import goalrl
-from goalrl.api.dataset_report import check_dataset
 from goalrl.cli import main
 from goalrl.errors import MissingExtraError, UsageError
+from goalrl.outputs.dataset_report import check_dataset
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.datasets.opening import open_recording
 from goalrl.spec import EnvSpec

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.api.collecting import collect
 from goalrl.cli import main
 from goalrl.envs import WholeStateGoals
-from goalrl.envs.making import make_env
+from goalrl.envs.instances.making import make_env
 from goalrl.errors import UsageError
+from goalrl.outputs.collecting import collect
 from tests.agents.parts import assert_close
 from tests.datasets.logs import KEYS, PLANE, TINY, Plane, as_file, as_paths, near, walks
 
@@ -102,7 +102,7 @@ def test_a_logdir_of_a_run_on_an_env_is_named_as_such(tmp_path):
 
 
 def test_the_usual_capacity_makes_room_for_many_demonstrations(tmp_path, monkeypatch):
-    monkeypatch.setattr("goalrl.api.building._USUAL_CAPACITY", 20)
+    monkeypatch.setattr("goalrl.training.building._USUAL_CAPACITY", 20)
     settings = {"demonstrations": as_file(walks(), tmp_path), "logdir": tmp_path / "run", "eval_every": None, **ONLINE}
     for steps in (30, 40):
         run = goalrl.train(lambda: WholeStateGoals(Plane()), **settings | {"steps": steps})

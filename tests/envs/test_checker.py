@@ -7,7 +7,7 @@ from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformObservati
 
 from goalrl.envs import GymEnv
 from goalrl.envs.checker import check_env, quick_check
-from goalrl.envs.making import make_env
+from goalrl.envs.instances.making import make_env
 from goalrl.errors import UsageError
 from goalrl.spaces import Box, Dict, Discrete
 

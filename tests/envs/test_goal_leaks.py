@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 import goalrl
 from goalrl.envs.checker import quick_check
 from goalrl.errors import UsageError
-from tests.api import walkers
+from tests.training import walkers
 
 
 class Point(gymnasium.Env):

@@ -6,8 +6,9 @@ import gymnasium
 import numpy as np
 import pytest
 
-from goalrl.envs import DummyBoxEnv, GridWorld, GymEnv, making
-from goalrl.envs.making import episode_limit, find_attribute, make_env
+from goalrl.envs import DummyBoxEnv, GridWorld, GymEnv
+from goalrl.envs.instances import making
+from goalrl.envs.instances.making import episode_limit, find_attribute, make_env
 from goalrl.errors import UsageError
 from goalrl.spaces import Dict
 from goalrl.spec import EnvSpec

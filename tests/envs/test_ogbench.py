@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from goalrl.envs.making import make_env
+from goalrl.envs.instances.making import make_env
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 GRIPPER = 17

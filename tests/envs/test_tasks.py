@@ -4,8 +4,8 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from goalrl.envs import DummyBoxEnv, DummyDictEnv, DummyDiscreteEnv, GymEnv, RandomEnv
-from goalrl.envs.bandit import BatchedBandit
-from goalrl.envs.making import episode_limit, make_env
+from goalrl.envs.instances.making import episode_limit, make_env
+from goalrl.envs.tasks.bandit import BatchedBandit
 from goalrl.errors import UsageError
 from goalrl.spaces import Box, Dict, Discrete, Image, MultiDiscrete
 

@@ -9,7 +9,7 @@ import torch
 import goalrl
 from goalrl.envs import GoalWrapper, GymEnv, LatentGoalWrapper
 from goalrl.envs.checker import check_env
-from goalrl.envs.making import episode_limit, make_env
+from goalrl.envs.instances.making import episode_limit, make_env
 from goalrl.errors import UsageError
 from goalrl.goals.fields import linked_keys
 from goalrl.replay import OnlineHERBuffer

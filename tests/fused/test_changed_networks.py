@@ -130,7 +130,9 @@ def test_a_layer_stays_for_as_long_as_it_is_frozen(backend_name, fused):
         after = [network.read_weights() for network in (policy, agent.actor)]
         return {name for old, new in zip(before, after, strict=True) for name in old if (old[name] != new[name]).any()}
 
-    policy = goalrl.networks.backends.load_backend(backend_name).ContinuousMLPPolicy(CONTINUOUS, hidden_sizes=(8,))
+    policy = goalrl.networks.compute.backends.load_backend(backend_name).ContinuousMLPPolicy(
+        CONTINUOUS, hidden_sizes=(8,)
+    )
     freeze(True)
     agent = small_agent("ddpg", backend_name, policy=policy, fused=fused, critics=1, averaging_rate=0.5)
     assert moved() == {"head.weight", "head.bias"}

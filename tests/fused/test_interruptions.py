@@ -14,7 +14,7 @@ import goalrl.torch
 from goalrl.errors import UsageError
 from goalrl.fused import assembler, function, ops
 from goalrl.fused.function import Fused
-from goalrl.networks.compiling import Compiled, is_tracing
+from goalrl.networks.compute.compiling import Compiled, is_tracing
 from goalrl.torch.runtime import Memory
 from tests.agents.parts import CONTINUOUS
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import goalrl
 from goalrl.errors import UsageError
-from goalrl.networks.arguments import as_columns
+from goalrl.networks.coding.arguments import as_columns
 from goalrl.networks.description import describe, rebuild
 from tests.networks.examples import CONTINUOUS, GOALS, NETWORKS, SEES_DISCRETE, answer, build, samples
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from goalrl.networks.arguments import as_columns
-from goalrl.networks.inputs import Inputs
-from goalrl.networks.normalizer import Normalizer
+from goalrl.networks.coding.arguments import as_columns
+from goalrl.networks.coding.inputs import Inputs
+from goalrl.networks.coding.normalizer import Normalizer
 from goalrl.spaces import Box, Dict, Discrete, Image, MultiDiscrete, Tuple
 from goalrl.spec import EnvSpec
 from tests.networks.examples import BOUNDS, answer, samples, scramble

@@ -14,7 +14,7 @@ import goalrl.tf
 import goalrl.torch
 from goalrl.agents import DDPG, DQN, PPO, SAC, TD3, RecurrentTD3
 from goalrl.errors import UsageError
-from goalrl.networks.arguments import as_columns
+from goalrl.networks.coding.arguments import as_columns
 from goalrl.spaces import Discrete
 from goalrl.spec import EnvSpec
 from tests.networks.examples import BOUNDS, CONTINUOUS, DISCRETE, GOALS, answer, samples, scramble, sequences

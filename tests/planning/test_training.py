@@ -9,14 +9,14 @@ import pytest
 import goalrl
 from goalrl import UsageError
 from goalrl.agents import DQN
-from goalrl.api.mapping import draw_map
 from goalrl.envs import GymEnv
-from goalrl.envs.maze import Maze
+from goalrl.envs.tasks.maze import Maze
+from goalrl.outputs.mapping import draw_map
 from goalrl.replay import OnlineHERBuffer
 from goalrl.replay.trail import Trail
 from goalrl.run import latest_checkpoint
 from goalrl.spaces import Box, Dict, Discrete
-from tests.api.small import same_weights
+from tests.training.small import same_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:None of the .* steps so far shows a success")
 MAZE = "goalrl/Maze-v0"

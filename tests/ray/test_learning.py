@@ -6,8 +6,9 @@ import goalrl
 from examples.own_algorithm import MRN
 from examples.own_explorer import FadingDrift
 from goalrl.envs import GymEnv
-from goalrl.run import latest_checkpoint, storage
-from tests.api.small import POINT
+from goalrl.run import latest_checkpoint
+from goalrl.stored import storage
+from tests.training.small import POINT
 
 GRID = {"env_kwargs": {"world": "2x2"}, "eval_every": None, "progress": False}
 

@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 from goalrl.errors import UsageError
-from goalrl.run import latest_checkpoint, ray_session
+from goalrl.run import latest_checkpoint
+from goalrl.run.ray import session as ray_session
 from tests.run.parts import CountingEnv, run
 
 
@@ -74,7 +75,7 @@ def test_a_local_start_needs_no_settings_from_the_user(monkeypatch, tmp_path):
 def test_rays_private_switch_for_loopback_has_not_moved(monkeypatch):
     from ray._private import ray_constants, services
 
-    assert hasattr(ray_constants, "ENABLE_RAY_CLUSTER"), "Ray has moved a name that run/ray_session.py sets."
+    assert hasattr(ray_constants, "ENABLE_RAY_CLUSTER"), "Ray has moved a name that run/ray/session.py sets."
     monkeypatch.setattr(services, "node_ip_address_from_perspective", lambda address: pytest.fail("It is ignored."))
     assert ipaddress.ip_address(services.get_node_ip_address()).is_loopback
 
@@ -82,7 +83,7 @@ def test_rays_private_switch_for_loopback_has_not_moved(monkeypatch):
 def test_rays_private_token_cache_has_not_moved():
     from ray import _raylet
 
-    assert hasattr(_raylet, "AuthenticationTokenLoader"), "Ray has moved a name that run/ray_session.py calls."
+    assert hasattr(_raylet, "AuthenticationTokenLoader"), "Ray has moved a name that run/ray/session.py calls."
     assert callable(_raylet.AuthenticationTokenLoader.instance().reset_cache)
 
 
@@ -100,7 +101,7 @@ def test_rays_private_switch_turns_its_hook_for_uv_off(monkeypatch):
     monkeypatch.setattr("ray.init", init)
     ray_session._init()
     init()
-    assert seen == [None, "another environment"], "Ray has moved a name that run/ray_session.py sets."
+    assert seen == [None, "another environment"], "Ray has moved a name that run/ray/session.py sets."
 
 
 @pytest.mark.parametrize("listens", [False, True])
@@ -128,7 +129,7 @@ def test_bad_input_is_refused_before_ray_starts():
 
 SPAWNING_SCRIPT = """
 import multiprocessing, sys
-from goalrl.run.ray_driver import _pickle_factories
+from goalrl.run.ray.driver import _pickle_factories
 
 def factory():
     return "made"

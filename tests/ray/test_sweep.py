@@ -4,8 +4,8 @@ import psutil
 import pytest
 
 import goalrl
-from goalrl.envs.bit_flip import BitFlip
-from tests.cli.quick import quick_processes  # noqa: F401
+from goalrl.envs.tasks.bit_flip import BitFlip
+from tests.studies.quick import quick_processes  # noqa: F401
 
 
 @pytest.mark.usefixtures("quick_processes")

@@ -7,7 +7,9 @@ import psutil
 import pytest
 
 from goalrl.errors import UsageError
-from goalrl.run import latest_checkpoint, ray_driver, storage
+from goalrl.run import latest_checkpoint
+from goalrl.run.ray import driver as ray_driver
+from goalrl.stored import storage
 from tests.run.parts import CountingEnv, ListLogger, NoisyAgent, run
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from goalrl.errors import UsageError
 from goalrl.replay import HERReplayBuffer, OnlineHERBuffer, PathBuffer, ReplayBuffer
-from goalrl.replay.layout import bytes_per_transition
+from goalrl.replay.store.layout import bytes_per_transition
 from goalrl.spec import EnvSpec
 from tests.replay.corridor import (
     LINE,

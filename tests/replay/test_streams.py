@@ -5,7 +5,7 @@ import pytest
 
 from goalrl.errors import UsageError
 from goalrl.replay import RingBuffer, RolloutQueue, SequenceBuffer
-from goalrl.replay.priorities import SumTree
+from goalrl.replay.store.priorities import SumTree
 
 
 def counted(count, first=False):

@@ -14,14 +14,14 @@ from gymnasium.vector import SyncVectorEnv
 from goalrl.errors import UsageError
 from goalrl.run import latest_checkpoint, timing
 from goalrl.run.checkpoints import read_agent, read_record, read_run
-from goalrl.run.loggers import JsonLinesLogger
+from goalrl.run.logging.loggers import JsonLinesLogger
 from tests.run.parts import CountingEnv, run
 
 ROOT = Path(__file__).parents[2]
 
 KILLED_RUN = """
 import os, pathlib, signal, sys
-from goalrl.run.loggers import JsonLinesLogger
+from goalrl.run.logging.loggers import JsonLinesLogger
 from tests.run.parts import NoisyAgent, run
 
 class Fatal(dict):

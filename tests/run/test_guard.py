@@ -14,7 +14,8 @@ from pathlib import Path
 import pytest
 
 from goalrl.errors import UsageError
-from goalrl.run import default_logger, latest_checkpoint, progress
+from goalrl.run import default_logger, latest_checkpoint
+from goalrl.run.logging import progress
 from tests.run.parts import CountingEnv, ListLogger, run
 from tests.run.test_loggers import read_events
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from tensorboardX.proto.event_pb2 import Event
 
-from goalrl.run import default_logger, progress
-from goalrl.run.watchdog import Watchdog
+from goalrl.run import default_logger
+from goalrl.run.logging import progress
+from goalrl.run.logging.watchdog import Watchdog
 from tests.run.parts import ListLogger
 
 

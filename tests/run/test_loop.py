@@ -9,7 +9,7 @@ import pytest
 from goalrl.errors import UsageError
 from goalrl.run import LoopArgs, latest_checkpoint, row_spaces, train_loop
 from goalrl.run.args import as_loop_args
-from goalrl.run.metrics import Averages, EpisodeTracker
+from goalrl.run.logging.metrics import Averages, EpisodeTracker
 from goalrl.run.protocols import Arrival
 from goalrl.run.stepping import LEFT_OUT
 from goalrl.spaces.reading import EnvResult

@@ -10,7 +10,8 @@ import pytest
 import goalrl
 from goalrl.errors import UsageError
 from goalrl.replay import SequenceBuffer
-from goalrl.run import latest_checkpoint, storage
+from goalrl.run import latest_checkpoint
+from goalrl.stored import storage
 from tests.run.parts import CountingEnv, ListReplay, NoisyAgent, run
 from tests.run.test_checkpoints import names
 from tests.run.test_guard import at, handled

@@ -7,7 +7,8 @@ from unittest import mock
 
 import pytest
 
-from goalrl.run import MLflowLogger, WandbLogger, outbox
+from goalrl.run import MLflowLogger, WandbLogger
+from goalrl.run.logging import outbox
 from tests.run.parts import run
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Logger failed")

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl.envs.making import make_env
+from goalrl.envs.instances.making import make_env
 from goalrl.errors import UsageError
 from goalrl.spaces import Box, Dict, Discrete, Image, MultiBinary, Tuple, from_gym, to_akro
 from tests.spaces.examples import samples

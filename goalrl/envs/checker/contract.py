@@ -7,7 +7,7 @@ import numpy as np
 
 from goalrl.envs.checker.playing import Played, Player
 from goalrl.envs.checker.report import Report
-from goalrl.envs.making import layers
+from goalrl.envs.instances.making import layers
 from goalrl.envs.scoring import Scorer
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, SUCCESS_KEYS, is_goal_space

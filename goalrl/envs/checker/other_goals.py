@@ -8,8 +8,8 @@ import gymnasium
 import numpy as np
 
 from goalrl.envs.checker.playing import Played, Player, alike
-from goalrl.envs.copies import parts, snapshot
-from goalrl.envs.making import VectorView
+from goalrl.envs.instances.copies import parts, snapshot
+from goalrl.envs.instances.making import VectorView
 from goalrl.goals.fields import ACHIEVED, DESIRED, Goal
 from goalrl.trees import leaves
 

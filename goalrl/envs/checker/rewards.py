@@ -12,8 +12,8 @@ from gymnasium.wrappers import FrameStackObservation
 from goalrl.envs.checker.other_goals import Pair, Trials
 from goalrl.envs.checker.playing import Played, Player, Wrapper, alike
 from goalrl.envs.checker.report import Report
-from goalrl.envs.copies import snapshot
-from goalrl.envs.making import find_attribute, layers
+from goalrl.envs.instances.copies import snapshot
+from goalrl.envs.instances.making import find_attribute, layers
 from goalrl.envs.scoring import PASS_IT_IN_INFO, Scorer, same_answers
 from goalrl.envs.wrappers import GoalWrapper
 from goalrl.errors import UsageError

@@ -10,12 +10,12 @@ from goalrl.goals.functions import GoalCallable
 from goalrl.replay.checks import check_dataset_fits
 from goalrl.replay.datasets.recording import OBSERVATION, Recording
 from goalrl.replay.datasets.survey import Survey
-from goalrl.replay.episodes import Windows
-from goalrl.replay.layout import BOOKKEEPING_BYTES, TransitionLayout
 from goalrl.replay.online_her import OnlineHERBuffer
 from goalrl.replay.saving import restore_generator
-from goalrl.replay.slots import SlotQueue
-from goalrl.replay.store import Store
+from goalrl.replay.store.episodes import Windows
+from goalrl.replay.store.layout import BOOKKEEPING_BYTES, TransitionLayout
+from goalrl.replay.store.slots import SlotQueue
+from goalrl.replay.store.store import Store
 from goalrl.rows import State
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import current, upgrade

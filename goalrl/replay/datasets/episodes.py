@@ -21,11 +21,11 @@ from goalrl.replay.datasets.recording import (
     Recording,
     joined,
 )
-from goalrl.replay.episodes import Episodes
-from goalrl.replay.goal_episodes import GoalEpisodes
-from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.paths import Path, check_keys, plain, read_path, write_path
-from goalrl.replay.store import Store
+from goalrl.replay.store.episodes import Episodes
+from goalrl.replay.store.goal_episodes import GoalEpisodes
+from goalrl.replay.store.layout import TransitionLayout
+from goalrl.replay.store.store import Store
 from goalrl.spaces.base import as_numbers
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import upgrade

@@ -13,9 +13,9 @@ from goalrl.goals.fields import SUCCESS_KEYS, take_rows
 from goalrl.goals.judge import Judge
 from goalrl.replay.datasets.recording import Block, NeedsSingleSteps, Recording, fill
 from goalrl.replay.datasets.survey import Survey
-from goalrl.replay.episodes import Episodes
-from goalrl.replay.goal_episodes import GoalEpisodes
-from goalrl.replay.store import EPISODE
+from goalrl.replay.store.episodes import Episodes
+from goalrl.replay.store.goal_episodes import GoalEpisodes
+from goalrl.replay.store.store import EPISODE
 from goalrl.stateful import Stateful
 
 STEPS_JUDGED_SINGLY = 2000

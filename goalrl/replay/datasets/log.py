@@ -12,7 +12,7 @@ from goalrl.replay.datasets.guessing import guess_spec
 from goalrl.replay.datasets.recording import BLOCK_BYTES, Block, Recording, origins
 from goalrl.replay.datasets.roles import Columns, Roles, check_lengths
 from goalrl.replay.datasets.table import Column, Cursor, Table
-from goalrl.replay.layout import TransitionLayout
+from goalrl.replay.store.layout import TransitionLayout
 from goalrl.rows import ACTION
 from goalrl.spec import EnvSpec
 

@@ -13,7 +13,7 @@ from goalrl.replay.datasets.episodes import PathList
 from goalrl.replay.datasets.hdf5_files import opened, read_array
 from goalrl.replay.datasets.recording import Block, EpisodeError, joined
 from goalrl.replay.datasets.table import first_bytes
-from goalrl.replay.layout import TransitionLayout
+from goalrl.replay.store.layout import TransitionLayout
 from goalrl.spec import EnvSpec
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from goalrl.replay.datasets.parquet_files import read_parquet
 from goalrl.replay.datasets.recording import Recording
 from goalrl.replay.datasets.roles import Columns
 from goalrl.replay.datasets.table import Table, first_bytes
-from goalrl.replay.episodes import Episodes
+from goalrl.replay.store.episodes import Episodes
 
 OGBENCH_FOLDER = "~/.ogbench/data"
 _OGBENCH_NAME = re.compile(r"([a-z0-9-]+)-(?:navigate|stitch|explore|play|noisy)(-v\d+)")

@@ -11,8 +11,8 @@ from goalrl import rows, spaces
 from goalrl.errors import UsageError
 from goalrl.goals.bounds import whole_number_bounds
 from goalrl.goals.fields import ACHIEVED, DESIRED, holds_floats
-from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.paths import Path, write_path
+from goalrl.replay.store.layout import TransitionLayout
 from goalrl.spec import EnvSpec
 
 BLOCK_BYTES = 2**19

@@ -16,9 +16,9 @@ from goalrl.replay.checks import check_dataset_fits
 from goalrl.replay.datasets.recording import Block, Recording, origins
 from goalrl.replay.datasets.strays import Fences, are_stray, find_fences
 from goalrl.replay.datasets.table import is_picture
-from goalrl.replay.layout import TransitionLayout
 from goalrl.replay.paths import Path
-from goalrl.replay.store import with_room
+from goalrl.replay.store.layout import TransitionLayout
+from goalrl.replay.store.store import with_room
 
 _SAMPLED_STEPS, _FITTED_NUMBERS = 4000, 64
 _SLIGHT = 1.25

@@ -1,0 +1,48 @@
+"""What DDPG, TD3, SAC and TQC have in common: some settings, and a few terms of their losses."""
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from goalrl.agents.core.settings import AlgorithmSettings
+from goalrl.agents.core.transitions import Transitions
+from goalrl.exploration.actor import Explorer
+from goalrl.exploration.approach import Approach
+from goalrl.exploration.explorers import RandomActions
+from goalrl.maths import Ops, Tensor
+from goalrl.settings import setting
+from goalrl.spec import EnvSpec
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorCriticSettings(AlgorithmSettings):
+    critics: int = setting(2, "Q-functions; the lowest value counts", low=1, high=100)
+    actor_every: int = setting(2, "Updates of the critics for each one of the actor", low=1)
+    random_actions: float = setting(0.2, "Share of steps with a random action", high=1)
+    approach_after: int = setting(10, "Steps without moving the goal before the actor is led to it; 0 for never")
+    imitation: float = setting(3.0, "Weight on repeating the actions that led to a hindsight goal; 0 for none")
+
+    def explorers(self, env_spec: EnvSpec) -> list[Explorer]:
+        random = RandomActions(self.random_actions, hold_probability=self.hold_probability)
+        return [random, Approach(env_spec, self.approach_after)]
+
+
+def lowest(ops: Ops, values: Iterable[Tensor]) -> Tensor:
+    return functools.reduce(ops.minimum, values)
+
+
+def regression(ops: Ops, values: Sequence[Tensor], target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+    """The critics' summed squared errors, with the metrics of an update."""
+    errors = [value - target for value in values]
+    squares = functools.reduce(operator.add, [error * error for error in errors])
+    return squares, {"q": values[0], "priority": ops.abs(errors[0])}
+
+
+def imitation(ops: Ops, batch: Transitions, action: Tensor) -> Tensor:
+    """Actions that went on to reach a relabelled goal are demonstrations for it (Ghosh et al., 2021).
+
+    They steer the actor while the critic is still flat, and count for little once it is not.
+    """
+    gap = action - batch.action
+    return batch.leads_to_goal * ops.mean(gap * gap, axis=-1)

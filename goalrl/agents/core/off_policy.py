@@ -1,0 +1,328 @@
+"""`Algorithm`: the base of every agent that learns from replay, yours too."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+
+import numpy as np
+
+from goalrl import trees
+from goalrl.agents.core.base import Metrics
+from goalrl.agents.core.declaring import Declarations, Loss
+from goalrl.agents.core.settings import AlgorithmSettings
+from goalrl.agents.core.transitions import Data, Transitions, as_transitions
+from goalrl.agents.core.trial import try_out
+from goalrl.errors import UsageError
+from goalrl.exploration.actor import Actor, Explorer
+from goalrl.exploration.explorers import ActionNoise, RandomActions, describe_explorer, rebuild_explorer
+from goalrl.exploration.planner import Planner
+from goalrl.goals.fields import under_goal
+from goalrl.goals.strategies import Strategy
+from goalrl.maths import Tensor, distributions, returns
+from goalrl.networks.blocks import activation_bytes
+from goalrl.networks.coding.arguments import as_columns
+from goalrl.networks.coding.observation import Observation
+from goalrl.networks.compute.adam import Scored
+from goalrl.networks.compute.compiling import Compiled
+from goalrl.networks.stages import SubgoalPlanner
+from goalrl.replay import ReplayBuffer
+from goalrl.replay.checks import check_memory
+from goalrl.replay.crashes import charge_crashes
+from goalrl.replay.goal_buffer import GoalBuffer
+from goalrl.replay.reward_units import rescaled, usual_shortfall
+from goalrl.replay.trail import Trail
+from goalrl.rows import Batch, State
+from goalrl.settings import Settings
+from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import upgrade
+
+Explorers = Sequence[Explorer] | Callable[[list[Explorer]], Sequence[Explorer]]
+
+
+class Algorithm(Declarations):
+    """A subclass declares its networks and losses in `build`. All else has a default.
+
+    `explorers` is a list that replaces the usual ones, or a function from those to a list.
+    """
+
+    settings: AlgorithmSettings
+    takes = ("policy", "qf", "explorers")
+    _has_trial = _splits_goals = True
+
+    def __init_subclass__(cls, *, trial: bool = True, splits_goals: bool = True) -> None:
+        """A class may do without the `trial` of its losses, and without `achieved` and `with_goal`, to save their time.
+
+        Neither choice is inherited, since a subclass may have other losses.
+        """
+        super().__init_subclass__()
+        cls._has_trial, cls._splits_goals = trial, splits_goals
+
+    def __init__(
+        self,
+        env_spec: EnvSpec,
+        policy: object = None,
+        qf: object = None,
+        *,
+        backend: str | None = None,
+        explorers: Explorers | None = None,
+        **settings: object,
+    ) -> None:
+        """`qf` is one Q-function, which is copied with new weights as often as `critics` asks, or a list of them."""
+        if isinstance(qf, Sequence) and "critics" in self.settings_type.names():
+            settings = {"critics": len(qf), **settings}
+        super().__init__(env_spec, backend, settings, policy=policy, qf=qf)
+        self._losses, self._followers, self._stages, self._taken = [], [], [], set()
+        self.reward_range = [0.0, 0.0]
+        self._reward_unit: float | None = None
+        self.trail: Trail | None = None
+        """The played episodes, once a hindsight buffer is attached."""
+        try:
+            self.build()
+        except AttributeError as error:
+            if error.name != "actor":
+                raise
+        for lack, call in ((not hasattr(self, "actor"), "add_policy, first"), (not self._losses, "add_loss")):
+            if lack:
+                raise UsageError(f"{self.name}.build must call self.{call}.")
+        self._readers = list(dict.fromkeys([self.actor.inputs, *(each.inputs for each in self.networks.values())]))
+        self.collector = self._make_collector(explorers)
+        self._compile_afresh()
+        if self._has_trial:
+            try_out(self)
+
+    def _make_collector(self, explorers: Explorers | None) -> Actor:
+        settings, usual = self.settings, list(self.usual_explorers())
+        chosen = explorers(usual) if callable(explorers) else usual if explorers is None else explorers
+        actor = Actor(self.actor, chosen, warmup_steps=settings.warmup_steps)
+        if not any(isinstance(each, RandomActions) for each in chosen):  # For the warm-up.
+            actor.explorers.append(RandomActions(0, hold_probability=settings.hold_probability))
+        if settings.may_plan(self.env_spec) and not any(isinstance(each, Planner) for each in chosen):
+            actor.explorers.append(Planner(is_forced=settings.planning is True))
+        return actor
+
+    def take_settings(self, settings: Settings) -> None:
+        super().take_settings(settings)
+        self.collector.warmup_steps = self.settings.warmup_steps
+
+    def _compile_afresh(self) -> None:
+        self._update = self.compile(self._learn)
+        watched = self.networks.values()
+        self._value = Compiled[np.ndarray](self._value_of, self.backend, self.devices, watched=watched, fused=False)
+
+    # What a subclass supplies
+
+    def build(self) -> None:
+        """Call `add_policy`, `add_critics` or `add_mlp`, `add_target`, and `add_loss`."""
+        raise UsageError(f"{self.name} has no method build, in which to declare its networks and losses.")
+
+    def usual_explorers(self) -> list[Explorer]:
+        noise = [ActionNoise(0.15)] if self.actor.family is distributions.Tanh else []
+        return [*noise, RandomActions(0.2, hold_probability=self.settings.hold_probability)]
+
+    def goals(self) -> Mapping[str, Strategy]:
+        """Further goals for each transition, by name, which a loss reads through `batch.under(name)`."""
+        return {}
+
+    def prepare(self, batch: Batch) -> Data:
+        """From windows of rows to arrays, in NumPy. Extend it to add noise or whatever else a loss needs."""
+        data = self._transitions(batch)
+        if goals := self.goals():
+            data["goals"] = {name: self._transitions(under_goal(batch, name)) for name in goals}
+        return data
+
+    def value(self, observation: Observation) -> Tensor:
+        """What the agent expects to earn from there, for `get_value`."""
+        raise UsageError(f"{self.name} has no method value(observation), so it cannot say.")
+
+    @property
+    def window(self) -> int:
+        """Rows in each sample."""
+        return self.settings.n_step + 1
+
+    def attach(self, replay: ReplayBuffer) -> None:
+        """Fit a run's buffer to this algorithm, before the run begins or resumes."""
+        if hasattr(replay, "set_window"):
+            replay.set_window(self.window, recurrent=self.recurrent)
+        if (goals := self.goals()) and not hasattr(replay, "set_goals"):
+            raise UsageError(
+                f"{self.name} asks for the goals {list(goals)}, which a {type(replay).__name__} cannot draw. "
+                "Use an OnlineHERBuffer, and a replay_k above 0."
+            )
+        if hasattr(replay, "set_goals"):
+            replay.set_goals(goals)
+        self.trail = Trail(replay) if isinstance(replay, GoalBuffer) else None
+        if self._planner:
+            self._planner.attach(replay if self.settings.planning else None)
+
+    def before_training(self, replay: ReplayBuffer) -> None:
+        """Called once, before a new run's first step, with any demonstrations in the buffer."""
+
+    # Acting
+
+    @property
+    def explorers(self) -> list[Explorer]:
+        return self.collector.explorers
+
+    @property
+    def _planner(self) -> Planner | None:
+        return next((each for each in self.explorers if isinstance(each, Planner)), None)
+
+    @property
+    def planning(self) -> bool | str:
+        """Whether the agent plans, or "auto" until its first update has shown whether goals are far."""
+        return self._planner.verdict if self._planner else False
+
+    def run_outcome(self) -> dict[str, object]:
+        """For the run's record."""
+        return {"planning": self.planning}
+
+    def get_value(self, observations: object) -> np.ndarray:
+        """`(n, 1)`: the return that the agent expects from each observation, under the goal in it."""
+        columns = as_columns(self.env_spec.observation_space, observations)
+        leading = self.actor.inputs.leading_shape(columns)
+        flat = [reader(columns).reshape(-1, reader.size) for reader in self._readers]
+        split: tuple[np.ndarray, ...] = ()
+        if self.actor.inputs.goal_segments and self._splits_goals:
+            reached, stretch = self.actor.inputs.as_reached(columns)
+            split = reached.reshape(flat[0].shape), stretch
+        values = np.asarray(self._value(tuple(flat), split))
+        if values.size != len(flat[0]):
+            raise UsageError(f"{self.name}.value must give a number for each of {len(flat[0])}, not {values.shape}.")
+        return values.reshape(*leading, 1) * np.float32(self._reward_scale[1])
+
+    def _value_of(self, flat: tuple[Tensor, ...], split: tuple[Tensor, ...]) -> Tensor:
+        return self.value(Observation(self.ops, dict(zip(self._readers, flat, strict=True)), *split))
+
+    # Learning
+
+    def init_train(self, batch_size: int) -> None:
+        if self.devices[0].startswith("cpu"):
+            steps = self.window if self.recurrent else 1
+            check_memory(batch_size, steps * max(map(activation_bytes, self.networks.values())), "batch_size")
+
+    def train(self, carry: None, batch: Batch) -> tuple[None, Batch, Metrics]:
+        outs, metrics = trees.map_leaves(np.asarray, self.start_update(self.prepare_update(batch))())
+        return carry, outs, metrics
+
+    @property
+    def can_split_training(self) -> bool:
+        """Whether the loop may call `prepare_update` and `start_update` in place of `train`."""
+        return getattr(self.train, "__func__", None) is Algorithm.train
+
+    def prepare_update(self, batch: Batch) -> Data:
+        """The half of an update that needs no weights, and so may be done while the one before it runs."""
+        batch = self._fit_window(batch)
+        if planner := self._planner:
+            planner.read()
+            planner.equip(self.policy_network)
+        if self._reward_unit is None and self.trail and self.settings.normalize:
+            self._reward_unit = usual_shortfall(batch)
+        batch = rescaled(batch, *self._reward_scale)
+        # Statistics come from samples, so that they cover relabelled goals. They soon settle.
+        if self.updates < 50 or self.updates % 10 == 0:
+            self.observe(batch)
+            for explorer in self.explorers:
+                explorer.learn(batch)
+        seen = batch["reward"][:, 1:][returns.steps_taken(batch["is_last"])]
+        low, high = self.reward_range
+        self.reward_range = [float(seen.min(initial=low)), float(seen.max(initial=high))]
+        return self.prepare(charge_crashes(batch, self.discount))
+
+    @property
+    def _reward_scale(self) -> tuple[float, float]:
+        """The origin and the unit of the rewards that the losses see."""
+        return (self._planner and self._planner.reward_scale) or (0.0, self._reward_unit or 1.0)
+
+    def start_update(self, data: Data) -> Callable[[], tuple[Batch, Metrics]]:
+        """Begin the other half. What this gives waits for it, and gives the outs and the metrics."""
+        settings, self.updates = self.settings, self.updates + 1
+        bounds = returns.return_bounds(*self.reward_range, self.discount)  # type: ignore[call-arg]
+        # Early on the average is short, so that it does not trail far behind a policy that learns quickly.
+        averaging = max(settings.averaging_rate, 20 / (self.updates + 19))
+        numbers = np.array(
+            [*self.learning_rates(), averaging, *(bounds if settings.clip_targets else (-np.inf, np.inf))]
+        )
+        due = tuple(self.updates % loss.every == 0 for loss in self._losses)
+        wait = self._update.start(data, numbers, due, self.updates % settings.target_every == 0)
+
+        def finish() -> tuple[Batch, Metrics]:
+            metrics = wait()
+            outs = {"priority": metrics.pop("priority")} if "priority" in metrics else {}
+            return outs, {**metrics, "return_bound": np.float64(max(map(abs, bounds)))}  # type: ignore[dict-item]
+
+        return finish
+
+    def _learn(self, data: Data, numbers: Tensor, due: tuple[bool, ...], move_targets: bool) -> dict[str, Tensor]:
+        """One update: a step on each loss that is due, and then the networks that trail others."""
+        batch = Transitions(self.ops, data, self._readers, limits=numbers[3:])
+        losses = [loss for loss, is_due in zip(self._losses, due, strict=True) if is_due]
+        for loss in losses:
+            rates = self.rate_of_each(loss.optimizer, numbers)
+            total, metrics = loss.optimizer.minimize(
+                functools.partial(self._score, loss, batch), rates, self._naming(loss)
+            )
+            batch.metrics |= {**metrics, f"{loss.name}_loss": total}
+        for follower in self._followers if move_targets else ():
+            follower.move(self.settings.target_rate)
+        if self._average and any(loss.trains_actor for loss in losses):
+            self._average.move(numbers[2])
+        return {name: value if name == "priority" else self.ops.mean(value) for name, value in batch.metrics.items()}
+
+    def _score(self, loss: Loss, batch: Transitions) -> Scored:
+        """The weighted mean of a loss. Weights correct for priorities, and leave padding out."""
+        result = loss.function(batch)
+        each, metrics = result if isinstance(result, tuple) else (result, {})
+        shape, expected = getattr(each, "shape", None), tuple(batch.reward.shape)
+        if shape is None or tuple(shape) not in (expected, ()):
+            raise UsageError(
+                f"The result of {self._naming(loss)} must be a tensor of shape {expected}, a number for each "
+                f"transition, or else a scalar; it is {each if shape is None else tuple(shape)}. "
+                "A critic gives [B, 1]: take [:, 0]."
+            )
+        for name in (name for name, value in metrics.items() if isinstance(value, Real | np.ndarray)):
+            raise UsageError(f"The metric {name!r} of {self._naming(loss)} must be a tensor, not a plain number.")
+        total = self.ops.mean(batch["weight"] * each) if len(shape) else each
+        return total, {name: self.ops.stop_gradient(value) for name, value in metrics.items()}
+
+    def _naming(self, loss: Loss) -> str:
+        return f"{self.name}'s loss {loss.name!r}"
+
+    def _transitions(self, batch: Batch) -> Data:
+        return as_transitions(batch, self.actor, self._readers, self.discount, split=self._splits_goals)
+
+    def _fit_window(self, batch: Batch) -> Batch:
+        """A buffer with a length of its own must not decide how many rewards are summed."""
+        length, least = batch["is_last"].shape[1], 2 if self.recurrent else self.window
+        if length < least:
+            raise UsageError(
+                f"{self.name} needs windows of {least} rows, and the buffer gives {length}. Build it with that length."
+            )
+        return batch if self.recurrent or length == least else {key: column[:, :least] for key, column in batch.items()}
+
+    # Storage
+
+    def save(self) -> State:
+        return super().save() | {"reward_range": np.array(self.reward_range), "reward_unit": self._reward_unit}
+
+    def load(self, state: State) -> None:
+        super().load(state := upgrade("agent", state, f"This {self.name}"))
+        self.reward_range, self._reward_unit = state["reward_range"].tolist(), state["reward_unit"]
+        for stage in self._stages:  # The state may be from before one was declared.
+            self._put(stage)
+        if self._planner:
+            self._planner.equip(self.policy_network)
+
+    def start_from(self, state: State) -> None:
+        super().start_from(state)
+        if self._planner:
+            self._planner.begin_run()
+        else:
+            self.policy_network.stages.drop(SubgoalPlanner)
+
+    def __getstate__(self) -> State:
+        return super().__getstate__() | {"explorers": list(map(describe_explorer, self.explorers))}
+
+    def __setstate__(self, pickled: State) -> None:
+        if "explorers" in pickled:  # Version 1 hands them to the constructor.
+            self.explorers[:] = [rebuild_explorer(each, self.env_spec) for each in pickled["explorers"]]
+        super().__setstate__(pickled)

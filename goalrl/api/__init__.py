@@ -1,1 +1,0 @@
-"""The one-call layer: wiring on top of the loop."""

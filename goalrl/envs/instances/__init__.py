@@ -1,0 +1,1 @@
+"""Making envs from what a user names, and copying them."""

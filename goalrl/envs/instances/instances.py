@@ -1,0 +1,235 @@
+"""Decides which instances of a user's env exist, which may be stepped, and which are ours to close."""
+
+import functools
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorActionWrapper, VectorEnv, VectorObservationWrapper
+
+from goalrl.envs.instances.copies import Copier, snapshot
+from goalrl.envs.instances.making import VectorView, bounded_actions, call_maker, episode_limit, layers, make_env
+from goalrl.envs.instances.naming import Registry
+from goalrl.envs.instances.traces import agree, disturbs, settled_trace, trace
+from goalrl.envs.scoring import Functions, Question, Scorer
+from goalrl.envs.tasks.task import Reset, Step
+from goalrl.errors import UsageError
+from goalrl.spaces.reading import reset_env
+from goalrl.spaces.vectors import autoreset_mode, part_final, reset_vector, step_vector
+from goalrl.spec import EnvSpec
+from goalrl.trees import map_leaves
+
+SHARED = "Two of them share a simulator: resetting one moves the other."
+
+
+class Instances:
+    """The instances of an id, an env, a vector env or a function that makes one. `stack` closes those made here.
+
+    `first` is a single env. `outer` is what training sees: `first` again, or one slot of `vector`. Without
+    `may_play`, an env is stepped here only where there would otherwise be no second one.
+    """
+
+    def __init__(
+        self,
+        source: object,
+        stack: ExitStack,
+        *,
+        env_kwargs: Mapping[str, object] | None = None,
+        max_episode_length: int | None = None,
+        may_play: bool = True,
+    ) -> None:
+        self.may_play, self._length = may_play, max_episode_length
+        self.obstacle = "This vector env does not say how to make one env like its own."
+        """Why `another` last gave None."""
+        self.is_users = not isinstance(source, str) and not callable(source)
+        self.make: Callable[[], gymnasium.Env] | None = None
+        """Builds one more, here or in a worker. Of an env that is already made, known once `another` gave one."""
+        self._ours: list[gymnasium.Env | VectorEnv] = []
+        self.is_doubtful = False
+        """Whether a further env may share a simulator with `first`, for all that can be told."""
+        self._is_proven = False
+        stack.callback(self._close)
+        self._made: Any = call_maker(source, env_kwargs) if callable(source) else source
+        self.vector = self._made if isinstance(self._made, VectorEnv) else None
+        if self.vector:
+            self._ours += [] if self.is_users else [self.vector]
+            self.first = self._single_of(self.vector)
+            self.outer: gymnasium.Env = OneSlot(self.vector, self.first)
+        else:
+            make = functools.partial(make_env, max_episode_length=max_episode_length)
+            self.first = self.outer = make(self._made, env_kwargs=None if callable(source) else env_kwargs)
+            if not self.is_users:
+                self._ours.append(self.first)
+                self.make = functools.partial(make, source, env_kwargs=env_kwargs)
+        self._given_maker = self.make
+        self.spec = EnvSpec(self.outer.observation_space, self.outer.action_space, episode_limit(self.first))
+
+    @property
+    def name(self) -> str:
+        inner = list(layers(self.first))[-1]
+        return getattr(getattr(inner, "spec", None), "id", None) or type(inner).__name__
+
+    def maker_for_workers(self) -> Callable[[], gymnasium.Env]:
+        """In another process, an env may stand alone though a second one cannot in this one."""
+        if not self.is_users and self._given_maker:
+            return functools.partial(_make_elsewhere, Registry(), self._given_maker)
+        if self.make is None:
+            self.another()
+        return self.make or Copier(next(layers(self._made)), self._length)
+
+    @functools.cached_property
+    def trace(self) -> np.ndarray:
+        """What the first steps of one seeded episode gave."""
+        return trace(self.outer)
+
+    def own(self, env: gymnasium.Env) -> gymnasium.Env:
+        self._ours.append(env)
+        return env
+
+    def another(self) -> gymnasium.Env | None:
+        """One more env like `first` that leaves it alone, or None if there can be none."""
+        if self.make is None:
+            return None if self.vector else self._copy()
+        try:
+            env = self.make()
+        except Exception as error:  # As the driver of a robot does.
+            return self._fail(f"A second one cannot be made ({error}).")
+        if env.unwrapped is self.first.unwrapped:  # As from `lambda: env`.
+            if self.vector:
+                return None
+            self._ours = [each for each in self._ours if each is not self.first]
+            self.is_users, self.make = True, None
+            return self._copy()
+        if not self._is_proven and self.is_moved_by(env):
+            self._ours += [] if self.is_users else [env]  # Closing it would close the user's too.
+            return self._fail(SHARED)
+        self._is_proven = True
+        return env if isinstance(self.make, Copier) and not self.make.rebuilds else self.own(env)
+
+    def scorer(self, env: gymnasium.Env, functions: Functions, example: Question | None) -> Scorer:
+        """The goal functions of `env`, which is `first` or `outer`, on a stand-in that nothing steps.
+
+        That is a snapshot, unless the functions need a handle that it shares and another env can be had.
+        """
+        frozen, handles = snapshot(env)
+        scorer = Scorer(env, frozen, *functions)
+        if example:
+            scorer.pose(*example)
+        elif not handles and not isinstance(env, OneSlot):
+            reset_env(frozen, 0)  # The functions may need what it sets.
+        if not handles:
+            return scorer
+        # Left in, they would keep a buffer from being pickled, or let its unpickled twin close the simulator.
+        if example and scorer.can_use(bare := snapshot(env, without=handles)[0]):
+            return scorer.on(bare)
+        if self.vector or (built := self.another()) is None:
+            return scorer if example else Scorer(env, None, *functions)
+        trace(built)
+        reset_env(built, 0)
+        return scorer.on(built)
+
+    def is_moved_by(self, other: gymnasium.Env) -> bool:
+        return self.may_play and self._is_disturbed(other)
+
+    def _is_disturbed(self, other: gymnasium.Env) -> bool:
+        verdict = disturbs(other, self.outer, self.trace)
+        self.is_doubtful |= verdict is None
+        return bool(verdict)
+
+    def refuse_shared_slots(self) -> None:
+        """The user's own vector env may hold handles on one simulator too."""
+        inside = getattr(self.vector.unwrapped, "envs", []) if self.vector else []
+        if len(inside) > 1 and disturbs(inside[1], self.first, trace(self.first)):
+            raise UsageError(f"The envs in this vector env cannot run side by side. {SHARED} Use one alone.")
+
+    def _copy(self) -> gymnasium.Env | None:
+        """A deep copy or, failing that, one rebuilt from the spec; but only if it plays like the original."""
+        made = next(layers(self._made))
+        if self._is_proven:
+            return None
+        self._is_proven = True
+        # A deep copy that holds a handle is the last resort, since it seldom stands alone.
+        for rebuilds, may_hold in ((False, False), (True, True), (False, True)) if made.spec else ((False, True),):
+            try:
+                copier = Copier(made, self._length, rebuilds=rebuilds)
+                env, is_plain = copier.attempt()
+                if not is_plain and not may_hold:
+                    continue
+                obstacle = self._flaw(env, is_plain) if self.may_play or not is_plain else None
+            except Exception as error:  # Locks, sockets and simulators refuse, each in its own way.
+                obstacle = f"It cannot be copied ({error})."
+            if obstacle is None:
+                self.make = copier
+                return self.own(env) if rebuilds else env
+            self.obstacle = obstacle
+        return None
+
+    def _flaw(self, twin: gymnasium.Env, is_plain: bool) -> str | None:
+        """Why a copy cannot stand beside the original. Where that cannot be told, only a plain one is trusted."""
+        if not agree(trace(twin), self.trace, loosely=not is_plain):
+            settled = settled_trace(self.outer)
+            if settled is None:
+                self.is_doubtful = True
+                return None if is_plain else "It does not repeat under a seed, so no copy can be shown to be like it."
+            if not agree(trace(twin), settled):
+                return "A copy of it plays otherwise under the same seed."
+        return SHARED if self._is_disturbed(twin) else None
+
+    def _fail(self, obstacle: str) -> gymnasium.Env | None:
+        self.obstacle, self.make, self._is_proven = obstacle, None, True
+        return None
+
+    def _single_of(self, vector: VectorEnv) -> gymnasium.Env:
+        makers = getattr(vector.unwrapped, "env_fns", None)
+        if not makers:
+            return OneSlot(vector)
+        if not any(isinstance(layer, VectorObservationWrapper | VectorActionWrapper) for layer in layers(vector)):
+            self.make = functools.partial(make_env, makers[0])
+        inside = getattr(vector.unwrapped, "envs", None)
+        return make_env(inside[0]) if inside else self.own(make_env(makers[0]))
+
+    def _close(self) -> None:
+        with ExitStack() as stack:
+            for env in self._ours:
+                stack.callback(env.close)
+
+
+def _make_elsewhere(registry: Registry, make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
+    registry.install()
+    return make()
+
+
+class OneSlot(VectorView):
+    """One env of a vector env, as it shows through the vector's wrappers. The others get the same actions.
+
+    Where an ending's observation is lost, the one before stands in. So that the two agree, its reward and info do too,
+    unless the slot is `evaluated`.
+    """
+
+    def __init__(
+        self, vector: VectorEnv, single: gymnasium.Env | None = None, *, slot: int = 0, evaluated: bool = False
+    ) -> None:
+        self.env, self._slot, self._evaluated = vector, slot, evaluated
+        self.observation_space = vector.single_observation_space
+        self.action_space = bounded_actions(vector, single)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
+        self._mode = autoreset_mode(self.env)
+        self._last = reset_vector(self.env, seed, options=options)[self._slot]
+        return self._last.observation, self._last.info
+
+    def step(self, action: object) -> Step:
+        count = self.env.num_envs
+        results = step_vector(self.env, map_leaves(lambda leaf: np.stack([leaf] * count), action))
+        result, ended = results[self._slot], [slot for slot in range(count) if results[slot].ended]
+        if self._mode is AutoresetMode.DISABLED and ended:
+            reset_vector(self.env, None, ended)
+        if self._mode is AutoresetMode.SAME_STEP and result.ended:
+            result = part_final(result)[0]
+        if result.observation is None:
+            last = self._last
+            result = result._replace(observation=last.observation) if self._evaluated else last._replace(truncated=True)
+        self._last = result
+        return result[:5]

@@ -1,0 +1,1 @@
+"""The actor that collects experience, and its explorers."""

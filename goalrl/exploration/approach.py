@@ -1,0 +1,118 @@
+"""Leading an idle actor to where the achieved goal can be moved.
+
+Random actions seldom touch an object, and a critic needs hundreds of touches to find it. Two small statistics need
+only a few: which numbers of the observation are alike at a contact, when the goal starts to move, and how actions
+shift those numbers. Where actions shift none of them directly, as under torque control, the actor is left alone.
+"""
+
+import math
+
+import numpy as np
+
+from goalrl import rows
+from goalrl.exploration.actor import Explorer, Turn
+from goalrl.goals.distances import goal_distance, goal_moved
+from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals, holds_floats
+from goalrl.networks.coding.actions import describe_actions
+from goalrl.rows import Batch
+from goalrl.settings import checked
+from goalrl.spec import EnvSpec
+
+_FEWEST_CONTACTS, _MOST_CONTACTS = 3, 64
+_LEAST_EXPLAINED = 0.45
+"""A number can be steered if the action explains this share of its changes."""
+_WIDEST = 0.3
+"""A number matters if its variance at contacts is under this share of its usual one."""
+_LOYALTY = 0.1
+"""Weight on staying near the actor's own action, which thus decides the axes that do not matter."""
+_NEVER_LED = 0.15
+"""The share of episodes that are the actor's alone, in case the straight way is the wrong one."""
+_MOST_HEAD_STARTS = 0.6
+"""The share of episodes that are led from their first step, for an actor that always idles."""
+_IDLENESS_RATE = 0.1
+
+
+class Approach(Explorer):
+    """Leads from step `patience` of an episode, or from its first if the actor often idles.
+
+    It stops for good when the goal moves, or after twice `patience` steps.
+    """
+
+    saved = ("steps", "idleness", "contacts", "sums")
+
+    def __init__(self, env_spec: EnvSpec, patience: int) -> None:
+        space, actions = env_spec.observation_space, describe_actions(env_spec.action_space, "Approach")
+        applies = checked("patience", patience, int) and has_float_goals(space) and not actions.discrete
+        leaves = rows.leaf_spaces(space, rows.observation_name(space)) if applies else {}
+        self.columns = [name for name, leaf in leaves.items() if holds_floats(leaf)]
+        size = sum(math.prod(leaves[name].shape or ()) for name in self.columns)
+        self.patience, self.steps, self.idleness = patience, 0, 0.0
+        self.contacts = np.zeros((0, size))
+        self.sums = {name: np.zeros(size) for name in ("origin", "numbers", "squares", "squared_changes")}
+        self.sums |= {
+            "actions": np.eye(actions.size),
+            "effects": np.zeros((actions.size, size)),
+            "distance": np.zeros(1),
+        }
+
+    def adjust(self, turn: Turn, action: np.ndarray) -> np.ndarray:
+        """The memory holds each env's last `numbers` and `achieved` goal; the steps for which that goal has `waited`
+        since the episode began, or NaN once it has moved; and the wait at which leading is to `start`."""
+        memory, is_first = turn.memory, turn.observation["is_first"]
+        if not self.columns or (memory and np.isnan(memory["waited"]).all() and not is_first.any()):
+            return action
+        memory |= self._follow(turn, memory)
+        if len(self.contacts) < _FEWEST_CONTACTS:
+            return action
+        is_led = (memory["start"] <= memory["waited"]) & (memory["waited"] < memory["start"] + 2 * self.patience)
+        return np.where(is_led[:, None], self._steer(memory["numbers"], action), action) if is_led.any() else action
+
+    def _follow(self, turn: Turn, trail: Batch) -> Batch:
+        """Learn from the step that led here from `trail`, and give the new trail."""
+        obs, action = turn.observation, turn.previous_action
+        numbers, achieved, is_first = _flat(obs, self.columns), _flat(obs, [ACHIEVED]), obs["is_first"]
+        waited = np.where(is_first, 0.0, trail["waited"] + 1 if trail else np.nan)
+        start = trail["start"].copy() if trail else np.full(len(numbers), np.inf)
+        for env in np.flatnonzero(is_first):
+            draw = turn.generator.random() - _NEVER_LED
+            start[env] = np.inf if draw < 0 else 0 if draw < _MOST_HEAD_STARTS * self.idleness else self.patience
+        if trail and (waiting := waited > 0).any():
+            distances = goal_distance(_flat(obs, [DESIRED]), achieved)
+            self._add(numbers[waiting], (numbers - trail["numbers"])[waiting], action[waiting], distances[waiting])
+            moved = waiting & goal_moved(trail["achieved"], achieved, self.sums["distance"] / self.steps)
+            # A goal that moves in the very first step needed no contact.
+            self.contacts = np.concatenate([self.contacts, numbers[moved & (waited > 1)]])[-_MOST_CONTACTS:]
+            decided = (start > 0) & (waited <= self.patience) & (moved | (waited == self.patience))
+            for was_idle in ~moved[decided]:
+                self.idleness += _IDLENESS_RATE * (float(was_idle) - self.idleness)
+            waited[moved] = np.nan
+        return {"numbers": numbers, "achieved": achieved, "waited": waited, "start": start}
+
+    def _add(self, numbers: np.ndarray, changes: np.ndarray, actions: np.ndarray, distances: np.ndarray) -> None:
+        sums, actions = self.sums, actions.clip(-1, 1)
+        if not self.steps:  # Squares of numbers far from zero would lose their spread.
+            sums["origin"] = numbers[0].copy()
+        self.steps, numbers = self.steps + len(numbers), numbers - sums["origin"]
+        sums["numbers"] += numbers.sum(axis=0)
+        sums["squares"] += (numbers**2).sum(axis=0)
+        sums["squared_changes"] += (changes**2).sum(axis=0)
+        sums["actions"] += actions.T @ actions
+        sums["effects"] += actions.T @ changes
+        sums["distance"] += distances.sum()
+
+    def _steer(self, numbers: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """By least squares, the actions that bring the numbers that matter nearest to their mean at contacts."""
+        sums, tiny = self.sums, np.finfo(np.float32).tiny
+        effects = np.linalg.solve(sums["actions"], sums["effects"])
+        explained = (effects * sums["effects"]).sum(axis=0) / (sums["squared_changes"] + tiny)
+        usual = np.maximum(sums["squares"] / self.steps - (sums["numbers"] / self.steps) ** 2, tiny)
+        # A few contacts may agree by chance, and steering would then keep it so.
+        spread = self.contacts.var(axis=0, ddof=1) + usual / (2 * len(self.contacts))
+        pull = effects * ((explained > _LEAST_EXPLAINED) & (spread < _WIDEST * usual)) / spread
+        wishes = (self.contacts.mean(axis=0) - numbers) @ pull.T + _LOYALTY * action
+        steered = np.linalg.solve(pull @ effects.T + _LOYALTY * np.eye(len(effects)), wishes.T).T
+        return (steered / np.abs(steered).max(axis=1, keepdims=True).clip(min=1)).astype(np.float32)
+
+
+def _flat(obs: Batch, names: list[str]) -> np.ndarray:
+    return np.concatenate([obs[name].reshape(len(obs[name]), -1) for name in names], axis=1, dtype=np.float64)

@@ -1,0 +1,1 @@
+"""Where and how networks are computed: back ends, compiling and Adam."""

@@ -1,0 +1,1 @@
+"""What is made of a trained policy: videos, exports, maps and datasets."""

@@ -1,0 +1,1 @@
+"""How buffers hold their rows: slots, columns, priorities and episodes."""

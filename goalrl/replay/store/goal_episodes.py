@@ -1,0 +1,192 @@
+"""Episodes of a goal env, with what hindsight needs to know about each step."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from operator import itemgetter
+
+import numpy as np
+
+from goalrl import rows
+from goalrl.errors import UsageError
+from goalrl.goals.audit import Steps
+from goalrl.goals.fields import ACHIEVED, DESIRED, SUCCESS_KEYS, Goal, Info, is_goal_space, take_rows
+from goalrl.goals.functions import Question
+from goalrl.goals.judge import Goals, Judge, Scores
+from goalrl.replay.paths import JudgedStep
+from goalrl.replay.store.columns import SparseColumn
+from goalrl.replay.store.episodes import Episodes
+from goalrl.replay.store.infos import InfoColumns, Shapes, nest
+from goalrl.replay.store.layout import TransitionLayout
+from goalrl.replay.store.movement import Movement
+from goalrl.replay.store.store import Store
+from goalrl.trees import map_leaves
+
+_STEPS_AUDITED = 1024
+
+
+class GoalEpisodes(Episodes):
+    """If it `focuses`, the steps up to each movement of the achieved goal join the store's focus queue."""
+
+    def __init__(self, layout: TransitionLayout, store: Store, judge: Judge, focuses: bool = False) -> None:
+        super().__init__(layout, store)
+        links = _goal_links(layout)
+        self.goal_columns = [*links, *links.values()]
+        self.goals_in = _goal_reader(layout)
+        self.judge, self.movement, self.focuses = judge, Movement(links), focuses
+        self.infos, self.costs = InfoColumns(store), SparseColumn(store, np.float32)
+        self._flags = SparseColumn(store, np.int8)
+        """1 for a success, -1 for a failure and 0 for no flag. Another buffer needs them to infer the same endings."""
+        self.sparse_columns |= {"costs": self.costs, "flags": self._flags}
+        self._is_recording = False
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self.infos.nbytes + self.costs.save().nbytes + self._flags.save().nbytes
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        self._is_recording = True
+        try:
+            with super().recording(), self.judge.borrowing():
+                yield
+        finally:
+            self._is_recording = False
+
+    def score(self, achieved: Goal, desired: Goal, slots: np.ndarray, twins: rows.Row | None = None) -> Scores:
+        """The steps that arrive in these slots `[n]`, under these goals. `twins` replace fields of their infos."""
+        if not self.infos.values:
+            return self.judge.score(achieved, desired, {})
+        merged: dict[str, np.ndarray] = {}
+        for group, info in self.infos.groups(slots, self.infos.gather(slots) | (twins or {})):
+            for name, part in self.judge.score(*take_rows((achieved, desired), group), info)._asdict().items():
+                if part is not None:
+                    merged.setdefault(name, np.empty(len(slots), part.dtype))[group] = part
+        return Scores(merged["rewards"], *map(merged.get, Scores._fields[1:]))
+
+    def stay_terminal(self, episodes: np.ndarray) -> np.ndarray:
+        """Which of these entries end in a crash, under any goal.
+
+        People also mark as terminal where they stopped recording, so that counts only if the env has crashes too.
+        """
+        stays = self.judge.crashes(episodes["crashed"], episodes["miss"])
+        if (stays & episodes["recorded"]).any():
+            played = self.store.used_episodes[~self.store.used_episodes["recorded"]]
+            if len(played) and not self.judge.crashes(played["crashed"], played["miss"]).any():
+                return stays & ~episodes["recorded"]
+        return stays
+
+    def examples(self) -> list[Question]:
+        """A few steps to try the functions on."""
+        slots = self.store.arrivals(self.store.starts.newest(4))
+        goals = self.goals_in(self.store.table[slots] if len(slots) else np.zeros(1, self.layout.dtype))
+        infos = [nest(self.infos.read(slot)) for slot in slots] or [{}]
+        return [(*take_rows(goals, row), info) for row, info in enumerate(infos)]
+
+    def success_flags(self, slots: np.ndarray) -> np.ndarray | None:
+        return self._flags.values[slots] if len(self._flags.values) else None
+
+    def save(self) -> rows.State:
+        parts = {"judge": self.judge.save(), "infos": self.infos.save(), "movement": self.movement.save()}
+        return super().save() | {"hindsight": parts | {"costs": self.costs.save(), "flags": self._flags.save()}}
+
+    def load(self, state: rows.State) -> None:
+        super().load(state)
+        for name, part in (("judge", self.judge), ("infos", self.infos), ("movement", self.movement)):
+            part.load(state["hindsight"][name])
+        self.costs.load(state["hindsight"]["costs"])
+        self._flags.load(state["hindsight"]["flags"])
+
+    def _assess(
+        self, before: np.void, after: np.void, info: Info, reward: float | None, terminal: bool, shapes: Shapes
+    ) -> JudgedStep:
+        verdict = self.judge.assess(self.goals_in(before), self.goals_in(after), info, reward, terminal)
+        return JudgedStep(verdict, self.infos.pick(info, verdict.read, shapes))
+
+    def _append(self, env: int, record: np.void, judged: JudgedStep | None) -> int:
+        assert judged
+        store, (verdict, fields) = self.store, judged
+        moved = self.focuses and self.movement.moved(store.newest(env), record)
+        slot = super()._append(env, record, judged)
+        if self.judge.learn(verdict):
+            store.episodes["crashed"][store.open[env]] = True
+        if verdict.read or self.infos.needed:
+            self.infos.needed |= verdict.read
+            self.infos.write(slot, fields)
+        self.costs.write(slot, verdict.cost)
+        self._flags.write(slot, 0 if verdict.flag is None else 2 * verdict.flag - 1)
+        if moved:
+            store.focus_so_far(env)
+        return slot
+
+    def _misses(self, shortfalls: np.ndarray) -> np.ndarray:
+        return self.judge.evidence.misses(shortfalls)
+
+    def _review(self, steps: list[JudgedStep | None]) -> None:
+        judge, evidence = self.judge, self.judge.evidence
+        verdicts = [step.verdict for step in steps if step]
+        if self._is_recording or not verdicts or judge.reward is None:
+            return
+        if verdicts[-1].terminal and evidence.endings_are_unclear and not self.store.timed_length():
+            judge.refuse_unclear_endings()
+        if evidence.steps_with_cost or evidence.reads_info or not evidence.largest_shortfall:
+            successes = sum(verdict.success for verdict in verdicts)
+            if _is_due(evidence.steps, len(verdicts)) or _is_due(evidence.successes, successes):
+                self._audit()
+
+    def _audit(self) -> None:
+        """Show the judge the env's latest steps."""
+        store = self.store
+        starts = store.starts.newest(_STEPS_AUDITED)
+        starts = starts[~store.locate(starts)[0]["recorded"]]
+        if not len(starts):
+            return
+        batch, slots, episodes, _ = self.windows(starts)
+        achieved, desired = self.goals_in(batch)
+        before, after = take_rows(achieved, np.s_[:, 0]), take_rows(achieved, np.s_[:, 1])
+        desired, slots = take_rows(desired, np.s_[:, 0]), slots[:, 1]
+        scores = self.score(after, desired, slots)
+        met = np.zeros(len(starts), bool) if scores.met is None else scores.met
+        unit = self.judge.evidence.largest_shortfall
+        steps = Steps.of(before, after, desired, met, episodes["serial"], unit)
+        costs = self.costs.values[slots] if len(self.costs.values) else np.zeros(len(slots))
+        best = self.score(after, after, slots, self.infos.twins(slots)).rewards
+        self.judge.audit(steps, costs, best, self.infos.needed)
+
+    def _info(self, slot: int) -> Info:
+        info = nest(self.infos.read(slot))
+        if len(self._flags.values) and self._flags.values[slot] and info.keys().isdisjoint(SUCCESS_KEYS):
+            info[SUCCESS_KEYS[0]] = bool(self._flags.values[slot] > 0)
+        return info
+
+
+def _is_due(count: int, added: int) -> bool:
+    """Whether a count has just passed a power of two, or a multiple of the steps that an audit covers."""
+    before = max(count - added, 0)
+    return count.bit_length() > before.bit_length() or count // _STEPS_AUDITED > before // _STEPS_AUDITED
+
+
+def _goal_links(layout: TransitionLayout) -> dict[str, str]:
+    """The columns of the achieved goal, and those of the desired one."""
+    space = layout.env_spec.observation_space
+    if not is_goal_space(space):
+        raise UsageError(
+            f"Hindsight needs Dict observations with the keys {ACHIEVED!r} and {DESIRED!r}, not {space}. "
+            "For an env without goals, use ReplayBuffer."
+        )
+    achieved, desired = (rows.leaf_spaces(space[key], key) for key in (ACHIEVED, DESIRED))
+    links = {name: layout.goal_links.get(name, "") for name in achieved}
+    if set(links.values()) != set(desired):
+        raise UsageError(
+            f"An achieved goal must be able to stand in for a desired one, but {ACHIEVED!r} is "
+            f"{space[ACHIEVED]} and {DESIRED!r} is {space[DESIRED]}. Give them one structure and shape."
+        )
+    return links
+
+
+def _goal_reader(layout: TransitionLayout) -> Callable[[rows.Batch | np.ndarray | np.void], Goals]:
+    """A function from columns, or records, to the two goals in their own structure."""
+    if ACHIEVED in layout.observations:
+        return itemgetter(ACHIEVED, DESIRED)
+    names, space = {name: name for name in layout.observations}, layout.env_spec.observation_space
+    structure = tuple(rows.from_columns(space[key], names, key) for key in (ACHIEVED, DESIRED))
+    return lambda columns: map_leaves(columns.__getitem__, structure)

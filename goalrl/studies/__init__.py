@@ -1,0 +1,1 @@
+"""Many runs: sweeps over seeds and settings, and their tables and plots."""
