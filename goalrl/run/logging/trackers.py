@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import os
 import posixpath
 import re
 import urllib.parse
@@ -148,6 +149,7 @@ class MLflowLogger(_TrackedRun):
     """Sends the settings and scalars to MLflow. Without `tracking_uri`, MLflow's own configuration says where."""
 
     _tracker, entries_in_a_call, patience = "mlflow", 20, 10.0
+    _client: Any = None
     _run_id: str | None = None
 
     def __init__(
@@ -159,10 +161,14 @@ class MLflowLogger(_TrackedRun):
         tags: Mapping[str, str] | None = None,
     ) -> None:
         self._mlflow = require("mlflow", "mlflow")
-        self._client = self._mlflow.MlflowClient(tracking_uri)
+        self._uri = tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+        # The client of a database server connects as it is made, which must not hold up the run.
+        if not str(self._uri).startswith(("postgresql", "mysql", "mssql")):
+            self._client = self._mlflow.MlflowClient(self._uri)
         self._experiment, self._name, self._tags = experiment, name, dict(tags or {})
 
     def connect(self) -> None:
+        self._client = self._client or self._mlflow.MlflowClient(self._uri)
         client, entities = self._client, self._mlflow.entities
         found = client.get_experiment_by_name(self._experiment)
         experiment = found.experiment_id if found else client.create_experiment(self._experiment)
