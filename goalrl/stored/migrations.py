@@ -43,8 +43,8 @@ def _without(data: State, *keys: str) -> State:
 # Runs
 
 
-def _settings_2(settings: State) -> State:
-    """A setting that came later gets the value that keeps the old behaviour. One beside it shows who has it."""
+def later_settings(settings: Mapping[str, object]) -> State:
+    """Those that came later, with the values that keep the old behaviour. One beside each shows who has it."""
     before: State = {}
     if "max_gradient_norm" in settings:
         before |= {"critic_learning_rate": None, "critic_hidden_sizes": None, "fused": True}
@@ -52,14 +52,21 @@ def _settings_2(settings: State) -> State:
         before |= {"planning": False}
     if "target_noise" in settings and "sequence_length" not in settings:
         before |= {"foresight": 0.0, "nearing": 0.0, "smooth_critic": False}
+    return before
+
+
+def _settings_2(settings: State) -> State:
     kept = _without(settings, "practice", "rarity_limit", "overlap")
-    return kept | _without(before, *kept)
+    return kept | _without(later_settings(settings), *kept)
 
 
 def _run_2(run: State) -> State:
     if not run["record"].get("algo"):  # A loop of the user's own records what it likes.
         return run
-    return run | {"record": _settings_2(run["record"]), "identity": hidden(_settings_2(run["identity"]))}
+    identity = hidden(_settings_2(run["identity"]))
+    if "the dataset" in identity:  # Its checksum is of the episodes as recorded, with none of their faults mended.
+        identity["the dataset was read unmended"] = True
+    return run | {"record": _settings_2(run["record"]), "identity": identity}
 
 
 def _checkpoint_2(parts: State) -> State:
@@ -105,7 +112,8 @@ def _explorers_2(state: State) -> State:
 
 
 def _approach_2(state: State) -> State:
-    return state | {"sums": {"origin": np.zeros_like(state["sums"]["numbers"])} | state["sums"]}
+    sums = {"origin": np.zeros_like(state["sums"]["numbers"])} | state["sums"]
+    return {"trials": np.zeros((2, 2))} | state | {"sums": sums}
 
 
 def _planner_2(state: State) -> State:

@@ -54,6 +54,11 @@ class _Setting:
         devices = self.record.get("devices") or [self.record.get("device") or ""]
         return Job.of(call, trial.logdir / _LOG, cores, sum(device.startswith(("cuda", "gpu")) for device in devices))
 
+    def folder_in(self, study: Path) -> Path:
+        """A stored study may have spelt out values that are not shown."""
+        spelt_out = study / folder_name(self.varied)
+        return spelt_out if spelt_out.is_dir() else study / folder_name(self.shown)
+
     def digest(self, trial: Trial) -> str:
         """Tells whether a later call asks for the same run."""
         asked = [hidden(each, paths=False) for each in (self.record, as_json(self.keywords))]
@@ -96,7 +101,7 @@ def sweep(
     ]
     _refuse_twins(chosen)
     runs = [
-        (setting, Trial(logdir=folder / folder_name(setting.shown) / f"seed-{seed}", varied=setting.varied, seed=seed))
+        (setting, Trial(logdir=setting.folder_in(folder) / f"seed-{seed}", varied=setting.varied, seed=seed))
         for seed in chosen_seeds  # Seed by seed, so that a study that is cut short still compares its settings.
         for setting in chosen
     ]

@@ -69,6 +69,8 @@ def plan_run(origin: Origin, spec: EnvSpec) -> Plan:
 
 def build(origin: Origin, source: Source, plan: Plan) -> Built:
     call, spec = origin.call, source.spec
+    if origin.resumed:
+        records.refuse_later_settings(plan, origin.resumed)
     recordings = _open_episodes(origin, spec)
     plan = _with_room_for(recordings, spec, plan)
     _check_hindsight(source, plan, call.replay, call.functions)

@@ -18,6 +18,7 @@ from goalrl.rows import State
 from goalrl.run.args import MOST_ENVS, MOST_WORKERS
 from goalrl.settings import Role, Settings, refuse_removed, setting
 from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import later_settings
 from goalrl.training.presets import ALGORITHMS, PRESETS, Algo, Trainable
 
 Chosen = TypeVar("Chosen", bound=Settings)
@@ -229,8 +230,7 @@ def make_plan(
         if isinstance(agent_settings, AgentSettings):
             agent_settings = agent_settings.fitted_to(spec)
     else:
-        feeding = {key: value for key, value in (stored or {}).items() if key in names_with(Role.FEEDING)}
-        agent_settings = _settings_of(agent, feeding | named)
+        agent_settings = _settings_of(agent, named, stored or {})
         name, kind, implied = find_algorithm(type(agent))
 
     replay_type = HindsightSettings if is_goal_space(spec.observation_space) else ReplaySettings
@@ -272,17 +272,22 @@ def _usual_algorithm(spec: EnvSpec) -> str:
     return "ddpg" if is_goal_space(spec.observation_space) else "sac"
 
 
-def _settings_of(agent: Trainable, settings: Mapping[str, object]) -> Settings:
+def _settings_of(agent: Trainable, named: Mapping[str, object], stored: State) -> Settings:
+    """A built agent's own, but for how it is fed, and for what a stored run did without and nobody has asked for."""
     if not isinstance(agent, Trainable):
         raise UsageError(
             f"agent must be one of goalrl.agents, not {agent!r}. Subclass goalrl.agents.Algorithm, "
             "or train an agent of another kind with goalrl.run.train_loop."
         )
-    wanted = dataclasses.replace(agent.settings, **_pick(settings, type(agent.settings)))
+    kind, own, feeding = type(agent.settings), agent.settings.as_dict(), names_with(Role.FEEDING)
+    wanted = kind(**_pick(own | {name: stored[name] for name in feeding & stored.keys()} | dict(named), kind))
     for name, value in wanted.as_dict().items():
-        if value != getattr(agent.settings, name) and name not in names_with(Role.FEEDING):
+        if value != own[name] and name not in feeding:
             raise UsageError(f"The agent is already built. Pass {name} to {type(agent).__name__}(...), not to train.")
-    return wanted
+    later = _pick(later_settings(own) | kind.as_before(), kind) if stored else {}
+    is_unasked = {field.name: own[field.name] == field.default for field in dataclasses.fields(kind)}
+    kept = {name: value for name, value in later.items() if is_unasked[name] and stored.get(name, value) == value}
+    return dataclasses.replace(wanted, **kept)
 
 
 def _why_unused(name: str, plan: Plan, has_replay: bool) -> str:

@@ -112,6 +112,17 @@ def refuse_other_episodes(key: str, given: object, columns: Columns | None, resu
         )
 
 
+def refuse_later_settings(plan: Plan, resumed: StoredRun) -> None:
+    """A run's identity lacks the settings that its algorithm has gained since. They may not change either."""
+    for name, before in plan.agent.as_before().items() if resumed.record else ():
+        now = _plain(getattr(plan.agent, name))
+        if name not in {*resumed.identity, *names_with(Role.MACHINE | Role.RATE)} and now != _plain(before):
+            raise UsageError(
+                f"{resumed.path} holds a run from before the setting {name}, which was thus {before!r} and is now "
+                f"{now!r}. Leave it out to resume the run, or start a new one from it with from_checkpoint."
+            )
+
+
 def _last_part(name: object) -> str:
     return PurePath(str(hidden(name)).removeprefix("<path to ").removesuffix(">")).name
 
