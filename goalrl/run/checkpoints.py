@@ -8,7 +8,7 @@ import platform
 import re
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from goalrl.errors import UsageError
@@ -92,7 +92,7 @@ class RunFolder:
 
     def __init__(self, args: LoopArgs) -> None:
         self._path = Path(args.logdir or "").expanduser().absolute()
-        self._record, self._outcome = args.record, dict[str, object]()
+        self._record, self._notes = args.record, dict[str, object](outcome={})
         self._identity = {"seed": args.seed, **(args.identity or {})}
         self._keep = args.keep_checkpoints
         self._damaged: list[Path] = []
@@ -181,15 +181,15 @@ class RunFolder:
             storage.rename_patiently(checkpoint.rename, target)
         self._damaged = []
 
-    def note(self, outcome: Mapping[str, object]) -> None:
-        """Record what the agent has decided by itself."""
-        if outcome != self._outcome:
-            self._outcome = dict(outcome)
+    def note(self, **notes: object) -> None:
+        """Record how the run goes."""
+        if self._notes | notes != self._notes:
+            self._notes |= notes
             self._write_run()
 
     def _write_run(self) -> None:
         run = {"version": current("run"), "identity": self._identity, "record": self._record}
-        storage.write_json(self._path / RECORD, run | {"outcome": self._outcome, "packages": _package_versions()})
+        storage.write_json(self._path / RECORD, run | self._notes | {"packages": _package_versions()})
 
     def save(self, step: int, state: State) -> None:
         storage.write_state(self._path / f"ckpt-{step}", state)

@@ -86,7 +86,10 @@ class Upkeep:
 
     def finish(self) -> None:
         """Saves first, so that a fault in a report cannot cost the run."""
+        state = self._state
         self._save_last()
+        if self._folder and state.steps < self._args.steps and not (state.interrupted or state._is_leaving):
+            self._folder.note(stopped=True)  # By a callback, so that a table counts it as finished.
         self._trainer.report()
         self._log()
 
@@ -133,4 +136,4 @@ class Upkeep:
 
     def _note(self, folder: RunFolder) -> None:
         agent = self._state.agent
-        folder.note(agent.run_outcome() if hasattr(agent, "run_outcome") else {})
+        folder.note(outcome=agent.run_outcome() if hasattr(agent, "run_outcome") else {})

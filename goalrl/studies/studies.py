@@ -21,6 +21,7 @@ from goalrl.stored import storage
 from goalrl.stored.migrations import upgrade
 from goalrl.training.fingerprints import ARGUMENTS, FINGERPRINT
 from goalrl.training.plan import names_with
+from goalrl.training.scheduled_evaluation import RETEST
 
 Runs = storage.PathLike | Iterable[storage.PathLike]
 
@@ -56,6 +57,8 @@ class LoggedRun:
     curves: dict[str, np.ndarray]
     last_step: float
     """Of those at which one of the metrics was logged."""
+    was_stopped: bool
+    """By a callback."""
 
     @property
     def varied(self) -> State:
@@ -67,8 +70,13 @@ class LoggedRun:
             return "failed"
         return "finished" if metric in self.curves and self._has_ended() else "unfinished"
 
+    def final(self, metric: str) -> float:
+        """The last value, or its retest."""
+        (x, value), retest = self.curves[metric][:, -1], self.curves.get(RETEST)
+        return retest[1, -1] if metric == _SUCCESS and retest is not None and retest[0, -1] == x else value
+
     def _has_ended(self) -> bool:
-        if self.note.get("finished"):
+        if self.note.get("finished") or self.was_stopped:
             return True
         steps, target = self.record.get("steps", self.record.get("updates")), self.record.get("target_success")
         saved = latest_checkpoint(self.folder)
@@ -121,7 +129,7 @@ def _natural_order(path: Path) -> list[str | float]:
 def read_study(runs: Runs, x_key: str, metric: str | None) -> tuple[str, list[Group]]:
     """`metric`, or else the best of the usual ones that the most runs have, and all the runs, in groups."""
     candidates = [metric] if metric else list(USUAL_METRICS)
-    found = [_read_run(folder, x_key, {*candidates, _SUCCESS}) for folder in find_runs(runs, (RECORD, TRIAL))]
+    found = [_read_run(folder, x_key, {*candidates, _SUCCESS, RETEST}) for folder in find_runs(runs, (RECORD, TRIAL))]
     chosen = max(candidates, key=lambda key: sum(key in run.curves for run in found))
     if not any(chosen in run.curves for run in found):
         logged = {key for run in found for line in _lines(run.folder) for key in line if _is_number(line[key])}
@@ -153,7 +161,8 @@ def _without_folders(value: object) -> object:
 def _by_play(runs: list[LoggedRun]) -> list[list[LoggedRun]]:
     """Apart, where the same seed and actions gave other steps in their envs.
 
-    An env that does not repeat does so every time. That is assumed where no two runs agree, and each has its own seed.
+    An env that does not repeat does so every time. That is assumed where no two runs agree, each has its own seed,
+    and their folders differ only in numbers.
     """
     parts: list[list[LoggedRun]] = []
     for run in runs:
@@ -162,7 +171,8 @@ def _by_play(runs: list[LoggedRun]) -> list[list[LoggedRun]]:
         part.append(run)
     is_one_setting = len({run.folder.parent for run in runs}) == 1 and all(run.note for run in runs)
     seeds = {run.record.get("seed") for run in runs}
-    return [runs] if is_one_setting or len(parts) == len(runs) == len(seeds) else parts
+    places = {re.sub(r"[\da-f]{6,}|\d+", "", str(run.folder.absolute())) for run in runs}
+    return [runs] if is_one_setting or (len(parts) == len(runs) == len(seeds) and len(places) == 1) else parts
 
 
 def _play_alike(*runs: LoggedRun) -> bool:
@@ -191,7 +201,7 @@ def _read_run(folder: Path, x_key: str, y_keys: Iterable[str]) -> LoggedRun:
     curves = {key: np.frombuffer(pairs).reshape(-1, 2).T for key, pairs in points.items() if pairs}
     env = record.get("dataset") if "updates" in record else record.get("env")
     named = record and record | {"env": env or identity.get("env")}
-    return LoggedRun(folder, named, identity, note, curves, last_step)
+    return LoggedRun(folder, named, identity, note, curves, last_step, bool(stored.get("stopped")))
 
 
 def _lines(folder: Path) -> Iterator[State]:

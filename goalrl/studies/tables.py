@@ -107,7 +107,7 @@ def _row(group: Group, metric: str, target: float | None) -> State:
     logged = [run for run in group.runs if metric in run.curves]
     finished = [run for run in logged if run.outcome(metric) == "finished"] or logged
     row = {**group.names, "runs": len(group.runs), **{name: group.count(name, metric) for name in _MISHAPS}}
-    row |= _figures("final", finished, [run.curves[metric][1, -1] for run in finished])
+    row |= _figures("final", finished, [run.final(metric) for run in finished])
     if target is None:
         return row
     # A run that never got there counts as slower than any that did. Leaving it out would reward failure.

@@ -1,10 +1,11 @@
 """Tells whether an env, or recorded episodes, are those that a stored run began with."""
 
+import dataclasses
 import inspect
 import re
 import weakref
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import gymnasium
 import numpy as np
@@ -19,12 +20,18 @@ from goalrl.replay.store.layout import TransitionLayout
 from goalrl.rows import State
 from goalrl.seeding import set_seed
 from goalrl.spec import EnvSpec
+from goalrl.training.plan import made_in_python
 
 FINGERPRINT, ARGUMENTS = "the env's first seeded steps", "the env's arguments"
 """Keys of a run's identity."""
 _NOT_OF_THE_TASK = re.compile(
-    r"seed|render|verbose|debug|max_episode|(^|_)(port|host|address|ip|url|device|gui|headless|log|rank|index|id)(_|$)"
+    r"seed|random_state|render|video|screen|verbose|debug|max_episode|(^|[_.])(port|host|address|ip|url|device|gui"
+    r"|headless|display|fps|log|save|rank|index|id|rng|workers?|threads|timeout|dir|directory|folder|prefix)(_|$)"
+    r"|(run|exp|experiment|job|file)_?name"
 )
+_MOST_ENTRIES = 200
+_LABEL = re.compile(r"[/\\]|\d{4}")
+"""Text that tells a place or a time, and so differs from call to call. If it shapes the task, the steps show that."""
 _LEFT = weakref.WeakValueDictionary[str, object]()
 """The envs that runs of this process have left, by run and settings. A curriculum may have changed those."""
 
@@ -37,12 +44,24 @@ def arguments_of(env: gymnasium.Env) -> State:
         held = {name.lstrip("_"): value for name, value in vars(layer).items()}
         given = {} if is_wrapper else dict(getattr(getattr(layer, "spec", None), "kwargs", {}))
         for kind in type(layer).__mro__:
-            if inspect.isfunction(constructor := vars(kind).get("__init__")):
-                given |= {name: held[name] for name in inspect.signature(constructor).parameters if name in held}
-        for name, value in given.items():
+            if inspect.isfunction(constructor := inspect.unwrap(kind.__init__)):
+                # Not its signature, for which Python 3.14 would evaluate the annotations.
+                names = inspect.getargs(constructor.__code__).args
+                given |= {name: held[name] for name in names if name in held}
+        for name, value in _spread(given):
             if (plain := _constant(value)) is not None and not _NOT_OF_THE_TASK.search(name):
                 found[f"{type(layer).__name__}." * is_wrapper + name] = plain
     return hidden(found)
+
+
+def _spread(arguments: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+    """With the entries of a configuration, a dict or a dataclass, in its place."""
+    for name, value in arguments.items():
+        entries = getattr(value, "__dict__", None) if dataclasses.is_dataclass(type(value)) else value
+        if isinstance(entries, Mapping) and len(entries) <= _MOST_ENTRIES:
+            yield from ((f"{name}.{key}", entry) for key, entry in entries.items())
+        else:
+            yield name, value
 
 
 def _constant(value: object) -> object:
@@ -50,7 +69,9 @@ def _constant(value: object) -> object:
     if isinstance(value, tuple):
         return [_constant(item) for item in value]
     value = value.item() if isinstance(value, np.generic) else value
-    return value if isinstance(value, int | str) or (isinstance(value, float) and np.isfinite(value)) else None
+    if isinstance(value, str):
+        return None if _LABEL.search(value) else value
+    return value if isinstance(value, int) or (isinstance(value, float) and np.isfinite(value)) else None
 
 
 class Fingerprint:
@@ -83,6 +104,7 @@ class Fingerprint:
         # An id says which task of a suite it is, though a newer simulator, or another way to seed it, plays otherwise.
         package = type(env).__module__.partition(".")[0]
         is_known = package in (*SUITES, "gymnasium", "goalrl") and (self._is_id or package == "ogbench")
+        is_known &= not made_in_python(stored.get("env_kwargs"))  # Of a file, the identity has only the name.
         if is_known or FINGERPRINT not in stored:
             return None
         if self._plays_otherwise(np.array(stored[FINGERPRINT]), seed, loosely=package == "panda_gym"):

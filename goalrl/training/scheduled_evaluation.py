@@ -23,7 +23,11 @@ from goalrl.stored import storage
 from goalrl.training.plan import RunSettings
 
 BEST = "best"
+RETEST = "eval/retest_success_rate"
+"""Of the policy that stopped a run, on fresh episodes. The figure that stopped it was picked for being high."""
 _USUAL_EPISODES, _EPISODES_TO_STOP = 20, 100
+_USUAL_SEEDS, _RETEST_SEEDS, _TRIAL_SEEDS = 2**32, 2**33, 2**34
+"""Offsets that keep these episodes apart from each other, and from those of `evaluate` with everyday seeds."""
 _SPARE_FAILURES = 1.5
 _SHORTEST_HORIZON = 1000
 
@@ -67,22 +71,22 @@ class ScheduledEvaluation:
             return False
         self.start(state.steps)
         target, policy = self._run.target_success, state.agent.policy_network  # type: ignore[attr-defined]
-        played = self._evaluate(policy, state, is_last)
-        policy.reset()
-        if not played:
+        if not (played := self._evaluate(policy, state, _USUAL_SEEDS, may_shorten=not is_last)):
             return False
         result = state.evaluation = Evaluation.of(played)
-        figures = {f"eval/{name}": value for name, value in vars(result).items() if value is not None}
-        state.log({**figures, "time/seconds": state.seconds})
         rate = result.success_rate
         if target is not None and rate is None:
             warnings.warn("target_success is not met: no step's info has had is_success or success.", stacklevel=1)
         stops = target is not None and rate is not None and rate >= target and len(played) == self._episodes
+        figures = {f"eval/{name}": value for name, value in vars(result).items()}
+        if stops and self._folder and (again := self._evaluate(policy, state, _RETEST_SEEDS, may_shorten=False)):
+            figures[RETEST] = Evaluation.of(again).success_rate or 0.0
+        state.log({key: value for key, value in figures.items() if value is not None} | {"time/seconds": state.seconds})
         if self._folder:
             self._keep_if_best(self._folder, state, result, stops)
         return stops
 
-    def _evaluate(self, policy: Acting, state: LoopState, is_last: bool) -> list[EpisodeResult]:
+    def _evaluate(self, policy: Acting, state: LoopState, offset: int, *, may_shorten: bool) -> list[EpisodeResult]:
         """All its episodes, or none if the run is interrupted."""
 
         def play(env: gymnasium.Env, seeds: Iterable[int]) -> Iterator[EpisodeResult]:
@@ -93,10 +97,9 @@ class ScheduledEvaluation:
                 self._longest = max(self._longest, episode.length * (env is self._env))
 
         def evaluate(env: gymnasium.Env) -> list[EpisodeResult]:
-            # The offsets keep these episodes apart from each other, and from those of `evaluate` with everyday seeds.
-            seeds = episode_seeds(2**32 + self._run.seed, self._episodes)
-            trials = play(env, episode_seeds((self._period + 1) * 2**34 + self._run.seed, _USUAL_EPISODES))
-            if not is_last and self._is_far_from_target(trials):
+            seeds = episode_seeds(offset + self._run.seed, self._episodes)
+            trials = play(env, episode_seeds((self._period + 1) * _TRIAL_SEEDS + self._run.seed, _USUAL_EPISODES))
+            if may_shorten and self._is_far_from_target(trials):
                 seeds = np.roll(seeds, -_USUAL_EPISODES * self._period)[:_USUAL_EPISODES].tolist()
             played = list(play(env, seeds))
             return played if len(played) == len(seeds) else []
@@ -111,6 +114,8 @@ class ScheduledEvaluation:
                 stacklevel=1,
             )
             return evaluate(TimeLimit(self._env, horizon))
+        finally:
+            policy.reset()
 
     def _is_far_from_target(self, trials: Iterable[EpisodeResult]) -> bool:
         """Whether a short evaluation will do, by trial episodes that count towards no figure."""
