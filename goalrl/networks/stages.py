@@ -55,7 +55,8 @@ class Subgoals(Stage, built_in=True):
         age, goal = memory.get("age", np.zeros(len(desired), int)), np.array(memory.get("goal", desired))
         if (is_due := age == 0).any():
             scale = network.inputs.as_reached(observation)[1][network.inputs.goal_segments[0].span]
-            move = network.run(network.outputs, network.inputs(observation), fused=True) / scale
+            move = network.run(network.outputs, network.inputs(observation), fused=True)
+            move = move / np.where(scale > 0, scale, np.inf)  # A number that has never varied stays where it is.
             goal[is_due] = (observation[ACHIEVED] + move.reshape(desired.shape))[is_due]
         return observation | {DESIRED: goal}, {"age": (age + 1) % self.every, "goal": goal}
 

@@ -13,6 +13,7 @@ from goalrl.errors import UsageError
 from goalrl.exploration.actor import Actor, Carry
 from goalrl.maths import Tensor
 from goalrl.networks.coding.actions import describe_actions
+from goalrl.networks.coding.inputs import Inputs
 from goalrl.networks.compute.adam import Adam
 from goalrl.networks.compute.backends import Variable, choose_backend, cpu_has_bfloat16, load_backend
 from goalrl.networks.compute.compiling import Compiled, load_ops
@@ -68,6 +69,7 @@ class Learner(Parts):
         self.backend.runtime.prepare(self.devices, self.settings.threads)
         self.generator = make_generator()
         self.step = self.updates = 0
+        self._reward_unit: float | None = None
         self.networks, self.aids = {}, []
         self.optimizers: dict[str, Adam] = {}
         self.scalars: dict[str, Variable] = {}
@@ -167,16 +169,22 @@ class Learner(Parts):
         pair, critics = (rates[0], rates[1]), [*self.critic_names, *self.aids]
         return [pair[name.partition("/")[0] in critics] for name in optimizer.names]
 
+    @property
+    def _normalized(self) -> list[Inputs]:
+        """Each once, however many networks share it."""
+        return list(dict.fromkeys(each.inputs for each in self.networks.values())) if self.settings.normalize else []
+
     def observe(self, batch: Batch) -> None:
-        """Update each normaliser once, however many networks share it."""
-        if self.settings.normalize:
-            for inputs in dict.fromkeys(network.inputs for network in self.networks.values()):
-                inputs.observe(batch)
+        for inputs in self._normalized:
+            inputs.observe(batch)
 
     def init_train(self, batch_size: int) -> None:
-        return None
+        """What the policy does before the first update must not depend on the env's units either."""
+        for inputs in self._normalized:
+            inputs.normalizer.await_statistics()
 
-    init_report = init_train
+    def init_report(self, batch_size: int) -> None:
+        return None
 
     def report(self, carry: None, batch: Batch) -> tuple[None, Metrics]:
         """The rewards and the encoded actions in a batch, for histograms."""
@@ -203,6 +211,7 @@ class Learner(Parts):
             "step": self.step,
             "updates": self.updates,
             "is_warm": self.is_warm,
+            "reward_unit": self._reward_unit,
             **self.collector.save_explorers(),
         }
 
@@ -225,7 +234,8 @@ class Learner(Parts):
         for name, variable in self.scalars.items():
             self.backend.runtime.write(variable, state["scalars"][name])
         self.generator.bit_generator.state = state["generator"]
-        self.updates, self.collector.is_warm = state["updates"], state["is_warm"]
+        self.updates, self._reward_unit = state["updates"], state["reward_unit"]
+        self.collector.is_warm = state["is_warm"]
         self.set_step(state["step"])
         self.collector.load_exploration(state)
 

@@ -73,7 +73,6 @@ class Algorithm(Declarations):
         super().__init__(env_spec, backend, settings, policy=policy, qf=qf)
         self._losses, self._followers, self._stages, self._taken = [], [], [], set()
         self.reward_range = [0.0, 0.0]
-        self._reward_unit: float | None = None
         self.trail: Trail | None = None
         """The played episodes, once a hindsight buffer is attached."""
         try:
@@ -196,6 +195,8 @@ class Algorithm(Declarations):
     # Learning
 
     def init_train(self, batch_size: int) -> None:
+        if self.settings.warmup_steps < batch_size:  # Otherwise actions are random until the first update.
+            super().init_train(batch_size)
         if self.devices[0].startswith("cpu"):
             steps = self.window if self.recurrent else 1
             check_memory(batch_size, steps * max(map(activation_bytes, self.networks.values())), "batch_size")
@@ -302,11 +303,11 @@ class Algorithm(Declarations):
     # Storage
 
     def save(self) -> State:
-        return super().save() | {"reward_range": np.array(self.reward_range), "reward_unit": self._reward_unit}
+        return super().save() | {"reward_range": np.array(self.reward_range)}
 
     def load(self, state: State) -> None:
         super().load(state := upgrade("agent", state, f"This {self.name}"))
-        self.reward_range, self._reward_unit = state["reward_range"].tolist(), state["reward_unit"]
+        self.reward_range = state["reward_range"].tolist()
         for stage in self._stages:  # The state may be from before one was declared.
             self._put(stage)
         if self._planner:

@@ -11,12 +11,14 @@ from goalrl.agents.core.settings import MOST_ROWS, AgentSettings
 from goalrl.agents.core.transitions import Data
 from goalrl.errors import UsageError
 from goalrl.exploration.actor import Actor
+from goalrl.goals.fields import is_goal_space
 from goalrl.maths import Tensor, distributions
 from goalrl.networks.compute.compiling import Compiled
 from goalrl.networks.critic import Critic
 from goalrl.networks.custom import adopt_critic, adopt_policy
 from goalrl.networks.options import MOST_UNITS
 from goalrl.networks.policy import Policy
+from goalrl.replay.reward_units import usual_shortfall
 from goalrl.rows import Batch
 from goalrl.settings import setting
 from goalrl.spec import EnvSpec
@@ -115,10 +117,19 @@ class OnPolicyAgent(Learner):
     def get_value(self, observations: object) -> np.ndarray:
         """`(n, 1)`: the return that the agent expects from each observation."""
         columns, leading = self.critic.read(observations)
-        return self.critic.run(self.critic.outputs, *self.critic.feed(columns)).reshape(*leading, 1)
+        values = self.critic.run(self.critic.outputs, *self.critic.feed(columns))
+        return values.reshape(*leading, 1) * np.float32(self._reward_unit or 1)
+
+    def rewards(self, batch: Batch) -> np.ndarray:
+        """Those of a goal env in a unit of their own, so that the terms of the loss keep their balance."""
+        if self._reward_unit is None and self.settings.normalize and is_goal_space(self.env_spec.observation_space):
+            self._reward_unit = usual_shortfall(batch) or float(np.abs(batch["reward"]).max()) or None
+        return batch["reward"] / np.float32(self._reward_unit or 1)
 
     def prepare(self, batch: Batch) -> tuple[Data, Data]:
         """Inputs and samples for all `[B, T]` rows, and what `assess` makes of them."""
+        if not self.actor.inputs.normalizer.scale.any():  # There were no statistics yet when these were played.
+            self.observe(batch)
         memory = batch["policy/memory"][:, 0] if self.actor.state_size else None
         data = {
             "actor_inputs": self.actor.feed(batch, memory),

@@ -13,7 +13,7 @@ class Normalizer:
     """Works in float64, so that goals far from zero keep their detail. A number that has never varied reads as 0.
 
     `floor` is the least deviation that each number is taken to have. A huge one leaves the number out.
-    Until the first update, that is all it does.
+    Until the first update the others pass as they are, unless it is told to `await_statistics`.
     """
 
     def __init__(self, size: int) -> None:
@@ -31,6 +31,11 @@ class Normalizer:
         shift = gaps.mean(axis=0)
         variance = (1 - share) * (self.variance + share * shift**2) + share * gaps.var(axis=0)
         self.load(self.save() | {"count": count, "mean": origin + share * shift, "variance": variance})
+
+    def await_statistics(self) -> None:
+        """Read numbers as 0 until the first update, since nothing is known yet of their units."""
+        if not self.count:
+            self.load(self.save() | {"variance": np.where(self.floor > 0, self.variance, 0.0)})
 
     def leave_out(self, places: list[int]) -> None:
         self.floor[places] = np.finfo(float).max
