@@ -1,5 +1,6 @@
 """Collecting: a policy and its explorers. This is all that a worker runs, and it knows nothing of critics."""
 
+import copy
 import dataclasses
 import functools
 import pickle
@@ -12,7 +13,8 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.networks.chain import Memory
 from goalrl.networks.coding.actions import Actions
-from goalrl.networks.compute.backends import load_backend
+from goalrl.networks.custom import Custom, adopt_policy
+from goalrl.networks.pickling import portable
 from goalrl.networks.policy import Policy
 from goalrl.rows import ACTION, Batch, State
 from goalrl.seeding import make_generator
@@ -128,8 +130,16 @@ class Actor:
     # In a worker
 
     def recipe(self, *, fused: bool) -> Callable[[], "Actor"]:
-        """A function that can be pickled, and that builds a copy on one thread of a CPU."""
-        return functools.partial(_in_worker, self.network.backend_name, cloudpickle.dumps(self), fused)
+        """A function that can be pickled, and builds an actor like this on a CPU. Its state comes by `load_actor`."""
+        network, bare = self.network, copy.copy(self)
+        del bare.network
+        # With their classes, the worker can build the user's own stages, which a state only names.
+        rest = cloudpickle.dumps((bare, network.env_spec, network.family, list(map(type, network.stages))))
+        if isinstance(network, Custom):
+            policy = portable(network.source)
+        else:
+            policy = functools.partial(pickle.loads, cloudpickle.dumps(network))
+        return functools.partial(_in_worker, rest, policy=policy, device="cpu", fused=fused)
 
     def assign(self, worker: int, workers: int, seed: int) -> None:
         self.generator, self.worker = np.random.default_rng([seed, worker]), (worker, workers)
@@ -168,9 +178,10 @@ class Actor:
             yield f"explorer/{name}/{names[:place].count(name)}", explorer
 
 
-def _in_worker(backend: str, pickled: bytes, fused: bool) -> Actor:
-    load_backend(backend).runtime.prepare(("cpu",), 1)  # Before any network, or TensorFlow has started its threads.
-    actor = pickle.loads(pickled)
-    actor.network.place(("cpu",), fused)
-    actor.generator = make_generator()
+def _in_worker(rest: bytes, *, policy: object, device: str, fused: bool) -> Actor:
+    """`policy` is a user's module, or a function that builds the network."""
+    actor, env_spec, family, _ = pickle.loads(rest)
+    source = policy() if isinstance(policy, functools.partial) else policy
+    actor.network, actor.generator = adopt_policy(env_spec, source, "A worker", [family]), make_generator()
+    actor.network.place((device,), fused)
     return actor

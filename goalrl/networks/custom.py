@@ -72,8 +72,16 @@ class Custom(Network):
         flat = [ops.reshape(tensor, (-1, tensor.shape[-1])) for tensor in tensors]
         return ops.reshape(self.module(ops.concat(flat)) if self.joins_action else self.module(*flat), shape)
 
-    def sibling(self) -> Self:
-        source = self._given.source
+    @property
+    def source(self) -> object:
+        """The user's module, or the function that builds it."""
+        return self._given.source
+
+    def changes(self) -> None:
+        """The module brings its own."""
+
+    def built_again(self) -> Self:
+        source = self.source
         module = source if _is_factory(source) else self.backend.runtime.fresh_copy(source)
         network = type(self)(self.env_spec, **{**self.arguments(), "module": module})
         if set(map(id, network.learned_variables)) & set(map(id, self.learned_variables)):
@@ -86,11 +94,10 @@ class Custom(Network):
             for name, variable in self.named_variables().items():
                 if name in twins and not runtime.is_trainable(variable):
                     runtime.write(twins[name], runtime.read(variable))
-        network.inputs = self.inputs
         return network
 
     def arguments(self) -> dict[str, object]:
-        return {"module": self._given.source}
+        return {"module": self.source}
 
 
 class CustomPolicy(Custom, Policy):

@@ -151,5 +151,5 @@ class DiscreteQFArgmaxPolicy(Policy):
     def arguments(self) -> dict[str, object]:
         return {"qf": self.qf}
 
-    def sibling(self) -> Self:
+    def built_again(self) -> Self:
         return type(self)(self.env_spec, self.qf.sibling())

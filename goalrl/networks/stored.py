@@ -98,10 +98,26 @@ class Stored:
 
     def sibling(self) -> Self:
         """The same architecture on the same inputs, with weights of its own."""
-        positional, keywords = self._constructor_call()
-        network = type(self)(*positional, **keywords)
+        network = self.built_again()
         network.inputs = self.inputs
+        if repeat := self.changes():
+            drawn = network.read_weights()  # Pruning keeps a weight under its name and "_orig".
+            repeat(network)
+            for name, variable in network.named_variables().items():
+                if np.shape(values := drawn.get(name.removesuffix("_orig"))) == tuple(variable.shape) != ():
+                    self.backend.runtime.write(variable, np.asarray(values))
         return network
+
+    def built_again(self) -> Self:
+        positional, keywords = self._constructor_call()
+        return type(self)(*positional, **keywords)
+
+    def changes(self) -> Callable[[object], None] | None:
+        """What gives a new network the hooks and the altered layers of this one, if it has any.
+
+        A constructor of the user's own makes its changes again by itself.
+        """
+        return None if self._cache.call else self.backend.runtime.changes(self, self._cache.layer_names)
 
     def clone(self) -> Self:
         """A sibling that starts from the same weights."""
@@ -120,13 +136,15 @@ class Stored:
         # Built afresh from its arguments, since a Keras layer that took a spec cannot be copied as it is.
         positional, keywords = self._constructor_call()
         call = tuple(map(portable, positional)), {name: portable(value) for name, value in keywords.items()}
-        return type(self).restore, (*call, self.pickled_state())
+        return type(self).restore, (*call, self.pickled_state() | {"changes": portable(self.changes())})
 
     @classmethod
     def restore(cls, positional: tuple[object, ...], keywords: dict[str, object], state: State) -> Self:
         """Open a pickle. Stored pickles name this method."""
         state = upgrade("network", state, f"This {cls.__name__}")
         network = cls(*positional, **keywords)
+        if repeat := state.get("changes"):
+            repeat(network)
         network.load_pickled_state(state)
         return network
 

@@ -49,10 +49,10 @@ def export(
 def _on_torch(policy: Policy) -> Policy:
     """A copy in float32 on the CPU, wherever the policy trains. One with a user's own module can only be itself."""
     description = describe(policy)
-    if description["arguments"] is not None:
-        copy = rebuild(description, policy.env_spec, "torch")
-        copy.load(policy.save())
-        return copy
-    if backend_of(policy) != "torch":
+    if backend_of(policy) == "torch":
+        return policy if description["arguments"] is None else policy.clone()
+    if description["arguments"] is None:
         raise UsageError("A Keras network of your own cannot pass through PyTorch. Use Keras's export for it.")
-    return policy
+    copy = rebuild(description, policy.env_spec, "torch")
+    copy.load(policy.save())
+    return copy

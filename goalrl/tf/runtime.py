@@ -216,6 +216,10 @@ def try_call(module: keras.Layer, arrays: Sequence[np.ndarray]) -> Tensor:
     return module(*map(tf.constant, arrays))
 
 
+def changes(network: keras.Layer, layers: Sequence[str]) -> None:
+    """Keras has no hooks or pruning. A copy refuses the weights of other layers, whose names differ."""
+
+
 def fresh_copy(module: keras.Layer) -> keras.Layer:
     """A copy whose layers have drawn their weights anew."""
     module = module.model if isinstance(module, _Unpacked) else module

@@ -4,6 +4,7 @@ import contextvars
 import copy
 import functools
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,10 +15,13 @@ from torch import Tensor, nn
 
 from goalrl import trees
 from goalrl.errors import UsageError
-from goalrl.networks.compute.compiling import Remote, pack
+from goalrl.networks.compute.compiling import Remote, Traceable, pack
+from goalrl.torch.watching import HOOKS
 from goalrl.torch.watching import Memory as Memory
 from goalrl.torch.watching import Watch as Watch
 
+_HOOKED = re.compile(r"_(forward|backward|is_full_backward)_(pre_)?hook")
+"""The attributes in which a module keeps its hooks and their options."""
 _use_bfloat16 = contextvars.ContextVar("use_bfloat16", default=False)
 _on_one_device = contextvars.ContextVar("on_one_device", default=False)
 
@@ -147,21 +151,48 @@ def try_call(module: nn.Module, arrays: Sequence[np.ndarray]) -> Tensor:
         return module(*(as_tensor(array, device) for array in arrays))
 
 
+def _copy(module: nn.Module, device: str | None = None) -> nn.Module:
+    """On that device, if one is named. Plain `deepcopy` refuses a pruned weight, and copies the owners of hooks."""
+    twins: dict[int, object] = {}
+    for layer in module.modules():
+        twins |= {id(hook): hook for name in HOOKS for hook in getattr(layer, name).values()}
+        for tensor in (*layer.parameters(recurse=False), *layer.buffers(recurse=False), *vars(layer).values()):
+            if isinstance(tensor, Tensor) and (device or not tensor.is_leaf):
+                twin = torch.zeros_like(tensor, device=device or tensor.device)
+                twin = twin if tensor.is_meta else twin.copy_(tensor.detach())
+                twins[id(tensor)] = nn.Parameter(twin, tensor.requires_grad) if type(tensor) is nn.Parameter else twin
+    return copy.deepcopy(module, twins)
+
+
 def on_cpu(module: nn.Module) -> nn.Module:
     """The module or, if it has tensors on another device, a copy with them on the CPU."""
-    loose = (value for layer in module.modules() for value in vars(layer).values() if isinstance(value, Tensor))
-    moved = {}
-    for tensor in itertools.chain(module.parameters(), module.buffers(), loose):
-        if not tensor.is_cpu:
-            twin = torch.zeros_like(tensor, device="cpu") if tensor.is_meta else tensor.detach().cpu()
-            moved[id(tensor)] = nn.Parameter(twin, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else twin
-    return copy.deepcopy(module, moved) if moved else module
+    is_there = all(tensor.is_cpu for tensor in itertools.chain(module.parameters(), module.buffers()))
+    return module if is_there else _copy(module, "cpu")
 
 
 def fresh_copy(module: nn.Module) -> nn.Module:
     """A copy whose layers have drawn their weights anew."""
-    module = copy.deepcopy(module)
+    module = _copy(module)
     for layer in module.modules():
         if hasattr(layer, "reset_parameters"):
             layer.reset_parameters()
     return module
+
+
+def changes(network: nn.Module, layers: Sequence[str]) -> Callable[[nn.Module], None] | None:
+    """See `Stored.changes`. Nothing stays frozen in a copy, so that unfreezing the network is enough."""
+    held = nn.Module()
+    for name in layers:
+        setattr(held, name, getattr(network, name))
+    hooks = {name: copy.copy(value) for name, value in vars(network).items() if _HOOKED.match(name) and value}
+    is_tied = len(list(held.parameters())) < len(list(held.named_parameters(remove_duplicate=False)))
+    is_plain = all(isinstance(layer, Traceable) and layer.plain_weights() for layer in held.children())
+    if is_plain and not is_tied and not hooks:
+        return None
+    twin = _copy(held, "cpu").requires_grad_()
+    return functools.partial(_give, {name: getattr(twin, name) for name in layers} | hooks)
+
+
+def _give(attributes: dict[str, object], network: nn.Module) -> None:
+    for name, value in attributes.items():
+        setattr(network, name, value)

@@ -10,9 +10,9 @@ from goalrl.fused.trace import UnfitError
 from goalrl.networks.compute import watching
 from goalrl.networks.compute.compiling import Traceable
 
-_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-_own_hooks = operator.attrgetter(*_HOOKS)
-_GLOBAL_HOOKS = [getattr(nn.modules.module, f"_global{name}") for name in _HOOKS]
+HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_own_hooks = operator.attrgetter(*HOOKS)
+_GLOBAL_HOOKS = [getattr(nn.modules.module, f"_global{name}") for name in HOOKS]
 _requires_grad, _gradient_hooks = operator.attrgetter("requires_grad"), operator.attrgetter("_backward_hooks")
 
 

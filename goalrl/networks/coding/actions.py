@@ -30,7 +30,7 @@ class ContinuousActions:
 
     def keep_within(self, space: gymnasium.Space) -> None:
         """Decode into these narrower bounds, on the same scale."""
-        self.leaves = {name: leaf for name, leaf in rows.leaf_spaces(space, ACTION).items() if name in self.leaves}
+        self.leaves = _boxes(rows.leaf_spaces(space, ACTION))
 
     def encode(self, columns: Batch) -> np.ndarray:
         parts = [
@@ -93,12 +93,16 @@ class DiscreteActions:
 Actions = ContinuousActions | DiscreteActions
 
 
+def _boxes(leaves: dict[str, gymnasium.Space]) -> dict[str, spaces.Box]:
+    return {name: leaf for name, leaf in leaves.items() if isinstance(leaf, spaces.Box)}
+
+
 def describe_actions(
     space: gymnasium.Space, owner: str, discrete: bool | None = None, alternatives: str = ""
 ) -> Actions:
     """The coding of `space`. If `owner` takes only one kind of action, the error recommends `alternatives`."""
     leaves = rows.leaf_spaces(space, ACTION)
-    boxes = {name: leaf for name, leaf in leaves.items() if isinstance(leaf, spaces.Box)}
+    boxes = _boxes(leaves)
     if discrete is not None and discrete == bool(boxes):
         kind = "discrete" if discrete else "continuous (Box)"
         raise UsageError(f"{owner} needs {kind} actions, and the action space is {space}. Use {alternatives} instead.")
