@@ -6,6 +6,7 @@ import functools
 import inspect
 import math
 import numbers
+import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -134,6 +135,15 @@ def checked(name: str, value: object, annotation: object, *, low: float = 0, hig
 def is_sequence(value: object) -> TypeGuard[Iterable[object]]:
     """A list, a tuple, an array, or any of their likes, such as a configuration library gives."""
     return (isinstance(value, Sequence) and not isinstance(value, str | bytes)) or getattr(value, "ndim", 0) > 0
+
+
+def signature(function: Callable[..., object]) -> inspect.Signature:
+    """Of a user's function, whose annotations may name what only a type checker imports."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def scheduled(name: str, schedule: Schedule, step: int) -> float:

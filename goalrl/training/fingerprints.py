@@ -19,6 +19,7 @@ from goalrl.replay.paths import read_path
 from goalrl.replay.store.layout import TransitionLayout
 from goalrl.rows import State
 from goalrl.seeding import set_seed
+from goalrl.settings import signature
 from goalrl.spec import EnvSpec
 from goalrl.training.plan import made_in_python
 
@@ -44,10 +45,8 @@ def arguments_of(env: gymnasium.Env) -> State:
         held = {name.lstrip("_"): value for name, value in vars(layer).items()}
         given = {} if is_wrapper else dict(getattr(getattr(layer, "spec", None), "kwargs", {}))
         for kind in type(layer).__mro__:
-            if inspect.isfunction(constructor := inspect.unwrap(kind.__init__)):
-                # Not its signature, for which Python 3.14 would evaluate the annotations.
-                names = inspect.getargs(constructor.__code__).args
-                given |= {name: held[name] for name in names if name in held}
+            if inspect.isfunction(constructor := vars(kind).get("__init__")):
+                given |= {name: held[name] for name in signature(constructor).parameters if name in held}
         for name, value in _spread(given):
             if (plain := _constant(value)) is not None and not _NOT_OF_THE_TASK.search(name):
                 found[f"{type(layer).__name__}." * is_wrapper + name] = plain
