@@ -40,3 +40,11 @@ def _seeded():
 def _hears_ctrl_c():
     """A shell starts its background jobs with SIGINT ignored."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _does_not_wait_for_the_disk():
+    """Syncing matters only if the power fails, and takes most of a short run's time. Spawned processes still sync."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", os.fstat)  # It too refuses a closed file.
+        yield
