@@ -96,8 +96,8 @@ def test_the_watchdog_warns_once(metrics, message):
     assert [message in str(warning.message) for warning in caught] == ([True] if message else [])
 
 
-@pytest.mark.filterwarnings("error")
-def test_the_watchdog_is_patient():
+def test_the_watchdog_is_patient(recwarn):
     watchdog = Watchdog()
     for step in range(0, 20_000, 1000):
         watchdog.write(step, {"replay/relabelled_success": 0.1 * (step % 4000 == 0)})
+    assert not recwarn.list

@@ -134,7 +134,7 @@ def test_nan_stops_the_run_and_leaves_the_checkpoint_clean(tmp_path):
 
 
 def test_demonstrations_fill_the_buffer_once(tmp_path):
-    env = Corridor(origin=100.0)
+    env = Corridor(origin=10.0)
     observations = [env.reset()[0]] + [env.step(None)[0] for _ in range(3)]
     path = {
         "observations": observations[:-1],
@@ -145,4 +145,4 @@ def test_demonstrations_fill_the_buffer_once(tmp_path):
     }
     train(Corridor, demonstrations=[path], capacity=20, logdir=tmp_path)
     batch = train(Corridor, demonstrations=[path], capacity=20, logdir=tmp_path, steps=90).replay.sample(4000)
-    assert (batch["observation"][:, 0, 0] >= 100).mean() == pytest.approx(3 / 20, abs=0.03)
+    assert (batch["observation"][:, 0, 0] >= 10).mean() == pytest.approx(3 / 20, abs=0.03)

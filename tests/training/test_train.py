@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -38,6 +39,12 @@ def test_the_script_by_parts(backend):
 def test_importing_loads_no_framework():
     code = "import sys, goalrl.cli; print({'torch', 'tensorflow', 'keras', 'ray'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_annotations_are_not_read_from_the_dict_of_a_class():
+    """From Python 3.14 on they are not there. `inspect.get_annotations` finds them in every version."""
+    modules = Path(goalrl.__file__).parent.rglob("*.py")
+    assert [path.name for path in modules if b"__annotations__" in path.read_bytes()] == []
 
 
 @pytest.mark.parametrize(
