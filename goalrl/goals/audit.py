@@ -46,37 +46,51 @@ class Steps(NamedTuple):
         was, now = (np.linalg.norm(_flat(achieved) - _flat(desired), axis=1) for achieved in (before, after))
         return cls(now, was - now, met, episodes, unit)
 
-    def bonus(self, paid: np.ndarray) -> float:
-        """What most successes get beyond the usual run of failures, or 0."""
-        if not self.met.any() or np.count_nonzero(~self.met) < _LEAST_FAILURES:
-            return 0.0
-        failures, middle = paid[~self.met], np.quantile(paid[self.met], 0.5, method="higher")
+    def bonus(self, paid: np.ndarray, baseline: Sequence[float]) -> float | None:
+        """What most successes get beyond the usual run of failures, or 0. None if these steps cannot tell."""
+        failures = paid[~self.met]
+        if not self.met.any() or len(failures) < _LEAST_FAILURES:
+            return None
+        middle = np.quantile(paid[self.met], 0.5, method="higher")
         bonus = float(middle - np.median(failures))
-        is_own = np.abs(failures - middle).min() > self._margin(paid)
-        # A crash on the goal is no penalty for success, so a lower amount must recur.
-        return bonus if is_own and (bonus > 0 or self._recurs(self.met)) else 0.0
+        is_own = np.abs(np.append(failures, baseline) - middle).min() > self._margin(failures, baseline)
+        # A crash on the goal is no penalty for success, so a lower amount must recur. One that pays successes as
+        # failures is a disagreement about the border.
+        return bonus if is_own and (bonus > 0 or (self._recurs(self.met) and -bonus < 0.999 * self.unit)) else 0.0
 
-    def follow_goal(self, paid: np.ndarray, known: Sequence[float] = ()) -> bool:
+    def follow_goal(self, paid: np.ndarray, extremes: Sequence[float], baseline: Sequence[float]) -> bool:
         """Whether these amounts go with success, with the distance to the goal, or with progress towards it.
 
-        `known` are amounts that earlier failures got.
+        `extremes` are those of all failures so far.
         """
         failures = paid[~self.met]
         if len(failures) < _LEAST_FAILURES or np.ptp(paid) <= 1e-3 * self.unit:
             return False
-        margin, usual = self._margin(paid), np.append(failures, known)
+        margin, usual = self._margin(failures, baseline), np.append(failures, extremes)
         strays = self.met & ((paid < usual.min() - margin) | (paid > usual.max() + margin))
         if self._recurs(strays) and strays.sum() >= 0.02 * self.met.sum():
             return True
         if len(failures) < _LEAST_STEPS:
             return False
-        measures = self.distances[~self.met], self.progress[~self.met]
-        return self._sets_nearest_apart(paid) or any(abs(_rank_correlation(failures, m)) > 0.98 for m in measures)
+        measures = () if baseline else (self.distances[~self.met], self.progress[~self.met])
+        return self._sets_nearest_apart(paid, margin) or any(
+            abs(_rank_correlation(failures, m)) > 0.98 for m in measures
+        )
 
-    def _sets_nearest_apart(self, paid: np.ndarray) -> bool:
-        """Whether most steps get one amount, and all those within some distance of their goals another."""
+    def baseline(self, paid: np.ndarray) -> list[float]:
+        """Quantiles of the failures' amounts, if these are enough and vary.
+
+        A skilled policy ties even a cost on actions or on time to its goal, so later steps are judged beside these.
+        """
+        failures = paid[~self.met]
+        if len(failures) < _LEAST_STEPS or np.ptp(failures) <= 1e-3 * self.unit:
+            return []
+        return np.quantile(failures, np.linspace(0, 1, 64), method="nearest").tolist()
+
+    def _sets_nearest_apart(self, paid: np.ndarray, margin: float) -> bool:
+        """Whether most steps get the usual amounts, and all those within some distance of their goals another."""
         extra = paid - np.median(paid[~self.met])
-        odd = ~self.met & (np.abs(extra) > 1e-3 * self.unit)
+        odd = ~self.met & (np.abs(extra) > margin)
         rest = ~self.met & ~odd & (odd.cumsum() > 0)
         if rest.sum() < _LEAST_STEPS / 2 or not self._recurs(odd):
             return False
@@ -89,11 +103,10 @@ class Steps(NamedTuple):
         stretches = zip(self.episodes[steps], np.flatnonzero(steps) // _LEAST_STEPS, strict=True)
         return len(set(stretches)) >= _LEAST_EPISODES
 
-    def _margin(self, paid: np.ndarray) -> float:
+    def _margin(self, *samples: Sequence[float] | np.ndarray) -> float:
         """How much failures' amounts scatter, as with a cost on actions. Levels, as with one on collisions, do not."""
-        ordered = np.sort(paid[~self.met])
-        third = len(ordered) // 3
-        return 3 * (ordered[third:] - ordered[:-third]).min() + 1e-3 * self.unit
+        thirds = ((np.sort(each), len(each) // 3) for each in samples if len(each))
+        return 3 * max((ordered[third:] - ordered[:-third]).min() for ordered, third in thirds) + 1e-3 * self.unit
 
 
 def _flat(goals: Goal) -> np.ndarray:

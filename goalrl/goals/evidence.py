@@ -83,6 +83,12 @@ class Evidence(Endings):
     failures_costs: list[float] = dataclasses.field(default_factory=list)
     failures_best_rewards: list[float] = dataclasses.field(default_factory=list)
     """The least and the largest."""
+    baseline_costs: list[float] = dataclasses.field(default_factory=list)
+    baseline_best_rewards: list[float] = dataclasses.field(default_factory=list)
+    """As `Steps.baseline` first gave them."""
+    usual_cost: float = 0.0
+    goals_are_noisy: bool = False
+    """Whether steps near the border of success are paid now as one side, now as the other, as with a noisy sensor."""
     bonus: float = 0.0
     """What a success is paid beside the reward function's value."""
     costs_follow_goal: bool = False
@@ -97,6 +103,10 @@ class Evidence(Endings):
     def tolerance(self) -> float:
         """The difference between two rewards that rounding explains."""
         return TOLERANCE * self.largest_shortfall + FLOAT32_ROUNDING * abs(self.best_reward)
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.largest_shortfall * JUST_UNDER <= self.least_shortfall
 
     @property
     def successes(self) -> int:
@@ -125,8 +135,7 @@ class Evidence(Endings):
         """The shortfall up to which a step is a success, where flags or a sparse reward show it."""
         successful, failing = self.largest_successful_shortfall, self.least_failing_shortfall
         if successful < 0 or successful >= failing:
-            is_sparse = self.largest_shortfall * JUST_UNDER <= self.least_shortfall
-            return self.tolerance if is_sparse else None
+            return self.tolerance if self.is_sparse else None
         if successful < self.least_unflagged_shortfall < failing and self.ends_on_success:
             failing = self.least_unflagged_shortfall  # Had it succeeded, it would have ended.
         return successful + self.tolerance if failing == UNSEEN else (successful + failing) / 2
@@ -151,6 +160,13 @@ class Evidence(Endings):
     def hits(self, shortfalls: np.ndarray) -> np.ndarray:
         """Which endings that were in doubt, with these shortfalls, have proved to be successes."""
         return (shortfalls > 0) & (shortfalls <= (self.threshold or 0.0))
+
+    def flips(self, costs: np.ndarray, met: np.ndarray) -> np.ndarray:
+        """The part of each cost that only pays a failure as a success, or the reverse, under a sparse reward."""
+        due = np.where(met, -1, 1) * (size := self.largest_shortfall + self.bonus)
+        is_flip = np.abs(costs - self.bonus * met - self.usual_cost - due) < size / 2
+        # If failures have costs of that size too, they are real ones.
+        return due * is_flip * (self.is_sparse and min(self.failures_costs, default=0) > self.usual_cost - size / 2)
 
     def count(self, verdict: Verdict) -> None:
         _, _, success, terminal, shortfall, best_reward, cost, _, ends, could_end, read, _ = verdict

@@ -3,20 +3,22 @@
 import contextlib
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import NamedTuple
 
 import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.goals.audit import DISAGREES_BY_GOAL, Steps, reads_goal_in_info
-from goalrl.goals.evidence import JUST_UNDER, TOLERANCE, UNSEEN, Evidence, Verdict
+from goalrl.goals.evidence import TOLERANCE, UNSEEN, Evidence, Verdict
 from goalrl.goals.fields import SUCCESS_KEYS, Goal, Info, as_if_reached, linked_keys, read_success
-from goalrl.goals.functions import GoalCallable, GoalFunction
+from goalrl.goals.functions import GoalCallable, GoalFunction, Question
 from goalrl.rows import State
 
 _ROUNDING = 1e-5
 _STEPS_THAT_IGNORE_GOALS = 200
+_LEAST_FLIPS = 12
+Flags = np.ndarray | None
 Goals = tuple[Goal, Goal]
 """The achieved and the desired goal in one observation."""
 
@@ -25,9 +27,9 @@ class Scores(NamedTuple):
     """Steps `[n]` under new goals. None stands for "cannot be told" in `met` and "nowhere" in `ends`."""
 
     rewards: np.ndarray
-    met: np.ndarray | None
-    ends: np.ndarray | None
-    fails: np.ndarray | None = None
+    met: Flags
+    ends: Flags
+    fails: Flags = None
     """Where the terminal function ends an episode short of its goal."""
 
 
@@ -100,31 +102,34 @@ class Judge:
         unexplained = crashed if self._uses_function else crashed | (misses > 0)
         return unexplained & ~self.evidence.hits(misses)
 
-    def audit(self, steps: Steps, costs: np.ndarray, best: np.ndarray, read: Iterable[str]) -> None:
+    def audit(self, steps: Steps, costs: np.ndarray, best: np.ndarray, read: Set[str], example: Question) -> None:
         """Find the bonus for success in these played steps, and refuse what else hindsight would carry over wrongly."""
-        assert self.reward
         evidence = self.evidence
         if not evidence.largest_shortfall and np.count_nonzero(steps.distances) >= _STEPS_THAT_IGNORE_GOALS:
-            has_failed = evidence.least_failing_shortfall < UNSEEN
-            if evidence.reads_info and (has_failed or evidence.largest_successful_shortfall < 0):
+            self._refuse_ignored_goals(read, example)
+        if steps.met.all():
+            return
+        if evidence.reads_info:
+            # A step that no goal would make a success, such as a collision, looks like one with a low best reward.
+            best = np.where(steps.met, np.maximum(best, np.median(best[~steps.met])), best)
+            if steps.follow_goal(best, evidence.failures_best_rewards, evidence.baseline_best_rewards):
                 self._refuse_info(read)
-            if has_failed:
-                raise UsageError(
-                    f"{self._name} pays the same whether or not the goal is reached. Compute it from its arguments, "
-                    "and see that its tolerance is not too wide."
-                )
-        # A collision that pays the same wherever the goal is looks like a success with a low best reward.
-        best = np.where(steps.met, np.maximum(best, np.median(best)), best)
-        if evidence.reads_info and steps.follow_goal(best, evidence.failures_best_rewards):
-            self._refuse_info(read)
-        if steps.met.any():
-            evidence.bonus = steps.bonus(costs)
-        # Successes that are paid as failures show a tolerance that has shrunk.
-        is_void = evidence.bonus < 0 and -evidence.bonus >= JUST_UNDER * evidence.largest_shortfall
-        if is_void or steps.follow_goal(costs - evidence.bonus * steps.met, evidence.failures_costs):
-            if self._is_envs_own:
-                raise UsageError(DISAGREES_BY_GOAL)
-            evidence.costs_follow_goal = True
+            evidence.baseline_best_rewards = evidence.baseline_best_rewards or steps.baseline(best)
+        self._audit_costs(steps, costs)
+
+    def costs_under(self, costs: np.ndarray, recorded: np.ndarray, met_before: Flags, met: Flags) -> np.ndarray:
+        """What `step` would pay beside the function, by what it paid under the played goal. See `costs_need_goals`."""
+        evidence = self.evidence
+        own = costs
+        if met_before is not None and met is not None:
+            own = costs - evidence.bonus * met_before - evidence.goals_are_noisy * evidence.flips(costs, met_before)
+        # A recorded step holds no more than a penalty, so it gets what the env usually adds.
+        return np.where(recorded, costs + evidence.usual_cost, own) + (0.0 if met is None else evidence.bonus * met)
+
+    @property
+    def costs_need_goals(self) -> bool:
+        """Whether `costs_under` must know which steps met the played goal."""
+        return self.keeps_costs and (self.evidence.bonus != 0 or self.evidence.goals_are_noisy)
 
     @contextlib.contextmanager
     def borrowing(self) -> Iterator[None]:
@@ -204,6 +209,50 @@ class Judge:
                 raise
             return False
 
+    def _audit_costs(self, steps: Steps, costs: np.ndarray) -> None:
+        evidence = self.evidence
+        evidence.usual_cost = float(np.median(costs[~steps.met]))
+        if (bonus := steps.bonus(costs, evidence.baseline_costs)) is not None:
+            evidence.bonus = bonus
+        # Noise flips steps both ways, and a tolerance that has changed only one way. A few flips cannot tell.
+        flips = evidence.flips(costs, steps.met)
+        fewer, more = sorted(np.count_nonzero(flips[side]) for side in (steps.met, ~steps.met))
+        evidence.goals_are_noisy |= bool(10 * fewer > more)
+        costs = costs - evidence.bonus * steps.met - flips * (evidence.goals_are_noisy or more < _LEAST_FLIPS)
+        if not steps.follow_goal(costs, evidence.failures_costs, evidence.baseline_costs):
+            evidence.baseline_costs = evidence.baseline_costs or steps.baseline(costs)
+        elif self._is_envs_own:
+            raise UsageError(DISAGREES_BY_GOAL)
+        else:
+            evidence.costs_follow_goal = True
+
+    def _refuse_ignored_goals(self, read: Set[str], example: Question) -> None:
+        """No step has yet been paid otherwise than if it had reached its goal."""
+        evidence = self.evidence
+        has_failed, has_succeeded = (
+            evidence.least_failing_shortfall < UNSEEN,
+            evidence.largest_successful_shortfall >= 0,
+        )
+        if evidence.reads_info and not has_succeeded and self._heeds_goals_given_info(read, *example):
+            return
+        if evidence.reads_info and (has_failed or not has_succeeded):
+            self._refuse_info(read)
+        if has_failed:
+            raise UsageError(
+                f"{self._name} pays the same whether or not the goal is reached. Compute it from its arguments, "
+                "and see that its tolerance is not too wide."
+            )
+
+    def _heeds_goals_given_info(self, read: Set[str], achieved: object, desired: object, info: Info) -> bool:
+        """Success may also need what random play has not yet come upon, such as a grasp or a standstill."""
+        assert self.reward
+        for value in (0, 1, 1000):
+            with contextlib.suppress(UsageError, ValueError):
+                other = {**info, **{key: np.full_like(info[key], value) for key in read if key in info}}
+                if self.reward.one(achieved, desired, other) != self.reward.one(achieved, achieved, other):
+                    return True
+        return False
+
     def _refuse_info(self, read: Iterable[str]) -> None:
         raise UsageError(reads_goal_in_info(self._name, read))
 
@@ -220,11 +269,8 @@ def _cost(recorded: float, computed: float, unit: float) -> float:
 
 
 def _is_compute_reward(function: GoalCallable | None) -> bool:
-    if (owner := getattr(function, "__self__", None)) is not None and getattr(
-        owner, "compute_reward", None
-    ) == function:
-        return True
-    return getattr(function, "__name__", None) == "compute_reward"
+    method = getattr(getattr(function, "__self__", None), "compute_reward", None)
+    return function is not None and (function == method or getattr(function, "__name__", None) == "compute_reward")
 
 
 def _find_compute_terminated(reward_fn: GoalCallable | None) -> GoalCallable | None:

@@ -55,17 +55,15 @@ def relabel(
     """
     batch, table, judge = windows.batch, played.store.table, played.judge
     arrivals = windows.slots[: count if judge.reward is None else None, 1:]
-    bonus = judge.evidence.bonus if judge.keeps_costs else 0.0
-    met_before = _score(played, batch, arrivals, None).met if bonus else None
+    met_before = _score(played, batch, arrivals, None).met if judge.costs_need_goals else None
     goals = _choose(played, strategy, windows.episodes[:count], windows.steps[:count], generator)
     for achieved, desired in played.layout.goal_links.items() if count else ():
         _spread(goals.read(table[achieved], table[desired]), batch[desired][:count])
     scores = _score(played, batch, arrivals, goals)
     if judge.keeps_costs:
-        paid = scores.rewards + played.costs.values[arrivals]
-        if met_before is not None and scores.met is not None:
-            paid += bonus * (scores.met.astype(float) - met_before)
-        scores = scores._replace(rewards=paid)
+        recorded = windows.episodes["recorded"][:, None]
+        costs = judge.costs_under(played.costs.values[arrivals], recorded, met_before, scores.met)
+        scores = scores._replace(rewards=scores.rewards + costs)
 
     _write(played, windows, scores, slice(count))
     kept = slice(count, len(arrivals))

@@ -11,7 +11,7 @@ from goalrl.replay.buffer import ReplayBuffer
 from goalrl.replay.checks import whole_number
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.hindsight import relabel
-from goalrl.replay.paths import Path
+from goalrl.replay.paths import JudgedStep, Path
 from goalrl.replay.store.episodes import NO_ENV, clear_stray_rewards
 from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.replay.store.store import Store
@@ -118,7 +118,8 @@ class HERReplayBuffer(PathBuffer, GoalBuffer):
     def add(self, row: Row, worker: int = 0, info: Info | None = None) -> None:
         env = whole_number("worker", worker, least=0)
         self._played.store.closed = []
-        self._episodes.add_row(row, env, info, self._played.add_row(row, env, info))
+        judged = self._played.add_row(row, env, info)
+        self._episodes.add_row({**row, "reward": self._due(judged)} if judged else row, env, info, judged)
         self._add_copies(self._steps_of_closed())
 
     @property
@@ -135,7 +136,12 @@ class HERReplayBuffer(PathBuffer, GoalBuffer):
         self._played.add_path(path, env, demo)
         # A whole path counts as one even where it jumps, so only its very last step is left out.
         self._add_copies(store.starts.newest(len(path))[:-1] if env == NO_ENV else self._steps_of_closed())
+        path.after["reward"] = [self._due(judged) for judged in path.judged if judged]
         self._episodes.add_path(path, env, demo)
+
+    def _due(self, step: JudgedStep) -> float:
+        """A played step is paid on the scale of its copies."""
+        return step.verdict.reward - (0.0 if self._played.judge.keeps_costs else step.verdict.cost)
 
     def _transitions_made(self, path: Path) -> int:
         return len(path) + self._replay_k * (len(path) - 1)

@@ -81,7 +81,7 @@ def inspect_env(
         return report, functions and make_scorer(functions, None)
     with report.catching():
         contract.check_spaces(spec, report, relabels=functions is not None)
-        trials = Trials([], [])
+        trials = Trials([], [], [])
         for env in views:
             is_scored = functions is not None and (env is scored or (env is outer and is_wrapped))
             player = Player(env, seed, unknown_wrappers(env, reward_fn) if is_scored else [])

@@ -30,11 +30,13 @@ class Trials(NamedTuple):
     """Under a goal that the steps arrive at."""
     elsewhere: list[Pair]
     """Under the goal of another episode."""
+    redrawn: list[Pair]
+    """Under the same goal and other random numbers, where those change what is achieved."""
 
 
 def try_other_goals(player: Player, steps: list[Played]) -> Trials:
     """There are no pairs unless the env keeps its goal in an attribute, and its snapshots play alike."""
-    env, none = player.env, Trials([], [])
+    env, none = player.env, Trials([], [], [])
     if env.render_mode == "human" or isinstance(env, VectorView):
         return none
     second = player.reset(1)[DESIRED]
@@ -45,13 +47,15 @@ def try_other_goals(player: Player, steps: list[Played]) -> Trials:
     holders &= {each for each in _holders(env, start[DESIRED]) if not is_fixed or _names_a_goal(each[1])}
     actions = [step.action for step in steps[:STEPS]]
 
-    def play(goal: Goal | None) -> list[Played]:
+    def play(goal: Goal | None, *, redraws: bool = False) -> list[Played]:
         twin, handles = snapshot(env)
         for part, name, leaf in () if goal is None else holders:
             attributes = vars(parts(twin)[part])
             attributes[name] = _like(attributes[name], list(leaves(goal))[leaf])
         states = random.getstate(), np.random.get_state()
         try:
+            for source in _random_sources(twin) if redraws and not handles else ():
+                source.random()
             return [] if handles else list(Player(twin, 0, []).follow(start, actions))
         except Exception:  # A snapshot need not be fit to be stepped, nor the env to take any goal.
             return []
@@ -63,7 +67,21 @@ def try_other_goals(player: Player, steps: list[Played]) -> Trials:
     if not played or not alike(_outcomes(played), _outcomes(play(None))):
         return none
     reached = played[-1].after[ACHIEVED]
-    return Trials(_pairs(played, play(reached), reached), [] if is_fixed else _pairs(played, play(second), second))
+    redrawn = map(Pair, played, play(None, redraws=True))
+    return Trials(
+        _pairs(played, play(reached), reached),
+        [] if is_fixed else _pairs(played, play(second), second),
+        [pair for pair in redrawn if not alike(pair.played.after[ACHIEVED], pair.other.after[ACHIEVED])],
+    )
+
+
+def _random_sources(env: gymnasium.Env) -> list:
+    kinds = (np.random.Generator, np.random.RandomState, random.Random)
+    return [
+        random,
+        np.random,
+        *(each for part in parts(env) for each in vars(part).values() if isinstance(each, kinds)),
+    ]
 
 
 def _holders(env: gymnasium.Env, goal: Goal) -> Iterator[Holder]:

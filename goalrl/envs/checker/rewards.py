@@ -58,7 +58,7 @@ class RewardCheck:
         self._check_agreement(differing, steps)
         if self._scorer.terminal_fn is not None:
             _if_reached(GoalFunction(self._scorer.terminal_fn, "terminal_fn"), steps[0])
-        self._check_other_goals([*trials.reached, *trials.elsewhere])
+        self._check_other_goals(trials)
         self._audit(steps)
         if thorough:
             # Training finds these out for itself.
@@ -68,8 +68,9 @@ class RewardCheck:
             if terminal := self._find_ending(steps[0]):
                 self._check_batches(terminal, sample)
 
-    def _check_other_goals(self, pairs: list[Pair]) -> None:
+    def _check_other_goals(self, trials: Trials) -> None:
         """Hindsight must pay what the env does under another goal. It learns a bonus for success by itself."""
+        pairs = [*trials.reached, *trials.elsewhere]
         is_heeded = any(played.reward != other.reward for played, other in pairs)
         for played, other in pairs:
             goals, read = (other.after[ACHIEVED], other.after[DESIRED]), set[str]()
@@ -78,11 +79,21 @@ class RewardCheck:
             if not self._is_close(due, self._reward.one(*goals, with_twins(played.info, other.info), read)):
                 stale = [key for key in read if not alike(played.info.get(key), other.info.get(key))]
                 raise UsageError(reads_goal_in_info(self._name, stale or read))
-            cost = played.reward - _as_played(self._reward, played)
-            if is_heeded and self._name == "compute_reward" and not self._is_close(due + cost, other.reward):
+            due += self._cost(played)
+            if is_heeded and self._name == "compute_reward" and not self._is_close(due, other.reward):
+                if self._is_noise(abs(other.reward - due), trials.redrawn):
+                    continue
                 if not (self._succeeds(played) or self._succeeds(other)):
                     raise UsageError(DISAGREES_BY_GOAL)
                 self._report.note("step pays more or less for a success than compute_reward. Hindsight follows it.")
+
+    def _cost(self, step: Played) -> float:
+        return step.reward - _as_played(self._reward, step)
+
+    def _is_noise(self, gap: float, redrawn: list[Pair]) -> bool:
+        """Whether a noisy sensor explains it. That may put a step on the other side of a sparse reward's border."""
+        scatter = [abs(self._cost(played) - self._cost(other)) for played, other in redrawn]
+        return bool(redrawn) and (gap <= 5 * max(scatter) or self._is_close(gap, self._unit))
 
     def _succeeds(self, step: Played) -> bool:
         at_best = self._reward.one(step.after[ACHIEVED], step.after[DESIRED], step.info) == _if_reached(
@@ -101,7 +112,9 @@ class RewardCheck:
         goals = map_leaves(lambda *parts: np.stack(parts), *rows)
         met, costs, best = map(np.array, zip(*((v.success, v.cost, v.best_reward) for v in verdicts), strict=True))
         played = Steps.of(*goals, met, np.array([step.episode for step in steps]), judge.evidence.largest_shortfall)  # type: ignore[call-arg]
-        judge.audit(played, costs, best, set().union(*(verdict.read for verdict in verdicts)))
+        furthest = steps[played.distances.argmax()]
+        example = furthest.after[ACHIEVED], furthest.before[DESIRED], furthest.info
+        judge.audit(played, costs, best, set().union(*(verdict.read for verdict in verdicts)), example)
 
     def _check_wrapped_goals(self, steps: list[Played]) -> None:
         """Sparse rewards agree on random play whatever a wrapper does, so the goals are compared."""

@@ -1,5 +1,7 @@
 """Finds the numbers of an observation that depend on the goal, where hindsight would leave them stale."""
 
+import itertools
+
 import numpy as np
 
 from goalrl.envs.checker.other_goals import Pair, Trials
@@ -30,8 +32,8 @@ def check_goal_is_shown_once(player: Player, steps: list[Played], trials: Trials
             report.problems.append(f"{finding}, which hindsight cannot replace. Take that out: {DESIRED} shows it.")
         elif _hides_state(trials.elsewhere, columns, found, name):
             report.problems.append(
-                f"{finding}. It shows the way to the goal from something that is shown nowhere else, so it can be "
-                f"neither relabelled nor left out. Show that thing's own position instead: the policy sees {DESIRED}."
+                f"{finding}. It shows the way to the goal from a place or a heading that is shown nowhere else, so it "
+                f"can be neither relabelled nor left out. Show that itself: the policy sees {DESIRED}."
             )
         else:
             report.goal_numbers[name] = numbers
@@ -105,15 +107,35 @@ def _in_order(numbers: np.ndarray, forms: np.ndarray, least_values: int) -> np.n
 
 
 def _hides_state(pairs: list[Pair], columns: _Columns, found: Batch, name: str) -> bool:
-    """Whether a number is the goal less something that moves, and that the rest of the observation does not give."""
+    """Whether the way to the goal is shown from a place, or in a frame, that the rest of the observation lacks."""
     if len(pairs) < STEPS_COMPARED / 2:
         return False
     played, other = (columns([step.after for step in side]) for side in zip(*pairs, strict=True))
     shown, shift = played[name][:, found[name]], (other[name] - played[name])[:, found[name]]
     offsets = shown[:, np.ptp(shift, axis=0) < 1e-3 * np.ptp(shown, axis=0)]
     kept = np.hstack([played[key][:, ~found[key]] for key in found] + [played[key] for key in columns.achieved])
-    offsets = offsets[:, ~_in_order(offsets, kept, 2)]
     achieved = np.hstack([np.zeros((len(pairs), 0)), *(played[key] for key in columns.achieved)])
-    achieved, offsets = achieved - achieved.mean(axis=0), offsets - offsets.mean(axis=0)
-    rest = offsets - achieved @ np.linalg.lstsq(achieved, offsets, rcond=None)[0]
-    return bool((np.ptp(rest, axis=0) > 0.05 * np.ptp(offsets, axis=0)).any())
+    is_place = _in_order(kept, achieved, 2) & (achieved.shape[1] == 2)  # A goal on a plane holds no heading.
+    if _turns_unseen(shift, kept[:, ~is_place]):
+        return True
+    offsets = offsets[:, ~_in_order(offsets, kept, 2)]
+    return bool((np.ptp(_residuals(achieved, offsets), axis=0) > 0.05 * np.ptp(offsets, axis=0)).any())
+
+
+def _turns_unseen(shift: np.ndarray, kept: np.ndarray) -> bool:
+    """Whether the other goal shifts two numbers by a vector that turns, and no kept number turns with it."""
+    for x, y in itertools.pairwise(shift.T):
+        lengths, turns = np.hypot(x, y), np.diff(np.unwrap(np.arctan2(y, x)))
+        if np.ptp(lengths) < 1e-3 * lengths.min() and np.abs(turns).max() > 1e-2:
+            changes = np.diff(kept, axis=0)
+            agreement = np.abs(np.sign(turns) @ np.sign(changes)) / np.count_nonzero(turns)
+            # An angle may wrap at a step. Its sine or cosine, as in a rotation matrix, follows from the vector.
+            unexplained = _residuals(np.column_stack([x, y]), kept)
+            return not ((agreement > 0.5) | (np.ptp(unexplained, axis=0) < 0.05 * np.ptp(kept, axis=0))).any()
+    return False
+
+
+def _residuals(inputs: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """What a linear fit leaves."""
+    inputs, outputs = inputs - inputs.mean(axis=0), outputs - outputs.mean(axis=0)
+    return outputs - inputs @ np.linalg.lstsq(inputs, outputs, rcond=None)[0]

@@ -150,7 +150,9 @@ class GoalEpisodes(Episodes):
         steps = Steps.of(before, after, desired, met, episodes["serial"], unit)
         costs = self.costs.values[slots] if len(self.costs.values) else np.zeros(len(slots))
         best = self.score(after, after, slots, self.infos.twins(slots)).rewards
-        self.judge.audit(steps, costs, best, self.infos.needed)
+        furthest = int(steps.distances.argmax())
+        example = *take_rows((after, desired), furthest), nest(self.infos.read(slots[furthest]))
+        self.judge.audit(steps, costs, best, self.infos.needed, example)
 
     def _info(self, slot: int) -> Info:
         info = nest(self.infos.read(slot))
