@@ -99,6 +99,7 @@ class Collector:
         survey = Survey.of(recording, self._layout)
         for finding in (*recording.findings, *survey.findings):
             warnings.warn(f"In {recording.name}: {finding}", stacklevel=1)
+            recording.is_mended = True
         marks = [(queue, queue.pushed) for queue in (store.starts, store.focus)]
         with self._played.recording():
             try:
@@ -107,6 +108,7 @@ class Collector:
                 load(self._episodes, recording, demo=demo, strict=strict)
             except NeedsSingleSteps:
                 paths = self._all_checked(recording.paths(self._layout), survey)
+                recording.is_mended |= self._is_scored
                 if keep:
                     self._check_room(sum(map(self._transitions_made, paths)))
                 for path in paths:
@@ -154,6 +156,10 @@ class Collector:
     def _played(self) -> Episodes:
         return self._episodes
 
+    @property
+    def _is_scored(self) -> bool:
+        return isinstance(self._played, GoalEpisodes) and self._played.judge.reward is not None
+
     def _checked(self, path: object, shapes: Shapes, survey: Survey | None = None) -> Path:
         """A recorded one, which has a `survey`, is held to the spaces and paid by any reward function."""
         steps = read_path(self._layout, path)
@@ -161,7 +167,7 @@ class Collector:
             survey.screen(steps)
             check_choices(self._layout, steps)
             clip_actions(steps.before, self._layout)
-            steps.has_rewards &= not (isinstance(self._played, GoalEpisodes) and self._played.judge.reward)
+            steps.has_rewards &= not self._is_scored
         self._played.assess_path(steps, shapes)
         return steps
 

@@ -21,7 +21,7 @@ from goalrl.replay.datasets.recording import EpisodeError, Recording, with_goals
 from goalrl.replay.datasets.roles import Columns
 from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.store.layout import TransitionLayout
-from goalrl.run.checkpoints import is_stored_run, read_part
+from goalrl.run.checkpoints import RECORD, is_stored_run, read_part, read_run
 from goalrl.spec import EnvSpec
 from goalrl.training.plan import HindsightSettings, RunSettings
 from goalrl.training.scheduled_evaluation import ScheduledEvaluation
@@ -70,7 +70,6 @@ class DatasetSource:
         if columns and not isinstance(self.recording, Log):
             raise UsageError(f"columns is for files, frames and dicts of arrays, and {self.recording.name} is none.")
         self._env, self._schedule = None, list[Callback]()
-        self._identity: dict[str, object] = {}
         if eval_env is None:
             if run.env_kwargs or run.target_success is not None:
                 raise UsageError("env_kwargs and target_success need an env to evaluate on. Pass eval_env.")
@@ -119,11 +118,14 @@ class DatasetSource:
                 f"The compute_reward of eval_env cannot score the dataset. {error.fault} Give the episodes as paths "
                 "with their infos, or pass a reward_fn that needs only what was recorded."
             ) from error
-        self._identity = {"the dataset": buffer.digest(), "having a reward function": reward_fn is not None}
+        self._checksum, self._is_scored = buffer.digest(), reward_fn is not None
         return buffer
 
     def fingerprint(self, folder: Path | None, *, resumes: bool) -> dict[str, object]:
-        return self._identity
+        stored = read_run(folder)["identity"] if folder and (folder / RECORD).is_file() else {}
+        is_comparable = not (self.recording.is_mended and stored.get("the dataset was read unmended"))
+        key = "the dataset" if is_comparable else "the mended dataset"
+        return {key: self._checksum, "having a reward function": self._is_scored}
 
     def assign(self, eval_env: object, folder: Path | None, policy: object) -> ScheduledEvaluation | None:
         if self._run.eval_every is None and self._run.target_success is not None:

@@ -3,6 +3,8 @@
 import zlib
 from typing import Any
 
+import numpy as np
+
 from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED
@@ -62,6 +64,8 @@ class DatasetBuffer(OnlineHERBuffer):
         settings |= {"episodes": recording.episodes, "whole_states": whole_states}
         buffer = cls(spec, max(recording.steps, 1), reward_fn=reward_fn, **settings)
         buffer._add_dataset(recording)
+        # Beside an env, recorded penalties count only once that has some too. Here there is no other witness.
+        buffer._played.judge.evidence.steps_with_cost = int(np.count_nonzero(buffer._played.costs.values))
         buffer._uses_recorded_rewards = reward_fn is not None and {"reward", DESIRED} <= keys
         return buffer
 
@@ -88,8 +92,12 @@ class DatasetBuffer(OnlineHERBuffer):
             raise UsageError("This run was trained on an env. To train on a dataset, use another logdir.")
         state = upgrade("buffer", state)
         self._generator = restore_generator(state["generator"])
-        self._played.judge.load(state["judge"])
-        if priorities := self._episodes.store.priorities:
+        # The dataset has been read anew, and what was stored of its steps holds only if they lie where they did.
+        judge, priorities = self._played.judge, self._episodes.store.priorities
+        judge.load(state["judge"] | {"evidence": judge.save()["evidence"]})
+        if priorities and np.array_equal(
+            *(each["values"].nonzero() for each in (state["priorities"], priorities.save()))
+        ):
             priorities.load(state["priorities"])
 
     def __getstate__(self) -> State:

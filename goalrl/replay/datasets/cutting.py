@@ -26,6 +26,8 @@ class Cuts(NamedTuple):
     """Whether the table also holds the observation that its last action led to. If not, that action is not used."""
     terminal: np.ndarray
     findings: list[str]
+    are_plain: bool
+    """Whether the flags of an end alone would give the same."""
 
 
 def cut(roles: Roles, source: str) -> Cuts:
@@ -55,7 +57,7 @@ def cut(roles: Roles, source: str) -> Cuts:
     else:
         is_longest = lengths == lengths.max()
         terminal = flagged[lasts] & ~(is_longest & (is_longest.sum() > 1))
-    return Cuts(lengths, arrives, terminal & arrives, findings)
+    return Cuts(lengths, arrives, terminal & arrives, findings, (ends == flagged)[:-1].all() and not arrives.any())
 
 
 class _Marks:

@@ -45,6 +45,12 @@ def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) ->
             has_rewards = fill(records, played.layout, block, strict=strict)
             staged.append(part := _Staged(_entries(block, demo), {}))
             if isinstance(played, GoalEpisodes):
+                paid, due = records["reward"][arrivals := block.arrivals], _score(played, records, arrivals)
+                records["reward"][arrivals] = due
+                recording.is_mended |= has_rewards and bool((paid != due).any())
+                if has_rewards and (penalties := _penalties(paid, due)).any():
+                    part.sparse["costs"] = np.zeros(count, np.float32)
+                    part.sparse["costs"][arrivals] = penalties
                 _assess(played, records, block, max(recording.steps // STEPS_JUDGED_SINGLY, 1), part)
             rows, steps = rows + count, steps + count - len(block.lengths)
             if not (has_rewards or is_judged) or store.starts.size + steps > store.capacity:
@@ -77,7 +83,6 @@ def _assess(played: GoalEpisodes, records: np.ndarray, block: Block, stride: int
     chosen = {*endings, *arrivals[::stride].tolist()}
     steps = judge.evidence.steps
     try:
-        _score(played, records, arrivals)
         for flag, extreme in ((1, np.argmin), (-1, np.argmax)):  # These mark the border of success.
             if len(flagged := arrivals[flags[arrivals] == flag]):
                 chosen.add(int(flagged[extreme(records["reward"][flagged])]))
@@ -99,10 +104,24 @@ def _assess(played: GoalEpisodes, records: np.ndarray, block: Block, stride: int
         part.entries["focus_end"] = played.movement.follow(records, block.lengths)
 
 
-def _score(played: GoalEpisodes, records: np.ndarray, arrivals: np.ndarray) -> None:
-    """The reward function decides. A recorded reward stays only where it is the same but for rounding."""
-    if played.judge.reward:
-        achieved, desired = played.goals_in(records)
+def _score(played: GoalEpisodes, records: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
+    """What the function pays. A recorded reward stays only where it is the same but for rounding."""
+    paid = records["reward"][arrivals]
+    if played.judge.reward is None:
+        return paid
+    achieved, desired = played.goals_in(records)
+    try:
         due = played.judge.reward(take_rows(achieved, arrivals), take_rows(desired, arrivals - 1))
-        paid = records["reward"][arrivals]
-        records["reward"][arrivals] = np.where(np.isclose(paid, due, rtol=1e-5, atol=0), paid, due)
+    except UsageError:
+        raise NeedsSingleSteps from None
+    return np.where(np.isclose(paid, due, rtol=1e-5, atol=0), paid, due)
+
+
+def _penalties(paid: np.ndarray, due: np.ndarray) -> np.ndarray:
+    """What a minority of steps lost beside the function, as in a collision.
+
+    Rewards on another scale differ on most steps, and those that come a row late differ both ways.
+    """
+    gaps = np.where(np.isclose(paid, due.min()) | (np.abs(paid - due) < 1e-3 * np.ptp(due)), 0, paid - due)
+    failures = gaps[due < due.max()] if np.ptp(due) else gaps
+    return np.minimum(gaps, 0) * (4 * np.mean(failures > 0) < np.mean(failures < 0) < 0.5)

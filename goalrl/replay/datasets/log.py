@@ -34,6 +34,7 @@ class Log(Recording):
         steps = cuts.lengths + cuts.arrives - 1
         self.episodes, self.steps = int(np.count_nonzero(steps)), int(steps.sum())
         self.name, self.findings = source or f"<{self.episodes} episodes>", cuts.findings
+        self.is_mended = not cuts.are_plain
         if not self.steps:
             raise UsageError(f"Every row of {place} ends an episode, so it holds no step. Check its marks of an end.")
 
@@ -58,7 +59,7 @@ class Log(Recording):
         return self._read(states | {ACTION: self.roles.steps[ACTION]})
 
     def _read(self, columns: Mapping[str, Column]) -> Iterator[Block]:
-        lengths, arrives, terminal, _ = self._cuts
+        lengths, arrives, terminal, *_ = self._cuts
         cursors = {name: Cursor(column) for name, column in columns.items()}
         following = {
             key: Cursor(each) for key, each in self.roles.following.items() if key in columns and arrives.any()

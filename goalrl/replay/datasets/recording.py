@@ -94,6 +94,8 @@ class Recording(abc.ABC):
     declares_spaces = False
     findings: Sequence[str] = ()
     """What was mended in reading it, for the user."""
+    is_mended = False
+    """Whether a buffer got other steps or rewards from it than its rows and their flags plainly say."""
     survey: object = None
     """The last `Survey` of it."""
 

@@ -24,6 +24,8 @@ def find_fences(values: np.ndarray) -> Fences | None:
         far = np.sort(np.maximum(low[number] - own, own - high[number]) / span)
         for gap in np.flatnonzero(far > _GAP * np.append(1, far[:-1]))[::-1]:
             is_code = high[number] > low[number] and far[gap] > _CODE and len(np.unique(far[gap:])) <= 2
+            # A switch, such as a gripper's command, jumps no further than the vector's other numbers range.
+            is_code &= far[gap] * span > 2 * (high.max() - low.min())
             if is_code or len(far) - gap <= max(3, count // 1000):
                 margins[number] = span * far[gap] / 2
     return None if np.isinf(margins).all() else (low - margins, high + margins)
