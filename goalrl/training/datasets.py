@@ -73,6 +73,8 @@ class DatasetSource:
         if eval_env is None:
             if run.env_kwargs or run.target_success is not None:
                 raise UsageError("env_kwargs and target_success need an env to evaluate on. Pass eval_env.")
+            if earlier and isinstance(self.recording, Log):
+                self.recording.fit_goals(earlier.observation_space)
             own = self.recording.spec()
             length = run.max_episode_length or own.max_episode_length
             acted = earlier.action_space if earlier and not self.recording.declares_spaces else own.action_space
@@ -83,6 +85,8 @@ class DatasetSource:
             stack.enter_context(closing(env))
         self._env = env if is_goal_space(env.observation_space) else WholeStateGoals(env)
         spec = EnvSpec(self._env.observation_space, env.action_space, episode_limit(env))
+        if isinstance(self.recording, Log) and not columns:
+            self.recording.fit_goals(spec.observation_space)
         check_declared_spaces(self.recording, spec)
         self.spec = self._limited(spec)
 

@@ -7,7 +7,7 @@ import pytest
 
 import goalrl
 from goalrl.errors import UsageError
-from tests.datasets.logs import TINY, as_arrays, loaded, near, walks
+from tests.datasets.logs import TINY, Plane, as_arrays, loaded, near, walks
 
 
 def in_hazard(places):
@@ -49,3 +49,10 @@ def test_a_run_that_read_its_log_unmended_resumes_on_the_mended_one_but_not_on_a
     assert (run.steps, len(run.replay.paths())) == (6, 21)
     with pytest.raises(UsageError, match="the mended dataset was"):
         goalrl.train(dataset=arrays | {"actions": arrays["actions"][::-1]}, **settings)
+
+
+def test_goals_beside_the_observations_are_passed_over_where_the_env_takes_whole_ones():
+    arrays = as_arrays(walks(20))
+    arrays |= dict.fromkeys(("achieved_goal", "desired_goal"), arrays["observations"][:, :1])
+    batch = goalrl.train(dataset=arrays, eval_env=Plane, eval_every=None, **TINY).replay.sample(9)
+    assert np.array_equal(batch["achieved_goal"], batch["observation"])

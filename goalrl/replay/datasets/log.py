@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 
+import gymnasium
 import numpy as np
 
 from goalrl.errors import UsageError
+from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space
 from goalrl.replay.checks import check_dataset_fits
 from goalrl.replay.datasets.cutting import cut
 from goalrl.replay.datasets.guessing import guess_spec
-from goalrl.replay.datasets.recording import BLOCK_BYTES, Block, Recording, origins
+from goalrl.replay.datasets.recording import BLOCK_BYTES, OBSERVATION, Block, Recording, origins
 from goalrl.replay.datasets.roles import Columns, Roles, check_lengths
 from goalrl.replay.datasets.table import Column, Cursor, Table
 from goalrl.replay.store.layout import TransitionLayout
@@ -34,7 +36,7 @@ class Log(Recording):
         steps = cuts.lengths + cuts.arrives - 1
         self.episodes, self.steps = int(np.count_nonzero(steps)), int(steps.sum())
         self.name, self.findings = source or f"<{self.episodes} episodes>", cuts.findings
-        self.is_mended = not cuts.are_plain
+        self.is_mended = not cuts.are_plain or bool(self._loose_goals())
         if not self.steps:
             raise UsageError(f"Every row of {place} ends an episode, so it holds no step. Check its marks of an end.")
 
@@ -42,6 +44,18 @@ class Log(Recording):
         examples = {key: np.zeros((0, *column.shape[1:]), column.dtype) for key, column in self.roles.observed.items()}
         unused = (self._cuts.lengths.cumsum() - 1)[~self._cuts.arrives]
         return guess_spec(examples, np.delete(self.roles.steps[ACTION].whole(), unused, axis=0))
+
+    def fit_goals(self, space: gymnasium.Space) -> None:
+        """Where goals are whole observations, as in this space, pass over columns that hold goals of another shape."""
+        seen, loose = self.roles.observed, self._loose_goals()
+        shape = space[ACHIEVED].shape if is_goal_space(space) else None  # type: ignore[index]
+        if OBSERVATION in seen and seen[OBSERVATION].shape[1:] == shape:
+            for key in loose if ACHIEVED not in seen or seen[ACHIEVED].shape[1:] != shape else ():
+                del seen[key]
+
+    def _loose_goals(self) -> list[str]:
+        """Those that stand beside the observations, and not among them."""
+        return [key for key in (ACHIEVED, DESIRED) if self.roles.names.get(key, [""])[0].startswith(key)]
 
     def names(self, layout: TransitionLayout) -> list[str]:
         return [*self.roles.observed, *self.roles.steps]
