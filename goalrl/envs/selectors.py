@@ -1,6 +1,5 @@
 """Saying where a value lies in an env's step: by key, by position or by a function."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from goalrl.errors import UsageError
+from goalrl.settings import signature
 
 Selector = str | int | slice | Sequence[int] | Callable[..., ArrayLike]
 
@@ -36,7 +36,7 @@ def check_selector(name: str, selector: Selector) -> Selector:
 
 def _needs_two(function: Callable[..., ArrayLike]) -> bool:
     try:
-        inspect.signature(function).bind(None)
+        signature(function).bind(None)
     except TypeError:
         return True
     except ValueError:  # Built-in functions may have no signature.

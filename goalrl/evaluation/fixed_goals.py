@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import inspect
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
@@ -30,6 +29,7 @@ from goalrl.goals.fields import (
     read_success,
 )
 from goalrl.goals.functions import GoalFunction
+from goalrl.settings import signature
 from goalrl.spaces.reading import EnvResult, copied, reset_env, step_env
 from goalrl.trees import map_leaves
 
@@ -214,7 +214,7 @@ def _success_method(env: gymnasium.Env) -> Test | None:
     owner = getattr(goal_function(env, "compute_reward"), "__self__", None)
     for name in SUCCESS_METHODS:
         if callable(method := getattr(owner, name, None)):
-            count = len(inspect.signature(method).parameters)
+            count = len(signature(method).parameters)
             if count in (2, 3):
                 return GoalFunction(method if count == 3 else lambda *goals: method(*goals[:2]), name).one
     return None

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import inspect
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.goals.fields import Info, as_if_reached, count_rows, take_rows
+from goalrl.settings import signature
 from goalrl.stateful import Stateful
 from goalrl.trees import map_leaves
 
@@ -189,6 +189,6 @@ def _agree(results: np.ndarray | None, expected: np.ndarray) -> bool:
 def takes_goals(function: object) -> bool:
     """Many envs without goals have a helper called `compute_reward` too, which takes an action or nothing."""
     try:
-        return callable(function) and len(inspect.signature(function).parameters) >= 2
+        return callable(function) and len(signature(function).parameters) >= 2
     except ValueError:  # It is compiled.
         return True

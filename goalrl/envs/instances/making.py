@@ -4,7 +4,6 @@ import contextlib
 import difflib
 import importlib
 import importlib.util
-import inspect
 import io
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -17,6 +16,7 @@ from goalrl.envs.instances.naming import find_maker
 from goalrl.envs.tasks.task import Task
 from goalrl.envs.whole_states import OGBENCH_FAMILIES, with_ogbench_goals
 from goalrl.errors import MissingExtraError, UsageError, require
+from goalrl.settings import signature
 from goalrl.spaces import from_gym
 from goalrl.spaces.reading import GYMNASIUM_STYLE
 from goalrl.spec import checked_episode_length
@@ -148,11 +148,11 @@ def _checked_arguments(env_kwargs: Mapping[str, object] | None) -> dict[str, obj
 
 
 def call_maker(maker: Callable, env_kwargs: Mapping[str, object] | None, render_mode: str | None = None) -> object:
-    signature, arguments = inspect.signature(maker), _checked_arguments(env_kwargs)
-    if render_mode is not None and "render_mode" in signature.parameters:
+    accepted, arguments = signature(maker), _checked_arguments(env_kwargs)
+    if render_mode is not None and "render_mode" in accepted.parameters:
         arguments["render_mode"] = render_mode
     try:
-        signature.bind(**arguments)
+        accepted.bind(**arguments)
     except TypeError as error:
         raise UsageError(
             f"The function that makes the env cannot be called with the env_kwargs {list(arguments)}: {error}."

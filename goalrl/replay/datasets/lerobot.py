@@ -13,6 +13,7 @@ from goalrl.errors import UsageError, require
 from goalrl.replay.datasets.parquet_files import as_array, opened, read_parquet
 from goalrl.replay.datasets.pictures import picture_column, video_frames
 from goalrl.replay.datasets.table import Column, Table, first_bytes, reading
+from goalrl.settings import checked
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -32,7 +33,8 @@ class _Episode(NamedTuple):
 def read_lerobot(folder: Path) -> Table:
     with reading(folder / INFO, "LeRobot's metadata"):
         info = json.loads((folder / INFO).read_bytes())
-        version, features, period = info["codebase_version"], info["features"], 1 / info["fps"]
+        version, features = info["codebase_version"], info["features"]
+        period = 1 / checked(f"fps in {folder / INFO}", info["fps"], float, low=1e-6)
         if version[:2] not in ("v2", "v3"):
             raise UsageError(f"{folder} is in LeRobot's format {version}, and goalrl reads v2.0 to v3.0. Convert it.")
         cameras = {name: each["shape"] for name, each in features.items() if each["dtype"] == "video"}
@@ -81,12 +83,14 @@ def _entries(folder: Path, version: str) -> list[dict]:
 
 
 def _episode(folder: Path, info: dict, entry: dict, cameras: list[str]) -> _Episode:
+    number, length, chunk_size = (
+        checked(f"{key} in {folder / 'meta'}", (info | entry)[key], int, low=least)
+        for key, least in (("episode_index", 0), ("length", 0), ("chunks_size", 1))
+    )
+
     def place(template: str, group: str, **more: str) -> Path:
         indices = {key: entry.get(f"{group}/{key}") for key in ("chunk_index", "file_index")}
-        number = entry["episode_index"]
-        return folder / template.format(
-            episode_index=number, episode_chunk=number // info["chunks_size"], **indices, **more
-        )
+        return folder / template.format(episode_index=number, episode_chunk=number // chunk_size, **indices, **more)
 
     videos = {
         name: (
@@ -95,7 +99,7 @@ def _episode(folder: Path, info: dict, entry: dict, cameras: list[str]) -> _Epis
         )
         for name in cameras
     }
-    return _Episode(entry["length"], place(info["data_path"], "data"), videos)
+    return _Episode(length, place(info["data_path"], "data"), videos)
 
 
 def _read_numbers(due: Mapping[Path, int], columns: Mapping[str, Column]) -> dict[str, np.ndarray]:
