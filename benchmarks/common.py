@@ -52,14 +52,19 @@ class Judge:
         return {"solved": last["success"] >= self.target, **last, "curve": self.curve}
 
 
-def solve(env_id: str, every: int, target: float = 0.9, any_step: bool = False, **settings: Any) -> dict[str, Any]:
-    """Train until the judge is content or the steps run out. The seconds leave out imports and evaluation."""
+def solve(
+    env_id: str, every: int, target: float = 0.9, any_step: bool = False, first: int = 0, **settings: Any
+) -> dict[str, Any]:
+    """Train until the judge, who begins at step `first`, is content, or the steps run out.
+
+    The seconds leave out imports and evaluation.
+    """
     judge = Judge(env_id, every, target, any_step, **settings.get("env_kwargs", {}))
     goalrl.train(
         env_id,
         eval_every=None,
         progress=False,
-        callback=lambda state: judge(state.agent.policy_network, state.steps, state.seconds),
+        callback=lambda state: state.steps >= first and judge(state.agent.policy_network, state.steps, state.seconds),
         **settings,
     )
     result = {"env": env_id, "settings": settings, **judge.result()}

@@ -65,7 +65,9 @@ class GCIQL(Algorithm, trial=False, splits_goals=False):
 
     def critic_loss(self, batch: Transitions) -> Scored:
         target = batch.bootstrap(self.value(batch.next_observation)[:, 0])
-        return regression(self.ops, [self.q([each], batch.observation, batch.action) for each in self.critics], target)
+        return regression(
+            self.ops, batch, [self.q([each], batch.observation, batch.action) for each in self.critics], target
+        )
 
     def actor_loss(self, batch: Transitions) -> Scored:
         ops, settings, batch = self.ops, self.settings, batch.under("actor")

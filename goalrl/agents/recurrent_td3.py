@@ -84,7 +84,9 @@ class RecurrentTD3(Algorithm, trial=False, splits_goals=False):
         )
         # Every row feeds the memory, but the last has no action to value: any will do there.
         taken = ops.concat([batch.action, batch.action[:, :1]], axis=1)
-        loss, metrics = regression(ops, [critic.outputs(*inputs, taken)[:, :-1, 0] for critic in self.critics], target)
+        loss, metrics = regression(
+            ops, batch, [critic.outputs(*inputs, taken)[:, :-1, 0] for critic in self.critics], target
+        )
         return loss, metrics | {"priority": ops.sum(metrics["priority"] * batch["taken"], axis=1)}
 
     def actor_loss(self, batch: Transitions) -> Tensor:

@@ -74,7 +74,7 @@ class SAC(Algorithm, trial=False, splits_goals=False):
         next_action, entropy = self.actor.distribution(self.actor(after)).sample(batch["noise"][1])
         target = batch.bootstrap(self.expected(self.target_critics, after, next_action) + temperature * entropy)
         values = [self.expected([critic], batch.observation, batch.action) for critic in self.critics]
-        loss, metrics = regression(self.ops, values, target)
+        loss, metrics = regression(self.ops, batch, values, target)
         return loss, metrics | {"temperature": temperature}
 
     def actor_loss(self, batch: Transitions) -> Scored:

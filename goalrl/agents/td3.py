@@ -91,9 +91,11 @@ class TD3(Algorithm, trial=False, splits_goals=False):
         next_value = lowest(ops, [critic(after, next_action)[:, 0] for critic in self.target_critics])
         first, foreseen = self._ask_first(batch.observation, batch.action)
         values = [first, *(critic(batch.observation, batch.action)[:, 0] for critic in self.critics[1:])]
-        loss, metrics = regression(ops, values, batch.bootstrap(next_value))
+        loss, metrics = regression(ops, batch, values, batch.bootstrap(next_value))
         if foresight := self._foresight:
-            loss = loss + self.settings.foresight * foresight.change_error(batch, foreseen)
+            # A dense reward teaches the mechanics itself, so there the head serves only the nearing.
+            weight = self.settings.foresight * (batch["directness"] if batch.is_dense else 1.0)
+            loss = loss + weight * foresight.change_error(batch, foreseen)
             if foresight.sees_goal:
                 loss = loss + self.settings.nearing * foresight.move_error(batch, foreseen)
         return loss, metrics
@@ -127,6 +129,10 @@ class TD3(Algorithm, trial=False, splits_goals=False):
         self._straightness.load(state["straightness"])
         if self._smooth is not None:
             self.take_settings(replace(self.settings, smooth_critic=state["smooth_critic"]))
+
+    def start_from(self, state: State) -> None:
+        super().start_from(state)
+        self._straightness = Straightness()
 
     def take_settings(self, settings: Settings) -> None:
         super().take_settings(settings)

@@ -66,7 +66,7 @@ class Planner(Explorer):
                 "Planning needs hindsight, which teaches the policy to reach waypoints. "
                 "Use a hindsight buffer and a replay_k above 0, or pass planning=False."
             )
-        self.is_needless = not self._trail
+        self.is_needless, self.probation = not self._trail, Probation()
         self._keep_goals_near()
 
     def begin_run(self) -> None:
@@ -118,7 +118,8 @@ class Planner(Explorer):
         if not probation.since:
             self.probation = Probation(following, len(graph))
         elif len(episodes) >= EPISODES:
-            met = [trail.closest(episode) < 0.99 * graph.radius for episode in episodes]
+            gaps = (goal_distance(*map(graph.locate, trail.goals_of(episode))) for episode in episodes)
+            met = [bool(each.min() < 0.99 * graph.radius) for each in gaps]
             probation.judge(met, following, trail.steps, len(graph))
         if probation.misleads:
             self.graph, self.probation, self.is_needless, self.next_look = Graph(), Probation(), True, None
@@ -149,8 +150,8 @@ class Planner(Explorer):
 
     @property
     def reward_scale(self) -> tuple[float, float] | None:
-        """While it plans: the origin and the unit that make rewards 0 at the goal, and about -1 a step from it."""
-        return (self._trail.best_reward, self.reward_unit) if self._trail and self.is_on else None
+        """With a graph: the origin and the unit that make rewards 0 at the goal, and about -1 a step from it."""
+        return (self._trail.best_reward, self.reward_unit) if self._trail and len(self.graph) else None
 
     def _soon(self, steps: np.ndarray, lengths: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         """The strategy of goals from the next few cells."""

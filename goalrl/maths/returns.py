@@ -7,6 +7,10 @@ A row with `is_last` starts no step; unless it is also terminal, its value still
 
 import numpy as np
 
+from goalrl.maths.interface import Ops, Tensor
+
+_LINEAR_RANGE = 3.0
+
 
 def n_step_return(
     reward: np.ndarray, is_last: np.ndarray, is_terminal: np.ndarray, discount: float
@@ -76,3 +80,15 @@ def _accumulate(errors: np.ndarray, decays: np.ndarray, is_last: np.ndarray) -> 
     for t in reversed(range(errors.shape[1])):
         sums[:, t] = (errors[:, t] + decays[:, t] * sums[:, t + 1]) * ~is_last[:, t]
     return sums[:, :-1]
+
+
+def compress(ops: Ops, values: Tensor) -> Tensor:
+    """About the same near 0, and logarithmic far from it (after Pohlen et al., 2018)."""
+    size = _LINEAR_RANGE * ops.log(1 + ops.abs(values) / _LINEAR_RANGE)
+    return ops.where(values < 0, -size, size)
+
+
+def expand(ops: Ops, values: Tensor) -> Tensor:
+    """The inverse of `compress`, short of overflow."""
+    size = _LINEAR_RANGE * (ops.exp(ops.clip(ops.abs(values) / _LINEAR_RANGE, 0.0, 20.0)) - 1)
+    return ops.where(values < 0, -size, size)

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.goals.distances import goal_distance
 from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached
 from goalrl.goals.strategies import Picker, StrategyFunction
 from goalrl.replay.goal_buffer import GoalBuffer
@@ -48,6 +47,11 @@ class Trail:
         return self._buffer._played.judge.evidence.steps
 
     @property
+    def has_played(self) -> bool:
+        """Whether it holds more than the demonstrations that it keeps."""
+        return bool(len(self._buffer._played.store.starts.newest(1)))
+
+    @property
     def threshold(self) -> float | None:
         """How far a success's reward may fall short of the best, if that is known."""
         return self._buffer._played.judge.evidence.threshold
@@ -88,18 +92,22 @@ class Trail:
         )
 
     def finished(self, since: int) -> tuple[list[int], int]:
-        """The episodes from the serial number `since` on that have ended but not crashed, and the next number."""
+        """The episodes from the serial number `since` up to the oldest unfinished one, but for crashes; and its number.
+
+        Later ones wait, even if they have ended: the quickest of many envs' episodes are the successes.
+        """
         store = self._buffer._played.store
         live = store.live_episodes()
-        entries = store.episodes[live]
-        counts = (entries["serial"] >= since) & ~self._buffer._played.judge.evidence.misses(entries["miss"])
-        return np.setdiff1d(live[counts], list(store.open.values())).tolist(), int(entries["serial"][-1]) + 1
+        entries, unfinished = store.episodes[live], store.episodes["serial"][list(store.open.values())]
+        following = int(unfinished[unfinished >= since].min(initial=entries["serial"][-1] + 1))
+        counts = (entries["serial"] >= since) & (entries["serial"] < following)
+        return live[counts & ~self._buffer._played.judge.evidence.misses(entries["miss"])].tolist(), following
 
-    def closest(self, episode: int) -> float:
-        """How near it came to its goal."""
+    def goals_of(self, episode: int) -> tuple[np.ndarray, np.ndarray]:
+        """The achieved goal after each of its steps, and the desired one before."""
         store = self._buffer._played.store
         slots = store.slots_of(episode)
-        return float(goal_distance(store.table[ACHIEVED][slots[1:]] * 1.0, store.table[DESIRED][slots[:-1]]).min())
+        return store.table[ACHIEVED][slots[1:]], store.table[DESIRED][slots[:-1]]
 
     def shortfalls(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """For pairs of achieved goals, near and far: their distance, and how far the reward falls short of its best.

@@ -49,7 +49,7 @@ def later_settings(settings: Mapping[str, object]) -> State:
     if "max_gradient_norm" in settings:
         before |= {"critic_learning_rate": None, "critic_hidden_sizes": None, "fused": True}
     if "averaging_rate" in settings:
-        before |= {"planning": False}
+        before |= {"planning": False, "compress_values": False}
     if "target_noise" in settings and "sequence_length" not in settings:
         before |= {"foresight": 0.0, "nearing": 0.0, "smooth_critic": False}
     return before
@@ -87,7 +87,10 @@ def _agent_2(state: State) -> State:
         return state
     scalars = {name: state[name] for name in ("log_temperature",) if name in state}
     before = {"aids": [], "is_warm": False, "smooth_critic": False, "scalars": scalars, "given": None}
-    before |= {"reward_unit": 1.0, "straightness": {"holds": True, "stalls": 0.0, "tested_at": None}}
+    before |= {
+        "rewards": {"unit": 1.0, "is_dense": False},
+        "straightness": {"holds": True, "stalls": 0.0, "tested_at": None},
+    }
     networks = {name: _network_2(network) for name, network in state["networks"].items()}
     return before | _explorers_2(_without(state, *scalars)) | {"networks": networks}
 

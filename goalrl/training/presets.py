@@ -50,6 +50,7 @@ PRESETS: Mapping[str, Mapping[str, object]] = {
         "imitation": 0.0,
         "foresight": 0.0,
         "nearing": 0.0,
+        "compress_values": False,
         "planning": False,
         "smooth_critic": False,
         "approach_after": 0,

@@ -10,9 +10,11 @@ from goalrl.agents.core.transitions import Transitions
 from goalrl.exploration.actor import Explorer
 from goalrl.exploration.approach import Approach
 from goalrl.exploration.explorers import RandomActions
-from goalrl.maths import Ops, Tensor
+from goalrl.maths import Ops, Tensor, huber
 from goalrl.settings import setting
 from goalrl.spec import EnvSpec
+
+_LARGE_ERROR = 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +24,7 @@ class ActorCriticSettings(AlgorithmSettings):
     random_actions: float = setting(0.2, "Share of steps with a random action", high=1)
     approach_after: int = setting(10, "Steps without moving the goal before the actor is led to it; 0 for never")
     imitation: float = setting(3.0, "Weight on repeating the actions that led to a hindsight goal; 0 for none")
+    compress_values: bool = True
 
     def explorers(self, env_spec: EnvSpec) -> list[Explorer]:
         random = RandomActions(self.random_actions, hold_probability=self.hold_probability)
@@ -32,10 +35,20 @@ def lowest(ops: Ops, values: Iterable[Tensor]) -> Tensor:
     return functools.reduce(ops.minimum, values)
 
 
-def regression(ops: Ops, values: Sequence[Tensor], target: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-    """The critics' summed squared errors, with the metrics of an update."""
+def regression(
+    ops: Ops, batch: Transitions, values: Sequence[Tensor], target: Tensor
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The critics' summed squared errors, with the metrics of an update.
+
+    Under a dense reward the values of two actions differ little, and a few large errors would drown that. So those
+    count linearly.
+    """
     errors = [value - target for value in values]
-    squares = functools.reduce(operator.add, [error * error for error in errors])
+    if batch.is_dense:
+        terms = [2 * _LARGE_ERROR**2 * huber(ops, error / _LARGE_ERROR) for error in errors]
+    else:
+        terms = [error * error for error in errors]
+    squares = functools.reduce(operator.add, terms)
     return squares, {"q": values[0], "priority": ops.abs(errors[0])}
 
 
@@ -43,6 +56,7 @@ def imitation(ops: Ops, batch: Transitions, action: Tensor) -> Tensor:
     """Actions that went on to reach a relabelled goal are demonstrations for it (Ghosh et al., 2021).
 
     They steer the actor while the critic is still flat, and count for little once it is not.
+    Under a dense reward it never is, and they would only hold the actor to its past.
     """
     gap = action - batch.action
-    return batch.leads_to_goal * ops.mean(gap * gap, axis=-1)
+    return (0.0 if batch.is_dense else batch.leads_to_goal) * ops.mean(gap * gap, axis=-1)

@@ -22,6 +22,7 @@ from goalrl.networks.description import describe, rebuild
 from goalrl.networks.network import Network
 from goalrl.networks.pickling import portable
 from goalrl.networks.policy import Policy
+from goalrl.replay.reward_scale import RewardScale
 from goalrl.rows import ACTION, Batch, State
 from goalrl.seeding import make_generator
 from goalrl.settings import Settings, scheduled
@@ -69,7 +70,7 @@ class Learner(Parts):
         self.backend.runtime.prepare(self.devices, self.settings.threads)
         self.generator = make_generator()
         self.step = self.updates = 0
-        self._reward_unit: float | None = None
+        self._rewards = RewardScale()
         self.networks, self.aids = {}, []
         self.optimizers: dict[str, Adam] = {}
         self.scalars: dict[str, Variable] = {}
@@ -211,7 +212,7 @@ class Learner(Parts):
             "step": self.step,
             "updates": self.updates,
             "is_warm": self.is_warm,
-            "reward_unit": self._reward_unit,
+            "rewards": self._rewards.save(),
             **self.collector.save_explorers(),
         }
 
@@ -234,8 +235,8 @@ class Learner(Parts):
         for name, variable in self.scalars.items():
             self.backend.runtime.write(variable, state["scalars"][name])
         self.generator.bit_generator.state = state["generator"]
-        self.updates, self._reward_unit = state["updates"], state["reward_unit"]
-        self.collector.is_warm = state["is_warm"]
+        self.updates, self.collector.is_warm = state["updates"], state["is_warm"]
+        self._rewards.load(state["rewards"])
         self.set_step(state["step"])
         self.collector.load_exploration(state)
 

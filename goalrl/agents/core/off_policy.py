@@ -16,7 +16,7 @@ from goalrl.errors import UsageError
 from goalrl.exploration.actor import Actor, Explorer
 from goalrl.exploration.explorers import ActionNoise, RandomActions, describe_explorer, rebuild_explorer
 from goalrl.exploration.planner import Planner
-from goalrl.goals.fields import under_goal
+from goalrl.goals.fields import has_float_goals, under_goal
 from goalrl.goals.strategies import Strategy
 from goalrl.maths import Tensor, distributions, returns
 from goalrl.networks.blocks import activation_bytes
@@ -29,7 +29,7 @@ from goalrl.replay import ReplayBuffer
 from goalrl.replay.checks import check_memory
 from goalrl.replay.crashes import charge_crashes
 from goalrl.replay.goal_buffer import GoalBuffer
-from goalrl.replay.reward_units import rescaled, usual_shortfall
+from goalrl.replay.reward_scale import rescaled
 from goalrl.replay.trail import Trail
 from goalrl.rows import Batch, State
 from goalrl.settings import Settings
@@ -187,6 +187,7 @@ class Algorithm(Declarations):
         values = np.asarray(self._value(tuple(flat), split))
         if values.size != len(flat[0]):
             raise UsageError(f"{self.name}.value must give a number for each of {len(flat[0])}, not {values.shape}.")
+        values = returns.expand(np, values) if self._rewards.is_dense else values  # type: ignore[arg-type]
         return values.reshape(*leading, 1) * np.float32(self._reward_scale[1])
 
     def _value_of(self, flat: tuple[Tensor, ...], split: tuple[Tensor, ...]) -> Tensor:
@@ -216,8 +217,9 @@ class Algorithm(Declarations):
         if planner := self._planner:
             planner.read()
             planner.equip(self.policy_network)
-        if self._reward_unit is None and self.trail and self.settings.normalize:
-            self._reward_unit = usual_shortfall(batch)
+        if self._rewards.unit is None and self.trail and self.settings.normalize:
+            may_be_dense = self.settings.compress_values and has_float_goals(self.env_spec.observation_space)
+            self._rewards.measure(batch, self.trail if may_be_dense else None)
         batch = rescaled(batch, *self._reward_scale)
         # Statistics come from samples, so that they cover relabelled goals. They soon settle.
         if self.updates < 50 or self.updates % 10 == 0:
@@ -232,7 +234,7 @@ class Algorithm(Declarations):
     @property
     def _reward_scale(self) -> tuple[float, float]:
         """The origin and the unit of the rewards that the losses see."""
-        return (self._planner and self._planner.reward_scale) or (0.0, self._reward_unit or 1.0)
+        return (self._planner and self._planner.reward_scale) or (0.0, self._rewards.unit or 1.0)
 
     def start_update(self, data: Data) -> Callable[[], tuple[Batch, Metrics]]:
         """Begin the other half. What this gives waits for it, and gives the outs and the metrics."""
@@ -244,7 +246,7 @@ class Algorithm(Declarations):
             [*self.learning_rates(), averaging, *(bounds if settings.clip_targets else (-np.inf, np.inf))]
         )
         due = tuple(self.updates % loss.every == 0 for loss in self._losses)
-        wait = self._update.start(data, numbers, due, self.updates % settings.target_every == 0)
+        wait = self._update.start(data, numbers, due, self.updates % settings.target_every == 0, self._rewards.is_dense)
 
         def finish() -> tuple[Batch, Metrics]:
             metrics = wait()
@@ -253,9 +255,11 @@ class Algorithm(Declarations):
 
         return finish
 
-    def _learn(self, data: Data, numbers: Tensor, due: tuple[bool, ...], move_targets: bool) -> dict[str, Tensor]:
+    def _learn(
+        self, data: Data, numbers: Tensor, due: tuple[bool, ...], move_targets: bool, is_dense: bool
+    ) -> dict[str, Tensor]:
         """One update: a step on each loss that is due, and then the networks that trail others."""
-        batch = Transitions(self.ops, data, self._readers, limits=numbers[3:])
+        batch = Transitions(self.ops, data, self._readers, numbers[3:], is_dense)
         losses = [loss for loss, is_due in zip(self._losses, due, strict=True) if is_due]
         for loss in losses:
             rates = self.rate_of_each(loss.optimizer, numbers)

@@ -18,7 +18,6 @@ from goalrl.networks.critic import Critic
 from goalrl.networks.custom import adopt_critic, adopt_policy
 from goalrl.networks.options import MOST_UNITS
 from goalrl.networks.policy import Policy
-from goalrl.replay.reward_units import usual_shortfall
 from goalrl.rows import Batch
 from goalrl.settings import setting
 from goalrl.spec import EnvSpec
@@ -118,13 +117,13 @@ class OnPolicyAgent(Learner):
         """`(n, 1)`: the return that the agent expects from each observation."""
         columns, leading = self.critic.read(observations)
         values = self.critic.run(self.critic.outputs, *self.critic.feed(columns))
-        return values.reshape(*leading, 1) * np.float32(self._reward_unit or 1)
+        return values.reshape(*leading, 1) * np.float32(self._rewards.unit or 1)
 
     def rewards(self, batch: Batch) -> np.ndarray:
         """Those of a goal env in a unit of their own, so that the terms of the loss keep their balance."""
-        if self._reward_unit is None and self.settings.normalize and is_goal_space(self.env_spec.observation_space):
-            self._reward_unit = usual_shortfall(batch) or float(np.abs(batch["reward"]).max()) or None
-        return batch["reward"] / np.float32(self._reward_unit or 1)
+        if self._rewards.unit is None and self.settings.normalize and is_goal_space(self.env_spec.observation_space):
+            self._rewards.measure(batch)
+        return batch["reward"] / np.float32(self._rewards.unit or 1)
 
     def prepare(self, batch: Batch) -> tuple[Data, Data]:
         """Inputs and samples for all `[B, T]` rows, and what `assess` makes of them."""

@@ -88,6 +88,7 @@ class AlgorithmSettings(AgentSettings):
     target_rate: float = setting(0.05, "Share of the way that targets move each time", low=1e-9, high=1)
     target_every: int = setting(2, "Updates between moves of the targets", low=1)
     clip_targets: bool = setting(True, "Clip targets to the returns that the rewards seen so far allow")
+    compress_values: bool = setting(False, "Where rewards are dense, learn values on a logarithmic scale")
     averaging_rate: float = setting(
         0.01,
         "Share of the way that the evaluated policy follows the trained one; 1 for no averaging",

@@ -32,23 +32,23 @@ class Straightness(Stateful):
 
     def test(self, trail: Trail, updates: int) -> None:
         """Call it at each update."""
-        if not self.holds:
+        if not self.holds or not trail.has_played:
             return
         if self.tested_at is None or updates <= _LESSON or trail.steps < self.tested_at:
             self.holds = self.tested_at is not None or not (_jumps(trail) or _reward_disagrees(trail))
             self.tested_at = trail.steps
         elif (new := trail.steps - self.tested_at) >= _TEST_EVERY:
             self.tested_at = trail.steps
-            self.stalls = (self.stalls + _stalls(trail, min(new, _MOST_STEPS))) / 2
-            self.holds = self.stalls < _MOST_STALLS
+            self.stalls += (_stalls(trail, min(new, _MOST_STEPS)) - self.stalls) / 3
+            self.holds = self.stalls < _MOST_STALLS and not _jumps(trail)
 
 
 def _jumps(trail: Trail) -> bool:
     """Whether some steps stand apart from all others, and span about the whole range of some number of the goal."""
-    goals = trail.latest(10 * _MOST_STEPS).achieved
+    goals = trail.latest(3 * _MOST_STEPS).achieved
     goals = goals.reshape(len(goals), -1).astype(np.float64)
     moves, span = np.abs(goals[1::2] - goals[::2]), np.ptp(goals, axis=0)
-    is_jump = (moves > span / 2) & (moves > _JUMP * np.quantile(moves, 0.6, axis=0))
+    is_jump = (moves > span / 2) & (span > span.max() / 10) & (moves > _JUMP * np.quantile(moves, 0.6, axis=0))
     return bool(is_jump.any(axis=1).mean() > _MOST_JUMPS)
 
 

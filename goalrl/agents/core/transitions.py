@@ -51,11 +51,13 @@ class Transitions:
     """Scaled to [-1, 1], or one-hot."""
     leads_to_goal: Tensor
     """1 where the episode went on to reach the goal, and else 0."""
+    is_dense: bool
+    """Whether `compress_values` found the rewards dense. `bootstrap` then takes and gives compressed values."""
 
-    def __init__(self, ops: Ops, data: Data, readers: Sequence[Inputs], limits: Tensor) -> None:
+    def __init__(self, ops: Ops, data: Data, readers: Sequence[Inputs], limits: Tensor, is_dense: bool = False) -> None:
         self._ops, self._data, self._readers, self._limits = ops, data, readers, limits
         self.reward, self.discount, self.action = data["reward"], data["discount"], data["action"]
-        self.leads_to_goal = data["leads_to_goal"]
+        self.leads_to_goal, self.is_dense = data["leads_to_goal"], is_dense
         self.metrics: dict[str, Tensor] = {}
         """What the earlier losses of this update gave."""
 
@@ -75,20 +77,22 @@ class Transitions:
 
     def part(self, name: str) -> "Transitions":
         """Other transitions, which `prepare` made by `super().prepare` and added under this name."""
-        return Transitions(self._ops, self[name], self._readers, self._limits)
+        return Transitions(self._ops, self[name], self._readers, self._limits, self.is_dense)
 
     def under(self, goal: str) -> "Transitions":
         """The same steps under one of the algorithm's named `goals`."""
         goals: Mapping[str, Data] = self._data.get("goals", {})
         if goal not in goals:
             raise unknown("goal", goal, goals)
-        return Transitions(self._ops, goals[goal], self._readers, self._limits)
+        return Transitions(self._ops, goals[goal], self._readers, self._limits, self.is_dense)
 
     def bootstrap(self, next_value: Tensor) -> Tensor:
         """The reward plus the discounted `next_value`, clipped if `clip_targets` says so. No gradient flows back."""
         spread = (..., *[None] * (len(next_value.shape) - len(self.reward.shape)))
-        target = self.reward[spread] + self.discount[spread] * next_value
-        return self._ops.stop_gradient(self._ops.clip(target, self._limits[0], self._limits[1]))
+        ops = self._ops
+        next_value = returns.expand(ops, next_value) if self.is_dense else next_value
+        target = ops.clip(self.reward[spread] + self.discount[spread] * next_value, self._limits[0], self._limits[1])
+        return ops.stop_gradient(returns.compress(ops, target) if self.is_dense else target)
 
     def _observation(self, name: str) -> Observation:
         flat = dict(zip(self._readers, self._data[name], strict=True))
