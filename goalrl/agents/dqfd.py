@@ -8,13 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from goalrl.agents.core.base import Metrics
-from goalrl.agents.core.off_policy import Algorithm
 from goalrl.agents.core.transitions import Data, Transitions
-from goalrl.agents.dqn import DQNSettings, add_q_network, best_value
+from goalrl.agents.dqn import DQN, DQNSettings
 from goalrl.errors import UsageError
-from goalrl.exploration.actor import Explorer
-from goalrl.maths import Tensor, choices, losses
-from goalrl.networks.coding.observation import Observation
+from goalrl.maths import choices, losses
 from goalrl.networks.compute.adam import Scored
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.datasets.opening import open_recording
@@ -37,20 +34,15 @@ class DQfDSettings(DQNSettings):
     epsilon_end: float = 0.02
 
 
-class DQfD(Algorithm, trial=False, splits_goals=False):
+class DQfD(DQN, trial=False, splits_goals=False):
     """DQN with one-step and n-step losses, and a margin loss on the transitions that were demonstrated."""
 
     settings: DQfDSettings
-    discrete, alternatives = True, "DDPG, TD3, SAC or PPO"
 
     def build(self) -> None:
-        self.target = add_q_network(self, self.settings)
-        self.add_loss("critic", self.loss, trains="actor")
+        super().build()
         self.demonstrations: list[object] = []
         self._replay: ReplayBuffer | None = None
-
-    def usual_explorers(self) -> list[Explorer]:
-        return self.settings.explorers()
 
     def prepare(self, batch: Batch) -> Data:
         """The n-step transition, and the one-step one."""
@@ -60,19 +52,13 @@ class DQfD(Algorithm, trial=False, splits_goals=False):
 
     def loss(self, batch: Transitions) -> Scored:
         ops, settings, sizes = self.ops, self.settings, self.actions.sizes
-        near, far = (
-            part.bootstrap(best_value(self.actor, self.target, part.next_observation, settings.double))
-            for part in (batch.part("near"), batch)
-        )
+        near, far = self.target_value(batch.part("near")), self.target_value(batch)
         values = self.actor(batch.observation)
         value = choices.expected(ops, values, batch.action, sizes)
         errors = losses.huber(ops, value - near) + settings.n_step_weight * losses.huber(ops, value - far)
         margins = batch["is_demo"] * losses.large_margin(ops, values, batch.action, sizes, settings.margin)
         priority = ops.abs(value - near) + settings.demo_priority * batch["is_demo"]
         return errors + settings.margin_weight * margins, {"q": value, "margin_loss": margins, "priority": priority}
-
-    def value(self, observation: Observation) -> Tensor:
-        return best_value(self.policy_network, self.policy_network, observation, double=False)
 
     def before_training(self, replay: ReplayBuffer) -> None:
         if not replay.ready(1):

@@ -11,11 +11,9 @@ from goalrl.agents.core.transitions import Transitions
 from goalrl.errors import UsageError
 from goalrl.exploration.actor import Explorer
 from goalrl.exploration.explorers import FallingEpsilon
-from goalrl.maths import Tensor, choices, distributions, losses
+from goalrl.maths import Tensor, choices, losses
 from goalrl.networks.coding.observation import Observation
 from goalrl.networks.compute.adam import Scored
-from goalrl.networks.custom import adopt_policy
-from goalrl.networks.policy import Policy
 from goalrl.settings import setting
 
 
@@ -38,32 +36,6 @@ class DQNSettings(AlgorithmSettings):
             if getattr(self, f"critic_{name}") is not None:
                 raise UsageError(f"critic_{name} has no effect here, since there is one network. Set {name}.")
 
-    def explorers(self) -> list[Explorer]:
-        fall = self.epsilon_start, self.epsilon_end, self.epsilon_steps
-        return [FallingEpsilon(*fall, by_worker=self.worker_epsilons, hold_probability=self.hold_probability)]
-
-
-def add_q_network(agent: Algorithm, settings: DQNSettings) -> Policy:
-    """Make the actor of a `qf`, or of a `DiscreteQFArgmaxPolicy` that holds one, or of neither. Gives its target."""
-    spec, backend, policy, qf = agent.env_spec, agent.backend, agent.take("policy"), agent.take("qf")
-    held = getattr(policy, "qf", None)
-    if policy is None:
-        options = settings.network_options()
-        policy = backend.DiscreteQFArgmaxPolicy(
-            spec, backend.DiscreteMLPQFunction(spec, dueling=settings.dueling, **options) if qf is None else qf
-        )
-    elif qf is not None and qf is not held and qf is not getattr(held, "module", None):
-        raise UsageError(f"{agent.name}'s policy must be DiscreteQFArgmaxPolicy(env_spec, qf) of the given qf.")
-    return agent.add_target(agent.install(adopt_policy(spec, policy, agent.name, [distributions.Argmax])))
-
-
-def best_value(actor: Policy, target: Policy, observation: Observation, double: bool) -> Tensor:
-    """`[B]`: what the target network expects of the best action."""
-    values, sizes = target(observation), actor.actions.sizes
-    return choices.expected(
-        actor.ops, values, choices.greedy(actor.ops, actor(observation) if double else values, sizes), sizes
-    )
-
 
 class DQN(Algorithm, trial=False, splits_goals=False):
     """Learns the value of every discrete action, and takes the best."""
@@ -72,16 +44,27 @@ class DQN(Algorithm, trial=False, splits_goals=False):
     discrete, alternatives = True, "DDPG, TD3, SAC or PPO"
 
     def build(self) -> None:
-        self.target = add_q_network(self, self.settings)
+        self.target = self.add_target(
+            self.add_policy(self.backend.DiscreteQFArgmaxPolicy, dueling=self.settings.dueling)
+        )
         self.add_loss("critic", self.loss, trains="actor")
 
     def usual_explorers(self) -> list[Explorer]:
-        return self.settings.explorers()
+        settings = self.settings
+        fall = settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps
+        return [FallingEpsilon(*fall, by_worker=settings.worker_epsilons, hold_probability=settings.hold_probability)]
+
+    def target_value(self, batch: Transitions) -> Tensor:
+        """The reward, and what the target network expects of the best next action."""
+        values, sizes = self.target(batch.next_observation), self.actions.sizes
+        best = choices.greedy(self.ops, self.actor(batch.next_observation) if self.settings.double else values, sizes)
+        return batch.bootstrap(choices.expected(self.ops, values, best, sizes))
 
     def loss(self, batch: Transitions) -> Scored:
-        target = batch.bootstrap(best_value(self.actor, self.target, batch.next_observation, self.settings.double))
+        target = self.target_value(batch)
         value = choices.expected(self.ops, self.actor(batch.observation), batch.action, self.actions.sizes)
         return losses.huber(self.ops, value - target), {"q": value, "priority": self.ops.abs(value - target)}
 
     def value(self, observation: Observation) -> Tensor:
-        return best_value(self.policy_network, self.policy_network, observation, double=False)
+        values, sizes = self.policy_network(observation), self.actions.sizes
+        return choices.expected(self.ops, values, choices.greedy(self.ops, values, sizes), sizes)

@@ -4,18 +4,11 @@ Whatever was done, it was a way to reach what came after. So each action is clon
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from goalrl.agents.core.off_policy import Algorithm
-from goalrl.agents.core.settings import AlgorithmSettings
 from goalrl.agents.core.transitions import Transitions
 from goalrl.goals.strategies import Strategy
 from goalrl.maths import Tensor
-
-
-@dataclass(frozen=True, kw_only=True)
-class GCBCSettings(AlgorithmSettings):
-    pass
 
 
 def add_cloning_policy(agent: Algorithm) -> None:
@@ -37,8 +30,6 @@ def cloning(agent: Algorithm, batch: Transitions) -> tuple[Tensor, Tensor]:
 
 class GCBC(Algorithm, trial=False, splits_goals=False):
     """It learns no values, so it is as good as the episodes are, and cannot join parts of several."""
-
-    settings: GCBCSettings
 
     def build(self) -> None:
         add_cloning_policy(self)

@@ -76,9 +76,8 @@ class GCIQL(Algorithm, trial=False, splits_goals=False):
         advantage = batch.bootstrap(self.value(batch.next_observation)[:, 0]) - self.value(batch.observation)[:, 0]
         weight = ops.stop_gradient(ops.exp(ops.clip(settings.advantage_weight * advantage, -20.0, _LARGEST_EXPONENT)))
         scale = ops.stop_gradient(ops.mean(ops.abs(q))) + 1e-6
-        return settings.cloning * weight * error / (ops.stop_gradient(ops.mean(weight * error)) + 1e-6) - q / scale, {
-            "cloning_error": error
-        }
+        cloned = settings.cloning * weight * error / (ops.stop_gradient(ops.mean(weight * error)) + 1e-6)
+        return cloned - q / scale, {"cloning_error": error}
 
     def value(self, observation: Observation) -> Tensor:
         return self.state_value(observation)

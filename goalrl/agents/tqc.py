@@ -5,12 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from goalrl.agents.core.actor_critic import imitation
-from goalrl.agents.core.off_policy import Algorithm
 from goalrl.agents.core.transitions import Data, Transitions
-from goalrl.agents.sac import SACSettings, add_temperature
+from goalrl.agents.sac import SAC, SACSettings, add_temperature
 from goalrl.errors import UsageError
-from goalrl.exploration.actor import Explorer
 from goalrl.maths import Tensor, losses
 from goalrl.networks.coding.observation import Observation
 from goalrl.networks.compute.adam import Scored
@@ -32,7 +29,7 @@ class TQCSettings(SACSettings):
             )
 
 
-class TQC(Algorithm, trial=False, splits_goals=False):
+class TQC(SAC, trial=False, splits_goals=False):
     """Dropping the highest quantiles from the target takes the place of SAC's lowest critic."""
 
     settings: TQCSettings
@@ -46,13 +43,9 @@ class TQC(Algorithm, trial=False, splits_goals=False):
         self.add_loss("actor", self.actor_loss, trains="actor", every=settings.actor_every)
         self.temperature = add_temperature(self, settings)
 
-    def usual_explorers(self) -> list[Explorer]:
-        return self.settings.explorers(self.env_spec)
-
     def prepare(self, batch: Batch) -> Data:
-        data, count = super().prepare(batch), self.settings.quantiles
-        data["levels"] = np.tile((np.arange(count) + 0.5) / count, len(self.critics))
-        return data | {"noise": self.generator.standard_normal((2, *data["action"].shape), np.float32)}
+        count = self.settings.quantiles
+        return super().prepare(batch) | {"levels": np.tile((np.arange(count) + 0.5) / count, len(self.critics))}
 
     def critic_loss(self, batch: Transitions) -> Scored:
         settings, after, temperature = self.settings, batch.next_observation, self.temperature()
@@ -64,18 +57,9 @@ class TQC(Algorithm, trial=False, splits_goals=False):
         errors = losses.quantile_huber(self.ops, quantiles, target, batch["levels"])
         return errors, {"q": quantiles, "priority": errors, "temperature": temperature}
 
-    def actor_loss(self, batch: Transitions) -> Scored:
-        action, entropy = self.actor.distribution(self.actor(batch.observation)).sample(batch["noise"][0])
-        gain = (
-            self.ops.mean(self.pooled(self.critics, batch.observation, action), axis=-1) + self.temperature() * entropy
-        )
-        return self.settings.imitation * imitation(self.ops, batch, action) - gain, {"entropy": entropy}
+    def expected(self, critics: Sequence[Critic], observation: Observation, action: Tensor) -> Tensor:
+        return self.ops.mean(self.pooled(critics, observation, action), axis=-1)
 
     def pooled(self, critics: Sequence[Critic], observation: Observation, action: Tensor) -> Tensor:
         """`[B, critics * quantiles]`."""
         return self.ops.concat([critic(observation, action) for critic in critics])
-
-    def value(self, observation: Observation) -> Tensor:
-        return self.ops.mean(
-            self.pooled(self.critics, observation, self.policy_network.best_action(observation)), axis=-1
-        )

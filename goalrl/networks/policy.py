@@ -164,7 +164,7 @@ class Policy(Network):
         return self.actions.decode(step["action"]), info
 
     def _measure(self, method: Callable[..., Tensor], observations: object, actions: object) -> np.ndarray:
-        if self.actions.is_mixed:
+        if self.actions.scored:
             raise UsageError("A policy for mixed actions draws scores, not choices, so it has no density of actions.")
         if stages := [type(stage).__name__ for stage in self.stages if stage.in_training]:
             raise UsageError(

@@ -25,7 +25,7 @@ class ContinuousMLPQFunction(QFunction):
         self.actions = describe_actions(env_spec.action_space, type(self).__name__, False, self.alternatives)
         self.output_dim = checked("quantiles", quantiles, int, low=1)
         self.trunk = self.make_trunk()
-        self.choice_count = self.actions.scored.size if getattr(self.actions, "scored", None) else 0  # type: ignore[union-attr]
+        self.choice_count = self.actions.scored.size if self.actions.scored else 0
         self.joint = blocks.hidden_layers(
             self, self.trunk.size + self.actions.size - self.choice_count, *self.joint_layers()
         )

@@ -6,7 +6,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -15,9 +15,10 @@ from torch import Tensor, nn
 
 from goalrl import rows
 from goalrl.errors import UsageError
-from goalrl.networks.coding.actions import ContinuousActions, DiscreteActions
+from goalrl.networks.coding.actions import Actions, DiscreteActions
 from goalrl.networks.coding.inputs import Inputs, Segment
 from goalrl.networks.coding.normalizer import LIMIT, Normalizer
+from goalrl.networks.policy import Policy
 
 Widest = type[np.float32] | type[np.float64]
 """The type in which means are subtracted and actions scaled."""
@@ -28,13 +29,13 @@ _TRIAL_BATCH = 2
 """Tracing would take a batch of one for a constant."""
 
 
-def write_onnx(policy: Any, path: Path, *, float32: bool = False) -> None:
+def write_onnx(policy: Policy, path: Path, *, float32: bool = False) -> None:
     """Inputs are the observation's columns and outputs the action's, `[batch, ...]` in their spaces' dtypes.
 
     A recurrent policy also takes `memory`, zeros when an episode begins, and gives `next_memory`. With `float32`
     they all have that type, and nothing inside is in float64.
     """
-    if not all(tensor.is_cpu for tensor in policy.state_dict().values()):
+    if not all(cast(Tensor, weight).is_cpu for weight in policy.named_variables().values()):
         policy = copy.deepcopy(policy)  # Copies are built on the CPU.
     spec = policy.env_spec
     leaves = rows.leaf_spaces(spec.observation_space, rows.observation_name(spec.observation_space))
@@ -85,7 +86,7 @@ def _quiet() -> Iterator[None]:
 class _Acting(nn.Module):
     """`Policy.get_actions(deterministic=True)`, with the parts that are NumPy there done on tensors."""
 
-    def __init__(self, policy: Any, names: list[str], float32: bool) -> None:
+    def __init__(self, policy: Policy, names: list[str], float32: bool) -> None:
         super().__init__()
         self.policy, self.names, self.float32 = policy, names, float32
 
@@ -115,7 +116,7 @@ def _encode(inputs: Inputs, columns: dict[str, Tensor], widest: Widest) -> Tenso
     parts, start = [], 0
     for segment in inputs.segments:
         if segment.kind == "vector":
-            stop = start + segment.span.stop - segment.span.start
+            stop = start + segment.size
             parts.append(_normalize(_numbers(segment, flat, widest), inputs.normalizer, slice(start, stop), widest))
             start = stop
         elif segment.kind == "image":
@@ -148,7 +149,7 @@ def _categories(segment: Segment, column: Tensor) -> Tensor:
     return (ids.index_select(1, owners) == choices).float()
 
 
-def _decode(actions: ContinuousActions | DiscreteActions, encoded: Tensor, widest: Widest) -> dict[str, Tensor]:
+def _decode(actions: Actions, encoded: Tensor, widest: Widest) -> dict[str, Tensor]:
     if isinstance(actions, DiscreteActions):
         ids = torch.stack([group.argmax(-1) for group in encoded.split(actions.sizes, -1)], -1)
         pieces = zip(actions.parts, ids.split([len(part.sizes) for part in actions.parts], -1), strict=True)

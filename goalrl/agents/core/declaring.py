@@ -18,7 +18,9 @@ from goalrl.networks.critic import Critic
 from goalrl.networks.custom import adopt_critic, adopt_policy
 from goalrl.networks.mlp import MLP
 from goalrl.networks.network import Network
+from goalrl.networks.policies import DiscreteQFArgmaxPolicy
 from goalrl.networks.policy import Policy
+from goalrl.rows import State
 from goalrl.settings import checked
 
 Kind = TypeVar("Kind", bound=Network)
@@ -50,19 +52,20 @@ class Declarations(Learner):
         return self._given[role]
 
     def add_policy(self, kind: type[Policy], **options: object) -> Policy:
-        """Make `self.actor`: the user's `policy`, or else a `kind` shaped by the settings and `options`."""
+        """Make `self.actor`: the user's `policy`, or else a `kind` shaped by the settings and `options`.
+
+        With an `averaging_rate` under 1, that policy is the moving average, and the actor is a copy of it.
+        """
         if not (isinstance(kind, type) and issubclass(kind, Policy)):
             raise UsageError(f"{self.name} must give add_policy one of self.backend's classes, not {kind!r:.80}.")
-        source = self.take("policy")
-        if source is None:
-            source = kind(self.env_spec, **self.settings.network_options() | options)
+        source, options = self.take("policy"), self.settings.network_options() | options
+        if issubclass(kind, DiscreteQFArgmaxPolicy):
+            source = self._greedy_policy(kind, source, options)
+        elif source is None:
+            source = kind(self.env_spec, **options)
         policy = adopt_policy(self.env_spec, source, self.name, [kind.family])
         if policy.chunk_length != (length := options.get("chunk_length", 1)):
             raise UsageError(f"{self.name} needs a policy whose chunk_length is {length}, not {policy.chunk_length}.")
-        return self.install(policy)
-
-    def install(self, policy: Policy) -> Policy:
-        """Make `policy` the running average of a copy that is trained, or else train it directly."""
         self.policy_network = self.actor = self._checked(policy)
         self.register(policy=policy)
         if self.settings.averaging_rate < 1:
@@ -72,6 +75,15 @@ class Declarations(Learner):
         for stage in policy.stages:
             self._put(stage)
         return self.actor
+
+    def _greedy_policy(self, kind: type[DiscreteQFArgmaxPolicy], policy: object, options: State) -> object:
+        """The user's, or one of the user's `qf`, or of a Q-function with these options."""
+        spec, qf, held = self.env_spec, self.take("qf"), getattr(policy, "qf", None)
+        if policy is None:
+            return kind(spec, self.backend.DiscreteMLPQFunction(spec, **options) if qf is None else qf)
+        if qf is not None and qf is not held and qf is not getattr(held, "module", None):
+            raise UsageError(f"{self.name}'s policy must be DiscreteQFArgmaxPolicy(env_spec, qf) of the given qf.")
+        return policy
 
     def add_stage(self, stage: Stage) -> None:
         """Append a stage to the policy: it acts in training and in evaluation, and is stored with it."""
@@ -96,19 +108,16 @@ class Declarations(Learner):
             raise UsageError(f"critics={count}, but qf holds {len(sources)} Q-functions.")
         outputs = self.actions.size if self.actions.discrete else checked("quantiles", options.get("quantiles", 1), int)
         critics = [adopt_critic(spec, source, self.backend_name, outputs, kind.takes_action) for source in sources]
-        for index in range(count):
-            self.add_network(
-                f"critic_{index}", self._checked(critics[index] if index < len(critics) else critics[0].sibling())
-            )
-        self.critics = [self.networks[f"critic_{index}"] for index in range(count)]  # type: ignore[misc]
+        critics += [critics[0].sibling() for _ in range(count - len(critics))]
+        self.critics = [self.add_network(f"critic_{index}", self._checked(each)) for index, each in enumerate(critics)]
         self.target_critics = [self.add_target(critic) for critic in self.critics]
         return self.critics
 
     def add_mlp(self, name: str, inputs: int, outputs: int, *, hidden_sizes: Sequence[int] | None = None) -> MLP:
         """Dense layers, shaped like the critics'. They join the tensors that they are called on."""
-        options = self.settings.network_options(critic=True) | (
-            {} if hidden_sizes is None else {"hidden_sizes": hidden_sizes}
-        )
+        options = self.settings.network_options(critic=True)
+        if hidden_sizes is not None:
+            options["hidden_sizes"] = hidden_sizes
         return self.add_network(name, self.backend.MLP(self.env_spec, width=inputs, outputs=outputs, **options))
 
     def add_network(self, name: str, network: Kind) -> Kind:
@@ -188,10 +197,6 @@ class Declarations(Learner):
 
     def _checked(self, network: Kind) -> Kind:
         if bool(network.state_size) != self.recurrent:
-            kind = (
-                "recurrent networks"
-                if self.recurrent
-                else "networks without memory; RecurrentTD3 and PPO take the others"
-            )
-            raise UsageError(f"{self.name} cannot use this {type(network).__name__}. It needs {kind}.")
+            kind = "with memory" if self.recurrent else "without memory; RecurrentTD3 and PPO take the others"
+            raise UsageError(f"{self.name} cannot use this {type(network).__name__}. It needs networks {kind}.")
         return network

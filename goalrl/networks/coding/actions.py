@@ -20,7 +20,7 @@ class ContinuousActions:
     discrete = False
 
     def __init__(self, leaves: dict[str, spaces.Box], scored: "DiscreteActions | None" = None) -> None:
-        self.leaves, self.scored, self.is_mixed = leaves, scored, scored is not None
+        self.leaves, self.scored = leaves, scored
         ones = np.ones(scored.size if scored else 0)
         low = np.concatenate([*(leaf.low.ravel() for leaf in leaves.values()), -ones], dtype=np.float64)
         high = np.concatenate([*(leaf.high.ravel() for leaf in leaves.values()), ones], dtype=np.float64)
@@ -67,7 +67,7 @@ class ContinuousActions:
 class DiscreteActions:
     """Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of them."""
 
-    discrete, is_mixed = True, False
+    discrete, scored = True, None
 
     def __init__(self, leaves: dict[str, gymnasium.Space]) -> None:
         self.parts = [Categories(name, leaf) for name, leaf in leaves.items()]

@@ -63,8 +63,8 @@ class Inputs:
             self._append(name, leaf, embed)
         for segment in list(self.segments) if relative_goal else []:
             achieved = segment.name.replace(DESIRED, ACHIEVED, 1)
-            twin = achieved != segment.name and achieved in leaves and leaves[achieved].shape == segment.shape
-            if twin and segment.kind == "vector":
+            is_paired = achieved != segment.name and achieved in leaves and leaves[achieved].shape == segment.shape
+            if is_paired and segment.kind == "vector":
                 self._append(segment.name, leaves[segment.name], embed, minus=achieved)
         self.vectors = [segment for segment in self.segments if segment.kind == "vector"]
         self._vector_places = np.array(
