@@ -26,7 +26,9 @@ _WIDEST = 0.3
 _LOYALTY = 0.1
 """Weight on staying near the actor's own action, which thus decides the axes that do not matter."""
 _NEVER_LED = 0.15
-"""The share of episodes that are the actor's alone, in case the straight way is the wrong one."""
+"""The share of episodes that are the actor's alone. If they do better, only this share is led."""
+_RETENTION = 0.99
+"""How much the earlier episodes of that comparison still count after each new one."""
 _MOST_HEAD_STARTS = 0.6
 """The share of episodes that are led from their first step, for an actor that always idles."""
 _IDLENESS_RATE = 0.1
@@ -38,7 +40,7 @@ class Approach(Explorer):
     It stops for good when the goal moves, or after twice `patience` steps.
     """
 
-    saved = ("steps", "idleness", "contacts", "sums")
+    saved = ("steps", "idleness", "contacts", "sums", "trials")
 
     def __init__(self, env_spec: EnvSpec, patience: int) -> None:
         space, actions = env_spec.observation_space, describe_actions(env_spec.action_space, "Approach")
@@ -48,6 +50,8 @@ class Approach(Explorer):
         size = sum(math.prod(leaves[name].shape or ()) for name in self.columns)
         self.patience, self.steps, self.idleness = patience, 0, 0.0
         self.contacts = np.zeros((0, size))
+        self.trials = np.zeros((2, 2))
+        """The episodes that were left alone, then the others: their count, and how many moved the goal."""
         self.sums = {name: np.zeros(size) for name in ("origin", "numbers", "squares", "squared_changes")}
         self.sums |= {
             "actions": np.eye(actions.size),
@@ -55,9 +59,19 @@ class Approach(Explorer):
             "distance": np.zeros(1),
         }
 
+    @property
+    def does_harm(self) -> bool:
+        """Whether the actor moves the goal more often when it is left alone, by two standard errors."""
+        episodes, moves = self.trials.T
+        if episodes.min() < 1:
+            return False
+        (alone, led), both = moves / episodes, moves.sum() / episodes.sum()
+        return bool(alone - led > 2 * math.sqrt(both * (1 - both) * (1 / episodes).sum()))
+
     def adjust(self, turn: Turn, action: np.ndarray) -> np.ndarray:
         """The memory holds each env's last `numbers` and `achieved` goal; the steps for which that goal has `waited`
-        since the episode began, or NaN once it has moved; and the wait at which leading is to `start`."""
+        since the episode began, or NaN once it has moved; the wait at which leading is to `start`; and whether the
+        episode `is_trial`, which it is if there were enough contacts to lead by."""
         memory, is_first = turn.memory, turn.observation["is_first"]
         if not self.columns or (memory and np.isnan(memory["waited"]).all() and not is_first.any()):
             return action
@@ -74,7 +88,10 @@ class Approach(Explorer):
         waited = np.where(is_first, 0.0, trail["waited"] + 1 if trail else np.nan)
         start = trail["start"].copy() if trail else np.full(len(numbers), np.inf)
         for env in np.flatnonzero(is_first):
-            draw = turn.generator.random() - _NEVER_LED
+            if trail and trail["is_trial"][env]:
+                self.trials *= _RETENTION
+                self.trials[int(start[env] < np.inf)] += 1, np.isnan(trail["waited"][env])
+            draw = turn.generator.random() - (1 - _NEVER_LED if self.does_harm else _NEVER_LED)
             start[env] = np.inf if draw < 0 else 0 if draw < _MOST_HEAD_STARTS * self.idleness else self.patience
         if trail and (waiting := waited > 0).any():
             distances = goal_distance(_flat(obs, [DESIRED]), achieved)
@@ -86,7 +103,8 @@ class Approach(Explorer):
             for was_idle in ~moved[decided]:
                 self.idleness += _IDLENESS_RATE * (float(was_idle) - self.idleness)
             waited[moved] = np.nan
-        return {"numbers": numbers, "achieved": achieved, "waited": waited, "start": start}
+        is_trial = np.where(is_first, len(self.contacts) >= _FEWEST_CONTACTS, trail.get("is_trial", False))
+        return {"numbers": numbers, "achieved": achieved, "waited": waited, "start": start, "is_trial": is_trial}
 
     def _add(self, numbers: np.ndarray, changes: np.ndarray, actions: np.ndarray, distances: np.ndarray) -> None:
         sums, actions = self.sums, actions.clip(-1, 1)

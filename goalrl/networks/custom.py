@@ -17,6 +17,7 @@ from goalrl.networks.compute.compiling import is_tracing
 from goalrl.networks.critic import Critic, QFunction
 from goalrl.networks.network import Network
 from goalrl.networks.policy import Policy
+from goalrl.settings import signature
 from goalrl.spec import EnvSpec
 
 Family = type[distributions.Distribution]
@@ -148,7 +149,7 @@ def _takes_one_tensor(module: Module) -> bool:
     """As a Sequential does. Keras would take a second tensor for the `training` flag, and ignore it."""
     try:
         method = getattr(module, "forward", None) or getattr(module, "call", module)
-        parameters = inspect.signature(method).parameters.values()
+        parameters = signature(method).parameters.values()
     except (TypeError, ValueError):  # Compiled modules have no signature.
         return False
     kinds = [

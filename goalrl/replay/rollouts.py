@@ -5,11 +5,14 @@ import collections
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import Info
+from goalrl.goals.fields import ACHIEVED, Info, read_success
 from goalrl.replay.checks import MOST_ROWS, whole_number, window_count
 from goalrl.replay.saving import Saveable
 from goalrl.replay.store.layout import RecordLayout
 from goalrl.rows import Batch, Row, State
+
+SUCCESS = "success_flag"
+"""A goal env's success flag: 1 if it is true, -1 if it is false, and 0 where the step's `info` has none."""
 
 
 class RolloutQueue(Saveable):
@@ -36,6 +39,9 @@ class RolloutQueue(Saveable):
     def add(self, row: Row, worker: int = 0, info: Info | None = None) -> None:
         env = whole_number("worker", worker, least=0)
         row = {**row, "stepid": np.array(self._rows_added, np.int64)}
+        has_goals = any(name.partition("/")[0] == ACHIEVED for name in row)
+        if SUCCESS in self._layout.names if self._layout else has_goals:
+            row[SUCCESS] = np.array({True: 1, False: -1, None: 0}[read_success(info or {})], np.int8)
         layout = self._layout or RecordLayout.like(row)
         record = layout.pack(row)
         self._layout = layout

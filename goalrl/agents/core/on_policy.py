@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from goalrl import trees
 from goalrl.agents.core.base import Learner, Metrics
@@ -18,6 +19,12 @@ from goalrl.networks.critic import Critic
 from goalrl.networks.custom import adopt_critic, adopt_policy
 from goalrl.networks.options import MOST_UNITS
 from goalrl.networks.policy import Policy
+<<<<<<< Updated upstream
+=======
+from goalrl.replay.crashes import IS_CRASH, charge_crashes
+from goalrl.replay.reward_units import usual_shortfall
+from goalrl.replay.rollouts import SUCCESS
+>>>>>>> Stashed changes
 from goalrl.rows import Batch
 from goalrl.settings import setting
 from goalrl.spec import EnvSpec
@@ -120,10 +127,23 @@ class OnPolicyAgent(Learner):
         return values.reshape(*leading, 1) * np.float32(self._rewards.unit or 1)
 
     def rewards(self, batch: Batch) -> np.ndarray:
+<<<<<<< Updated upstream
         """Those of a goal env in a unit of their own, so that the terms of the loss keep their balance."""
         if self._rewards.unit is None and self.settings.normalize and is_goal_space(self.env_spec.observation_space):
             self._rewards.measure(batch)
         return batch["reward"] / np.float32(self._rewards.unit or 1)
+=======
+        """A goal env's are in a unit of their own, and charge a crash as much as never arriving."""
+        if not is_goal_space(self.env_spec.observation_space):
+            return batch["reward"]
+        # Rollouts run across episodes, so each step becomes a window of its own.
+        columns = {"reward": batch["reward"], "is_last": batch["is_last"], IS_CRASH: _crashes(batch)}
+        steps = {name: sliding_window_view(column, 2, axis=1).reshape(-1, 2) for name, column in columns.items()}
+        if self._reward_unit is None and self.settings.normalize:
+            self._reward_unit = usual_shortfall(steps) or float(np.abs(batch["reward"]).max()) or None
+        charged = charge_crashes(steps, self.discount)["reward"][:, 1].reshape(len(batch["reward"]), -1)
+        return np.pad(charged, ((0, 0), (1, 0))) / np.float32(self._reward_unit or 1)
+>>>>>>> Stashed changes
 
     def prepare(self, batch: Batch) -> tuple[Data, Data]:
         """Inputs and samples for all `[B, T]` rows, and what `assess` makes of them."""
@@ -168,6 +188,14 @@ class OnPolicyAgent(Learner):
             return total, means
 
         return self.optimizer.minimize(loss, self.rate_of_each(self.optimizer, rates))[1]
+
+
+def _crashes(batch: Batch) -> np.ndarray:
+    """The endings that are flagged as failures or, without a flag, pay no more than a usual step that goes on."""
+    reward, ends, flag = batch["reward"], batch["is_terminal"], batch.get(SUCCESS, 0)
+    going_on = reward[~ends & ~batch["is_first"]]
+    usual = np.median(going_on) if len(going_on) else -np.inf
+    return ends & np.where(flag == 0, reward <= usual, flag < 0)
 
 
 def per_row(steps: np.ndarray) -> np.ndarray:
