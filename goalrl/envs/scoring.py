@@ -12,13 +12,12 @@ from goalrl.envs.instances.copies import parts
 from goalrl.envs.instances.making import find_attribute, layers
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, as_if_reached, is_goal_space
-from goalrl.goals.functions import GoalCallable, GoalFunction
+from goalrl.goals.functions import GoalCallable, GoalFunction, Question
 from goalrl.trees import map_leaves
 
-Question = tuple[object, object, Mapping[str, object]]
-"""An achieved goal, a desired one, and an info."""
 Functions = tuple[GoalCallable | None, GoalCallable | None]
 """`reward_fn` and `terminal_fn`, each None for the env's own."""
+_ASKINGS = 4
 PASS_IT_IN_INFO = (
     "Hindsight asks about old steps, so compute it from its arguments alone: have step put the state that it needs "
     'into info, as in info["position"] = self.position.copy(), and read info["position"] there.'
@@ -136,9 +135,6 @@ class Scorer:
                 if part is next(layers(owner)):
                     return goal_function(twin, function.__name__.lstrip("_")) or function
         return function
-
-
-_ASKINGS = 4
 
 
 def same_answers(first: np.ndarray, second: np.ndarray) -> bool:

@@ -38,7 +38,7 @@ class WholeStateGoals(Repeatable):
             if not options:
                 raise
             raise UsageError(f"The env refuses the reset options {options}: {error}") from error
-        if "goal" not in info or np.shape(info["goal"]) != self._space.shape:
+        if "goal" not in info or np.asarray(info["goal"]).shape != self._space.shape:
             raise UsageError(
                 f"Where goals are whole observations, a reset must give one, of the shape {self._space.shape}, as "
                 f"info['goal']. This env's info has the keys {list(info)}. Add it, or use a GoalWrapper."

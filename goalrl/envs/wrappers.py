@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from goalrl.envs.instances.making import find_attribute, make_env
 from goalrl.envs.selectors import Selector, check_selector, select, space_without, without
-from goalrl.envs.tasks.task import Step
+from goalrl.envs.tasks.task import Info, Step
 from goalrl.errors import UsageError
 from goalrl.goals.fields import SUCCESS_METHODS, read_success
 from goalrl.goals.functions import takes_goals
@@ -19,7 +19,6 @@ from goalrl.spaces.reading import copied, reset_env, step_env
 from goalrl.stored.migrations import restore_attributes
 
 GOALS = ("achieved_goal", "desired_goal")
-Info = dict[str, object]
 Infos = Mapping[str, object] | np.ndarray
 """One info, a dict of arrays or an array of dicts."""
 

@@ -16,7 +16,7 @@ from goalrl.envs.checker import inspect_env
 from goalrl.envs.instances.instances import Instances
 from goalrl.envs.instances.making import VectorView, layers
 from goalrl.envs.scoring import goal_function
-from goalrl.envs.tasks.task import Reset, Step
+from goalrl.envs.tasks.task import Info, Reset, Step
 from goalrl.errors import UsageError
 from goalrl.evaluation.episodes import Acting, episode_seeds, play_episode
 from goalrl.goals.fields import (
@@ -33,7 +33,6 @@ from goalrl.settings import signature
 from goalrl.spaces.reading import EnvResult, copied, reset_env, step_env
 from goalrl.trees import map_leaves
 
-Info = dict[str, object]
 Test = Callable[[object, object, Info], object]
 """Of an achieved goal, a desired one and an info."""
 _MOST_TRIAL_EPISODES = 20

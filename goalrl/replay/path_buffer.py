@@ -118,8 +118,9 @@ class HERReplayBuffer(PathBuffer, GoalBuffer):
     def add(self, row: Row, worker: int = 0, info: Info | None = None) -> None:
         env = whole_number("worker", worker, least=0)
         self._played.store.closed = []
-        judged = self._played.add_row(row, env, info)
-        self._episodes.add_row({**row, "reward": self._due(judged)} if judged else row, env, info, judged)
+        if judged := self._played.add_row(row, env, info):
+            row = {**row, "reward": np.asarray(self._due(judged))}
+        self._episodes.add_row(row, env, info, judged)
         self._add_copies(self._steps_of_closed())
 
     @property

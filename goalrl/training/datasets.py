@@ -73,7 +73,7 @@ class DatasetSource:
         if eval_env is None:
             if run.env_kwargs or run.target_success is not None:
                 raise UsageError("env_kwargs and target_success need an env to evaluate on. Pass eval_env.")
-            if earlier and isinstance(self.recording, Log):
+            if earlier and isinstance(self.recording, Log) and not columns:
                 self.recording.fit_goals(earlier.observation_space)
             own = self.recording.spec()
             length = run.max_episode_length or own.max_episode_length
@@ -125,7 +125,7 @@ class DatasetSource:
         self._checksum, self._is_scored = buffer.digest(), reward_fn is not None
         return buffer
 
-    def fingerprint(self, folder: Path | None, *, resumes: bool) -> dict[str, object]:
+    def fingerprint(self, folder: Path | None) -> dict[str, object]:
         stored = read_run(folder)["identity"] if folder and (folder / RECORD).is_file() else {}
         is_comparable = not (self.recording.is_mended and stored.get("the dataset was read unmended"))
         key = "the dataset" if is_comparable else "the mended dataset"

@@ -80,7 +80,7 @@ class EnvSource:
         if self._run.check:
             check_units(recording, self.spec, self._instances.outer)
 
-    def fingerprint(self, folder: Path | None, *, resumes: bool) -> dict[str, object]:
+    def fingerprint(self, folder: Path | None) -> dict[str, object]:
         """For the run's identity. Refuses a folder that holds a run on another env."""
         if folder is None:
             return {}

@@ -92,7 +92,7 @@ def _run_loop(origin: Origin, source: Source, built: Built) -> LoopState:
         steps=0 if schedule and schedule.stopped_on_target() else run.steps,
         logdir=folder,
         record=hidden(built.record, folder),
-        identity=built.identity | source.fingerprint(folder, resumes=origin.resumed is not None),
+        identity=built.identity | source.fingerprint(folder),
         callbacks=source.callbacks(as_list(call.callback)),
         close_envs=bool(run.workers),
     )

@@ -10,9 +10,9 @@ from goalrl.envs.checker.report import Report
 from goalrl.envs.checker.rewards import RewardCheck, unknown_wrappers
 from goalrl.envs.checker.shown_goals import check_goal_is_shown_once
 from goalrl.envs.instances.instances import Instances, OneSlot
-from goalrl.envs.scoring import Functions, Question, Scorer, goal_function
+from goalrl.envs.scoring import Functions, Scorer, goal_function
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space
-from goalrl.goals.functions import GoalCallable
+from goalrl.goals.functions import GoalCallable, Question
 from goalrl.settings import checked
 
 QUICK_STEPS, QUICK_REPLAY = 20, 9

@@ -13,9 +13,10 @@ from goalrl.envs.instances.copies import Copier, snapshot
 from goalrl.envs.instances.making import VectorView, bounded_actions, call_maker, episode_limit, layers, make_env
 from goalrl.envs.instances.naming import Registry
 from goalrl.envs.instances.traces import agree, disturbs, settled_trace, trace
-from goalrl.envs.scoring import Functions, Question, Scorer
+from goalrl.envs.scoring import Functions, Scorer
 from goalrl.envs.tasks.task import Reset, Step
 from goalrl.errors import UsageError
+from goalrl.goals.functions import Question
 from goalrl.spaces.reading import reset_env
 from goalrl.spaces.vectors import autoreset_mode, part_final, reset_vector, step_vector
 from goalrl.spec import EnvSpec

@@ -75,24 +75,25 @@ def _read_file(path: Path) -> Table:
 
 def _open_named(name: str, columns: Columns | None) -> Recording:
     path = Path(name).expanduser().absolute()
-    if os.path.isfile(path):  # noqa: PTH113  It takes any text, however long.
+    is_file, is_folder = os.path.isfile, os.path.isdir  # Unlike Path's, they take any text, however long.
+    if is_file(path):
         return Log(_read_file(path), columns, str(path))
     if ogbench_env(name):
         return Log(_read_file(_ogbench_file(name)), columns, name)
-    if os.path.isfile(path / INFO):  # noqa: PTH113
+    if is_file(path / INFO):
         return Log(read_lerobot(path), columns, str(path))
     for folder in (path, path / "data"):
-        if os.path.isfile(folder / "metadata.json"):  # noqa: PTH113
+        if is_file(folder / "metadata.json"):
             return open_minari(folder, str(path))
-    if os.path.isdir(path) and (parts := sorted(path.glob("*.parquet"))):  # noqa: PTH112
+    if is_folder(path) and (parts := sorted(path.glob("*.parquet"))):
         return Log(read_parquet(parts), columns, str(path))
-    if not os.path.isdir(path) and (path.suffix or name.endswith("/")):  # noqa: PTH112
+    if not is_folder(path) and (path.suffix or name.endswith("/")):
         raise UsageError(f"There is no file or folder {path}.")
     is_ogbench = _OGBENCH_NAME.fullmatch(name)
-    may_be_minari = importlib.util.find_spec("minari") or not (is_ogbench or os.path.isdir(path))  # noqa: PTH112
-    if may_be_minari and os.path.isdir(folder := minari_folder(name) / "data"):  # noqa: PTH112
+    may_be_minari = importlib.util.find_spec("minari") or not (is_ogbench or is_folder(path))
+    if may_be_minari and is_folder(folder := minari_folder(name) / "data"):
         return open_minari(folder, name)
-    if os.path.isdir(path):  # noqa: PTH112
+    if is_folder(path):
         raise UsageError(f"The folder {path} is no run, and no LeRobot or Minari dataset. For a file in it, name that.")
     if is_ogbench:
         raise UsageError(f"There is no {_ogbench_file(name)}. ogbench.download_datasets([{name!r}]) fetches it.")

@@ -166,10 +166,10 @@ def with_goals(space: gymnasium.Space) -> gymnasium.Space:
 
 
 def origins(layout: TransitionLayout, recorded: Iterable[str]) -> dict[str, str]:
-    """The recorded column that each column of the layout's observations is filled from, if there is one."""
+    """The recorded column that each column of the layout is filled from, if there is one."""
     found, recorded = {}, set(recorded)
     lacks_goals = not any(name.partition("/")[0] == ACHIEVED for name in recorded)
-    for name in layout.observations:
+    for name in layout.observations | layout.actions:
         key, _, rest = name.partition("/")
         whole = [rest, f"{OBSERVATION}/{rest}".rstrip("/")] if lacks_goals and key in (ACHIEVED, OBSERVATION) else []
         if origin := next((each for each in (name, *whole) if each in recorded), None):
@@ -183,7 +183,7 @@ def fill(records: np.ndarray, layout: TransitionLayout, block: Block, *, strict:
     An episode without a desired goal gets the one that it ends on. Unless it is `strict`, spare columns pass.
     """
     given, lasts = block.columns, block.lasts
-    taken = origins(layout, given) | {name: name for name in layout.actions if name in given}
+    taken = origins(layout, given)
     made_up = {desired: achieved for achieved, desired in layout.goal_links.items() if desired not in taken}
     leaves = layout.observations | layout.actions
     if leaves.keys() - taken.keys() - made_up.keys() or (strict and given.keys() - {*taken.values(), "reward"}):

@@ -46,7 +46,7 @@ class Survey:
         leaves = layout.observations | layout.actions
         check_dataset_fits(recording.steps, max(layout.dtype[name].itemsize for name in leaves))
         whole = _whole(recording, layout)
-        taken = origins(layout, whole.columns) | {name: name for name in layout.actions if name in whole.columns}
+        taken = origins(layout, whole.columns)
         self._fences: dict[str, Fences] = {}
         self._taken, self._acted = taken, set(layout.actions)
         for origin in dict.fromkeys(taken[name] for name in taken if isinstance(leaves[name], gymnasium.spaces.Box)):
@@ -144,8 +144,7 @@ def _whole(recording: Recording, layout: TransitionLayout) -> Block:
         lengths.append(block.lengths)
         numbers.append(block.numbers)
         start, done = done, done + int(block.lengths.sum())
-        taken = origins(layout, block.columns) | {name: name for name in layout.actions if name in block.columns}
-        for origin, name in {origin: name for name, origin in taken.items()}.items():
+        for origin, name in {origin: name for name, origin in origins(layout, block.columns).items()}.items():
             column, leaf = block.actions(name) if name in layout.actions else block.columns[origin], leaves[name]
             if is_picture(column) or column[0].size != np.prod(leaf.shape or 1):
                 continue

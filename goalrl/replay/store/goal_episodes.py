@@ -30,7 +30,6 @@ class GoalEpisodes(Episodes):
     def __init__(self, layout: TransitionLayout, store: Store, judge: Judge, focuses: bool = False) -> None:
         super().__init__(layout, store)
         links = _goal_links(layout)
-        self.goal_columns = [*links, *links.values()]
         self.goals_in = _goal_reader(layout)
         self.judge, self.movement, self.focuses = judge, Movement(links), focuses
         self.infos, self.costs = InfoColumns(store), SparseColumn(store, np.float32)
