@@ -158,7 +158,7 @@ class Collector:
 
     @property
     def _is_scored(self) -> bool:
-        return isinstance(self._played, GoalEpisodes) and self._played.judge.reward is not None
+        return isinstance(self._played, GoalEpisodes) and self._played.relabeller.reward is not None
 
     def _checked(self, path: object, shapes: Shapes, survey: Survey | None = None) -> Path:
         """A recorded one, which has a `survey`, is held to the spaces and paid by any reward function."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.goals.fingerprint import find_change, take_fingerprints
-from goalrl.goals.judge import Judge
+from goalrl.goals.relabeller import RewardRelabeller
 from goalrl.replay.buffer import ReplayBuffer
 from goalrl.replay.saving import thaw
 from goalrl.replay.store.goal_episodes import GoalEpisodes
@@ -24,13 +24,13 @@ class GoalBuffer(ReplayBuffer):
         return super().metrics() | figures
 
     def __getstate__(self) -> State:
-        functions = self._played.judge.functions
+        functions = self._played.relabeller.functions
         for function in functions:
             function.check_usable()
         pickled = {**super().__getstate__(), "fingerprints": take_fingerprints(functions, self._played.examples())}
         try:
-            copies = Judge(*(thaw(*pickled["arguments"][name]) for name in ("reward_fn", "terminal_fn"))).functions
-            fault = find_change(copies, pickled["fingerprints"])
+            thawed = (thaw(*pickled["arguments"][name]) for name in ("reward_fn", "terminal_fn"))
+            fault = find_change(RewardRelabeller(*thawed).functions, pickled["fingerprints"])
         except Exception as error:
             fault = f"Unpickling its reward_fn or terminal_fn fails with {type(error).__name__}: {error}."
         if fault:
@@ -42,9 +42,9 @@ class GoalBuffer(ReplayBuffer):
 
     def __setstate__(self, pickled: State) -> None:
         super().__setstate__(pickled)
-        if change := find_change(self._played.judge.functions, pickled["fingerprints"]):
+        if change := find_change(self._played.relabeller.functions, pickled["fingerprints"]):
             fault = f"{change} So this buffer only holds its data. Build a new one, and call new.extend(this)."
-            for function in self._played.judge.functions:
+            for function in self._played.relabeller.functions:
                 function.fault = fault
             warnings.warn(fault, stacklevel=2)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from goalrl.goals.fields import ACHIEVED
-from goalrl.goals.judge import Scores
+from goalrl.goals.relabeller import Scores
 from goalrl.goals.strategies import Picker, StrategyMix
 from goalrl.replay.crashes import IS_CRASH
 from goalrl.replay.store.episodes import Windows, clear_stray_rewards
@@ -53,22 +53,22 @@ def relabel(
 
     The others keep theirs, and are judged again where they were recorded, or where the function now pays otherwise.
     """
-    batch, table, judge = windows.batch, played.store.table, played.judge
-    arrivals = windows.slots[: count if judge.reward is None else None, 1:]
-    met_before = _score(played, batch, arrivals, None).met if judge.costs_need_goals else None
+    batch, table, relabeller = windows.batch, played.store.table, played.relabeller
+    arrivals = windows.slots[: count if relabeller.reward is None else None, 1:]
+    met_before = _score(played, batch, arrivals, None).met if relabeller.costs_need_goals else None
     goals = _choose(played, strategy, windows.episodes[:count], windows.steps[:count], generator)
     for achieved, desired in played.layout.goal_links.items() if count else ():
         _spread(goals.read(table[achieved], table[desired]), batch[desired][:count])
     scores = _score(played, batch, arrivals, goals)
-    if judge.keeps_costs:
+    if relabeller.keeps_costs:
         recorded = windows.episodes["recorded"][:, None]
-        costs = judge.costs_under(played.costs.values[arrivals], recorded, met_before, scores.met)
+        costs = relabeller.costs_under(played.costs.values[arrivals], recorded, met_before, scores.met)
         scores = scores._replace(rewards=scores.rewards + costs)
 
     _write(played, windows, scores, slice(count))
     kept = slice(count, len(arrivals))
     gaps = np.abs(scores.rewards[kept] - batch["reward"][kept, 1:]) * ~batch["is_last"][kept, :-1]
-    outdated = (gaps > 1e-3 * judge.evidence.largest_shortfall + judge.evidence.tolerance).any(axis=1)
+    outdated = (gaps > 1e-3 * relabeller.evidence.largest_shortfall + relabeller.evidence.tolerance).any(axis=1)
     if (outdated := outdated | windows.episodes["recorded"][kept]).any():
         _write(played, windows, scores, count + np.flatnonzero(outdated))
 
@@ -121,7 +121,7 @@ def _choose(
 
 def _score(played: GoalEpisodes, batch: Batch, arrivals: np.ndarray, goals: NewGoals | None) -> Scores:
     """The steps that arrive in these slots `[n, T - 1]`, under the batch's goals, of which the first are `goals`."""
-    if goals and played.judge.reward is None:
+    if goals and played.relabeller.reward is None:
         met = arrivals == goals.slots[:, None]
         if goals.asked is not None:
             met[goals.asked] = False

@@ -7,7 +7,7 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.goals.fields import goal_column
 from goalrl.goals.functions import GoalCallable
-from goalrl.goals.judge import Judge
+from goalrl.goals.relabeller import RewardRelabeller
 from goalrl.goals.strategies import Picker, Strategy, StrategyFunction, StrategyMix
 from goalrl.replay.checks import number
 from goalrl.replay.goal_buffer import GoalBuffer
@@ -72,7 +72,7 @@ class OnlineHERBuffer(GoalBuffer):
         self._goals = {name: mix.narrowed(*near) if near else mix for name, mix in self._given_goals.items()}
 
     def _new_episodes(self) -> GoalEpisodes:
-        return GoalEpisodes(self._layout, self._new_store(), Judge(*self._functions), self._focus > 0)
+        return GoalEpisodes(self._layout, self._new_store(), RewardRelabeller(*self._functions), self._focus > 0)
 
     def _relabel(self, windows: Windows) -> None:
         batch, played, generator = windows.batch, self._played, self._generator
@@ -83,5 +83,5 @@ class OnlineHERBuffer(GoalBuffer):
             }
         # The starts are in random order, so the first ones will do, and slices are much faster than indices.
         count = generator.binomial(len(windows.slots), self._relabel_share) if self._relabel_share else 0
-        if count or played.judge.reward:
+        if count or played.relabeller.reward:
             self._count(relabel(played, windows, self._strategy, count, generator))

@@ -5,7 +5,7 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.goals.fields import Info
 from goalrl.goals.functions import GoalCallable
-from goalrl.goals.judge import Judge
+from goalrl.goals.relabeller import RewardRelabeller
 from goalrl.goals.strategies import Strategy, StrategyMix
 from goalrl.replay.buffer import ReplayBuffer
 from goalrl.replay.checks import whole_number
@@ -129,7 +129,7 @@ class HERReplayBuffer(PathBuffer, GoalBuffer):
         return self._latest
 
     def _new_played(self) -> GoalEpisodes:
-        return GoalEpisodes(self._layout, Store(self._layout.dtype, self._capacity), Judge(*self._functions))
+        return GoalEpisodes(self._layout, Store(self._layout.dtype, self._capacity), RewardRelabeller(*self._functions))
 
     def _write_path(self, path: Path, env: int = NO_ENV, demo: bool = False) -> None:
         store = self._played.store
@@ -142,7 +142,7 @@ class HERReplayBuffer(PathBuffer, GoalBuffer):
 
     def _due(self, step: JudgedStep) -> float:
         """A played step is paid on the scale of its copies."""
-        return step.verdict.reward - (0.0 if self._played.judge.keeps_costs else step.verdict.cost)
+        return step.verdict.reward - (0.0 if self._played.relabeller.keeps_costs else step.verdict.cost)
 
     def _transitions_made(self, path: Path) -> int:
         return len(path) + self._replay_k * (len(path) - 1)

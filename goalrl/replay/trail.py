@@ -44,7 +44,7 @@ class Trail:
     @property
     def steps(self) -> int:
         """How many were ever added."""
-        return self._buffer._played.judge.evidence.steps
+        return self._buffer._played.relabeller.evidence.steps
 
     @property
     def has_played(self) -> bool:
@@ -54,11 +54,11 @@ class Trail:
     @property
     def threshold(self) -> float | None:
         """How far a success's reward may fall short of the best, if that is known."""
-        return self._buffer._played.judge.evidence.threshold
+        return self._buffer._played.relabeller.evidence.threshold
 
     @property
     def best_reward(self) -> float:
-        return self._buffer._played.judge.evidence.best_reward
+        return self._buffer._played.relabeller.evidence.best_reward
 
     def episodes(self) -> Rows:
         """All that are stored."""
@@ -101,7 +101,7 @@ class Trail:
         entries, unfinished = store.episodes[live], store.episodes["serial"][list(store.open.values())]
         following = int(unfinished[unfinished >= since].min(initial=entries["serial"][-1] + 1))
         counts = (entries["serial"] >= since) & (entries["serial"] < following)
-        return live[counts & ~self._buffer._played.judge.evidence.misses(entries["miss"])].tolist(), following
+        return live[counts & ~self._buffer._played.relabeller.evidence.misses(entries["miss"])].tolist(), following
 
     def goals_of(self, episode: int) -> tuple[np.ndarray, np.ndarray]:
         """The achieved goal after each of its steps, and the desired one before."""
@@ -115,7 +115,7 @@ class Trail:
         Only goals that did occur are tried, since a reward function may take no others. Without one, both are empty.
         """
         played, goals = self._buffer._played, rows.achieved
-        if (reward := played.judge.reward) is None:
+        if (reward := played.relabeller.reward) is None:
             return np.zeros(0), np.zeros(0)
         info = as_if_reached(played.examples()[-1][2])
         firsts = np.linspace(0, len(goals) - 1, _PAIRS).astype(np.intp)
@@ -123,7 +123,7 @@ class Trail:
         pairs = goals[firsts], goals[(firsts + lags) % len(goals)].astype(rows.desired.dtype)
         gaps = np.subtract(*pairs, dtype=np.float64).reshape(_PAIRS, -1)
         lost = [reward.one(one, one, info) - reward.one(one, other, info) for one, other in zip(*pairs, strict=True)]
-        return np.linalg.norm(gaps, axis=1), np.abs(lost) * (np.abs(lost) > played.judge.evidence.tolerance)
+        return np.linalg.norm(gaps, axis=1), np.abs(lost) * (np.abs(lost) > played.relabeller.evidence.tolerance)
 
     def prefer(self, near: tuple[StrategyFunction, Picker] | None) -> None:
         """Have these stand in for the strategies whose goals lie anywhere, or with None, go back to those."""
@@ -134,5 +134,5 @@ class Trail:
     def _rows(self, slots: np.ndarray, follows: np.ndarray) -> Rows:
         store = self._buffer._played.store
         episodes, steps = store.locate(slots)
-        crashed = self._buffer._played.judge.evidence.misses(episodes["miss"]) & (steps == episodes["last"])
+        crashed = self._buffer._played.relabeller.evidence.misses(episodes["miss"]) & (steps == episodes["last"])
         return Rows(store.table[ACHIEVED][slots], store.table[DESIRED][slots], follows, crashed)

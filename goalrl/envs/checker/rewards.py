@@ -20,7 +20,7 @@ from goalrl.errors import UsageError
 from goalrl.goals.audit import DISAGREES_BY_GOAL, Steps, reads_goal_in_info
 from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, linked_keys, read_success, with_twins
 from goalrl.goals.functions import GoalCallable, GoalFunction
-from goalrl.goals.judge import Judge
+from goalrl.goals.relabeller import RewardRelabeller
 from goalrl.trees import map_leaves
 
 ROWS_IN_A_BATCH = 32
@@ -103,18 +103,19 @@ class RewardCheck:
 
     def _audit(self, steps: list[Played]) -> None:
         """What a buffer would refuse of these steps."""
-        judge, verdicts = Judge(self._scorer.reward_fn, self._scorer.terminal_fn), []
+        relabeller, verdicts = RewardRelabeller(self._scorer.reward_fn, self._scorer.terminal_fn), []
         for step in steps:
             before, after = ((seen[ACHIEVED], seen[DESIRED]) for seen in (step.before, step.after))
-            verdicts.append(judge.assess(before, after, step.info, step.reward, step.terminated))
-            judge.learn(verdicts[-1])
+            verdicts.append(relabeller.assess(before, after, step.info, step.reward, step.terminated))
+            relabeller.learn(verdicts[-1])
         rows = [(step.before[ACHIEVED], step.after[ACHIEVED], step.before[DESIRED]) for step in steps]
         goals = map_leaves(lambda *parts: np.stack(parts), *rows)
         met, costs, best = map(np.array, zip(*((v.success, v.cost, v.best_reward) for v in verdicts), strict=True))
-        played = Steps.of(*goals, met, np.array([step.episode for step in steps]), judge.evidence.largest_shortfall)  # type: ignore[call-arg]
+        episodes, unit = np.array([step.episode for step in steps]), relabeller.evidence.largest_shortfall
+        played = Steps.of(*goals, met, episodes, unit)  # type: ignore[call-arg]
         furthest = steps[played.distances.argmax()]
         example = furthest.after[ACHIEVED], furthest.before[DESIRED], furthest.info
-        judge.audit(played, costs, best, set().union(*(verdict.read for verdict in verdicts)), example)
+        relabeller.audit(played, costs, best, set().union(*(verdict.read for verdict in verdicts)), example)
 
     def _check_wrapped_goals(self, steps: list[Played]) -> None:
         """Sparse rewards agree on random play whatever a wrapper does, so the goals are compared."""

@@ -65,7 +65,7 @@ class DatasetBuffer(OnlineHERBuffer):
         buffer = cls(spec, max(recording.steps, 1), reward_fn=reward_fn, **settings)
         buffer._add_dataset(recording)
         # Beside an env, recorded penalties count only once that has some too. Here there is no other witness.
-        buffer._played.judge.evidence.steps_with_cost = int(np.count_nonzero(buffer._played.costs.values))
+        buffer._played.relabeller.evidence.steps_with_cost = int(np.count_nonzero(buffer._played.costs.values))
         buffer._uses_recorded_rewards = reward_fn is not None and {"reward", DESIRED} <= keys
         return buffer
 
@@ -83,7 +83,7 @@ class DatasetBuffer(OnlineHERBuffer):
 
     def save(self) -> State:
         priorities = self._episodes.store.priorities
-        sampling = {"judge": self._played.judge.save(), "priorities": priorities.save() if priorities else None}
+        sampling = {"judge": self._played.relabeller.save(), "priorities": priorities.save() if priorities else None}
         generator = self._generator.bit_generator.state
         return {"version": current("buffer"), "fits": self._fits(), "generator": generator, **sampling}
 
@@ -93,8 +93,8 @@ class DatasetBuffer(OnlineHERBuffer):
         state = upgrade("buffer", state)
         self._generator = restore_generator(state["generator"])
         # The dataset has been read anew, and what was stored of its steps holds only if they lie where they did.
-        judge, priorities = self._played.judge, self._episodes.store.priorities
-        judge.load(state["judge"] | {"evidence": judge.save()["evidence"]})
+        relabeller, priorities = self._played.relabeller, self._episodes.store.priorities
+        relabeller.load(state["judge"] | {"evidence": relabeller.save()["evidence"]})
         if priorities and np.array_equal(
             *(each["values"].nonzero() for each in (state["priorities"], priorities.save()))
         ):

@@ -10,7 +10,7 @@ import numpy as np
 from goalrl import rows
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space, read_success
-from goalrl.goals.judge import Judge
+from goalrl.goals.relabeller import RewardRelabeller
 from goalrl.replay.datasets.guessing import guess_spec
 from goalrl.replay.datasets.recording import (
     BLOCK_BYTES,
@@ -151,7 +151,7 @@ class Stored(Recording):
         state = upgrade("buffer", state, f"The buffer in {name}")
         layout, saved = TransitionLayout(spec), state["played" if "played" in state else "experience"]
         store = Store(layout.dtype, state["fits"]["capacity"])
-        played = GoalEpisodes(layout, store, Judge(None)) if saved["hindsight"] else Episodes(layout, store)
+        played = GoalEpisodes(layout, store, RewardRelabeller(None)) if saved["hindsight"] else Episodes(layout, store)
         played.load(saved)
         return cls(played, name)
 

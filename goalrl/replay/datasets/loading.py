@@ -10,13 +10,11 @@ import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.goals.fields import SUCCESS_KEYS, take_rows
-from goalrl.goals.judge import Judge
 from goalrl.replay.datasets.recording import Block, NeedsSingleSteps, Recording, fill
 from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.store.episodes import Episodes
 from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.replay.store.store import EPISODE
-from goalrl.stateful import Stateful
 
 STEPS_JUDGED_SINGLY = 2000
 """About this many, with every ending, show how the rewards, successes and endings go together."""
@@ -34,7 +32,7 @@ def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) ->
     store, is_judged = played.store, isinstance(played, GoalEpisodes)
     if played.extras.values or (isinstance(played, GoalEpisodes) and played.infos.needed):
         raise NeedsSingleSteps
-    learners: list[Judge | Stateful] = [played.judge, played.movement] if isinstance(played, GoalEpisodes) else []
+    learners = (played.relabeller, played.movement) if isinstance(played, GoalEpisodes) else ()
     before = [learner.save() for learner in learners]
     staged: list[_Staged] = []
     rows = steps = 0
@@ -75,29 +73,29 @@ def _entries(block: Block, demo: bool) -> np.ndarray:
 
 
 def _assess(played: GoalEpisodes, records: np.ndarray, block: Block, stride: int, part: _Staged) -> None:
-    judge, arrivals, lasts = played.judge, block.arrivals, block.lasts
+    relabeller, arrivals, lasts = played.relabeller, block.arrivals, block.lasts
     flags = np.zeros(len(records), np.int8) if block.flags is None else block.flags
     if block.flags is not None:
         part.sparse["flags"] = flags
     endings = dict(zip(lasts[block.terminal].tolist(), np.flatnonzero(block.terminal).tolist(), strict=True))
     chosen = {*endings, *arrivals[::stride].tolist()}
-    steps = judge.evidence.steps
+    steps = relabeller.evidence.steps
     try:
         for flag, extreme in ((1, np.argmin), (-1, np.argmax)):  # These mark the border of success.
             if len(flagged := arrivals[flags[arrivals] == flag]):
                 chosen.add(int(flagged[extreme(records["reward"][flagged])]))
         for row in sorted(chosen):
             info = {SUCCESS_KEYS[0]: bool(flags[row] > 0)} if flags[row] else {}
-            reward = records["reward"][row] if judge.reward is None else None
+            reward = records["reward"][row] if relabeller.reward is None else None
             goals = played.goals_in(records[row - 1]), played.goals_in(records[row])
-            verdict = judge.assess(*goals, info, reward, row in endings)
+            verdict = relabeller.assess(*goals, info, reward, row in endings)
             if verdict.read:
                 raise NeedsSingleSteps
-            if judge.learn(verdict):
+            if relabeller.learn(verdict):
                 part.entries["crashed"][endings[row]] = True
             if verdict.terminal:
                 part.entries["miss"][endings[row]] = verdict.miss
-        judge.evidence.steps = steps + len(arrivals)
+        relabeller.evidence.steps = steps + len(arrivals)
     except UsageError:  # The function may need an info. If it is at fault, single steps will say where.
         raise NeedsSingleSteps from None
     if played.focuses:
@@ -107,11 +105,11 @@ def _assess(played: GoalEpisodes, records: np.ndarray, block: Block, stride: int
 def _score(played: GoalEpisodes, records: np.ndarray, arrivals: np.ndarray) -> np.ndarray:
     """What the function pays. A recorded reward stays only where it is the same but for rounding."""
     paid = records["reward"][arrivals]
-    if played.judge.reward is None:
+    if played.relabeller.reward is None:
         return paid
     achieved, desired = played.goals_in(records)
     try:
-        due = played.judge.reward(take_rows(achieved, arrivals), take_rows(desired, arrivals - 1))
+        due = played.relabeller.reward(take_rows(achieved, arrivals), take_rows(desired, arrivals - 1))
     except UsageError:
         raise NeedsSingleSteps from None
     return np.where(np.isclose(paid, due, rtol=1e-5, atol=0), paid, due)

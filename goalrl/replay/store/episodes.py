@@ -8,7 +8,7 @@ import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.goals.fields import Info, is_goal_space, read_success
-from goalrl.goals.judge import required_reward
+from goalrl.goals.relabeller import required_reward
 from goalrl.replay.crashes import IS_CRASH
 from goalrl.replay.paths import JudgedStep, Path
 from goalrl.replay.store.columns import NamedColumns, SparseColumn, as_array

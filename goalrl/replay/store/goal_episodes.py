@@ -11,7 +11,7 @@ from goalrl.errors import UsageError
 from goalrl.goals.audit import Steps
 from goalrl.goals.fields import ACHIEVED, DESIRED, SUCCESS_KEYS, Goal, Info, is_goal_space, take_rows
 from goalrl.goals.functions import Question
-from goalrl.goals.judge import Goals, Judge, Scores
+from goalrl.goals.relabeller import Goals, RewardRelabeller, Scores
 from goalrl.replay.paths import JudgedStep
 from goalrl.replay.store.columns import SparseColumn
 from goalrl.replay.store.episodes import Episodes
@@ -27,11 +27,13 @@ _STEPS_AUDITED = 1024
 class GoalEpisodes(Episodes):
     """If it `focuses`, the steps up to each movement of the achieved goal join the store's focus queue."""
 
-    def __init__(self, layout: TransitionLayout, store: Store, judge: Judge, focuses: bool = False) -> None:
+    def __init__(
+        self, layout: TransitionLayout, store: Store, relabeller: RewardRelabeller, focuses: bool = False
+    ) -> None:
         super().__init__(layout, store)
         links = _goal_links(layout)
         self.goals_in = _goal_reader(layout)
-        self.judge, self.movement, self.focuses = judge, Movement(links), focuses
+        self.relabeller, self.movement, self.focuses = relabeller, Movement(links), focuses
         self.infos, self.costs = InfoColumns(store), SparseColumn(store, np.float32)
         self._flags = SparseColumn(store, np.int8)
         """1 for a success, -1 for a failure and 0 for no flag. Another buffer needs them to infer the same endings."""
@@ -46,7 +48,7 @@ class GoalEpisodes(Episodes):
     def recording(self) -> Iterator[None]:
         self._is_recording = True
         try:
-            with super().recording(), self.judge.borrowing():
+            with super().recording(), self.relabeller.borrowing():
                 yield
         finally:
             self._is_recording = False
@@ -54,10 +56,10 @@ class GoalEpisodes(Episodes):
     def score(self, achieved: Goal, desired: Goal, slots: np.ndarray, twins: rows.Row | None = None) -> Scores:
         """The steps that arrive in these slots `[n]`, under these goals. `twins` replace fields of their infos."""
         if not self.infos.values:
-            return self.judge.score(achieved, desired, {})
+            return self.relabeller.score(achieved, desired, {})
         merged: dict[str, np.ndarray] = {}
         for group, info in self.infos.groups(slots, self.infos.gather(slots) | (twins or {})):
-            for name, part in self.judge.score(*take_rows((achieved, desired), group), info)._asdict().items():
+            for name, part in self.relabeller.score(*take_rows((achieved, desired), group), info)._asdict().items():
                 if part is not None:
                     merged.setdefault(name, np.empty(len(slots), part.dtype))[group] = part
         return Scores(merged["rewards"], *map(merged.get, Scores._fields[1:]))
@@ -67,10 +69,10 @@ class GoalEpisodes(Episodes):
 
         People also mark as terminal where they stopped recording, so that counts only if the env has crashes too.
         """
-        stays = self.judge.crashes(episodes["crashed"], episodes["miss"])
+        stays = self.relabeller.crashes(episodes["crashed"], episodes["miss"])
         if (stays & episodes["recorded"]).any():
             played = self.store.used_episodes[~self.store.used_episodes["recorded"]]
-            if len(played) and not self.judge.crashes(played["crashed"], played["miss"]).any():
+            if len(played) and not self.relabeller.crashes(played["crashed"], played["miss"]).any():
                 return stays & ~episodes["recorded"]
         return stays
 
@@ -85,12 +87,12 @@ class GoalEpisodes(Episodes):
         return self._flags.values[slots] if len(self._flags.values) else None
 
     def save(self) -> rows.State:
-        parts = {"judge": self.judge.save(), "infos": self.infos.save(), "movement": self.movement.save()}
+        parts = {"judge": self.relabeller.save(), "infos": self.infos.save(), "movement": self.movement.save()}
         return super().save() | {"hindsight": parts | {"costs": self.costs.save(), "flags": self._flags.save()}}
 
     def load(self, state: rows.State) -> None:
         super().load(state)
-        for name, part in (("judge", self.judge), ("infos", self.infos), ("movement", self.movement)):
+        for name, part in (("judge", self.relabeller), ("infos", self.infos), ("movement", self.movement)):
             part.load(state["hindsight"][name])
         self.costs.load(state["hindsight"]["costs"])
         self._flags.load(state["hindsight"]["flags"])
@@ -98,7 +100,7 @@ class GoalEpisodes(Episodes):
     def _assess(
         self, before: np.void, after: np.void, info: Info, reward: float | None, terminal: bool, shapes: Shapes
     ) -> JudgedStep:
-        verdict = self.judge.assess(self.goals_in(before), self.goals_in(after), info, reward, terminal)
+        verdict = self.relabeller.assess(self.goals_in(before), self.goals_in(after), info, reward, terminal)
         return JudgedStep(verdict, self.infos.pick(info, verdict.read, shapes))
 
     def _append(self, env: int, record: np.void, judged: JudgedStep | None) -> int:
@@ -106,7 +108,7 @@ class GoalEpisodes(Episodes):
         store, (verdict, fields) = self.store, judged
         moved = self.focuses and self.movement.moved(store.newest(env), record)
         slot = super()._append(env, record, judged)
-        if self.judge.learn(verdict):
+        if self.relabeller.learn(verdict):
             store.episodes["crashed"][store.open[env]] = True
         if verdict.read or self.infos.needed:
             self.infos.needed |= verdict.read
@@ -118,22 +120,22 @@ class GoalEpisodes(Episodes):
         return slot
 
     def _misses(self, shortfalls: np.ndarray) -> np.ndarray:
-        return self.judge.evidence.misses(shortfalls)
+        return self.relabeller.evidence.misses(shortfalls)
 
     def _review(self, steps: list[JudgedStep | None]) -> None:
-        judge, evidence = self.judge, self.judge.evidence
+        relabeller, evidence = self.relabeller, self.relabeller.evidence
         verdicts = [step.verdict for step in steps if step]
-        if self._is_recording or not verdicts or judge.reward is None:
+        if self._is_recording or not verdicts or relabeller.reward is None:
             return
         if verdicts[-1].terminal and evidence.endings_are_unclear and not self.store.timed_length():
-            judge.refuse_unclear_endings()
+            relabeller.refuse_unclear_endings()
         if evidence.steps_with_cost or evidence.reads_info or not evidence.largest_shortfall:
             successes = sum(verdict.success for verdict in verdicts)
             if _is_due(evidence.steps, len(verdicts)) or _is_due(evidence.successes, successes):
                 self._audit()
 
     def _audit(self) -> None:
-        """Show the judge the env's latest steps."""
+        """Show the relabeller the env's latest steps."""
         store = self.store
         starts = store.starts.newest(_STEPS_AUDITED)
         starts = starts[~store.locate(starts)[0]["recorded"]]
@@ -145,13 +147,13 @@ class GoalEpisodes(Episodes):
         desired, slots = take_rows(desired, np.s_[:, 0]), slots[:, 1]
         scores = self.score(after, desired, slots)
         met = np.zeros(len(starts), bool) if scores.met is None else scores.met
-        unit = self.judge.evidence.largest_shortfall
+        unit = self.relabeller.evidence.largest_shortfall
         steps = Steps.of(before, after, desired, met, episodes["serial"], unit)
         costs = self.costs.values[slots] if len(self.costs.values) else np.zeros(len(slots))
         best = self.score(after, after, slots, self.infos.twins(slots)).rewards
         furthest = int(steps.distances.argmax())
         example = *take_rows((after, desired), furthest), nest(self.infos.read(slots[furthest]))
-        self.judge.audit(steps, costs, best, self.infos.needed, example)
+        self.relabeller.audit(steps, costs, best, self.infos.needed, example)
 
     def _info(self, slot: int) -> Info:
         info = nest(self.infos.read(slot))

@@ -33,7 +33,7 @@ class Scores(NamedTuple):
     """Where the terminal function ends an episode short of its goal."""
 
 
-class Judge:
+class RewardRelabeller:
     """Scores steps under any goal. Termination comes from the first of these that there is:
 
     1. `terminal_fn`;
