@@ -23,6 +23,10 @@ def leaves(tree: object) -> Iterator[Any]:
         yield tree
 
 
-def with_leaves(tree: object, values: Iterator[object]) -> Any:
-    """A tree of the same structure, with the next of `values` for each leaf."""
-    return map_leaves(lambda _: next(values), tree)
+def is_deeper(value: object, depth: int) -> bool:
+    """Whether JSON's dicts and lists are nested more than `depth` deep. It cannot overflow the stack."""
+    level = [value]
+    for _ in range(depth):
+        groups = (node.values() if isinstance(node, dict) else node for node in level if isinstance(node, dict | list))
+        level = [child for group in groups for child in group]
+    return any(isinstance(node, dict | list) for node in level)

@@ -31,6 +31,8 @@ def _run(words: Sequence[str]) -> int:
         if algo and ":" in algo:
             allow_named_modules([algo], opens_runs=True)
         arguments = make_parser(algo).parse_args(words or ["--help"])
+        if arguments.opens_runs:  # For the other commands that depends on their arguments.
+            allow_named_modules([getattr(arguments, "env", None)], opens_runs=True)
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             return arguments.command(arguments) or 0

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from goalrl.cli import config, evaluating, mapping, settings
+from goalrl.cli import config, evaluating, settings
 from goalrl.cli.modules import allow_named_modules
 from goalrl.cli.parser import Parser
 from goalrl.envs.checker import check_env
@@ -17,6 +17,7 @@ from goalrl.errors import UsageError
 from goalrl.outputs.collecting import collect
 from goalrl.outputs.dataset_report import check_dataset
 from goalrl.outputs.exporting import export
+from goalrl.outputs.mapping import draw_map
 from goalrl.outputs.video import record
 from goalrl.privacy import hidden
 from goalrl.rows import State
@@ -49,7 +50,7 @@ def make_parser(algo: str | None = None) -> argparse.ArgumentParser:
 
     def add(name: str, command: Callable[[Arguments], int | None]) -> argparse.ArgumentParser:
         added = subparsers.add_parser(name, help=command.__doc__, description=command.__doc__, allow_abbrev=False)
-        added.set_defaults(command=command)
+        added.set_defaults(command=command, opens_runs=command not in (_train, _sweep, _check))
         return added
 
     training = add("train", _train)
@@ -94,7 +95,12 @@ def make_parser(algo: str | None = None) -> argparse.ArgumentParser:
     _add_playing(recording, episodes=3)
     recording.add_argument("--output", required=True, metavar="FILE", help="a .gif or .mp4")
 
-    mapping.add_command(add)
+    drawing = add("map", _map)
+    drawing.add_argument("run", metavar="RUN", help=_ABOUT_RUN)
+    drawing.add_argument("--output", required=True, metavar="FILE", help="a .png, .svg or .pdf")
+    drawing.add_argument("--goal", nargs="+", metavar="X", help="where the route ends; by default far from its start")
+    drawing.add_argument("--start", nargs="+", metavar="X", help="where it begins; by default far from the goal")
+    drawing.add_argument("--axes", nargs="+", metavar="N", help="the two numbers of a goal to draw (default: 0 1)")
 
     collecting = add("collect", _collect)
     collecting.add_argument("run", metavar="RUN", help=_ABOUT_RUN)
@@ -239,7 +245,6 @@ def _sweep(arguments: Arguments) -> int:
 
 def _evaluate(arguments: Arguments) -> None:
     """Measure the policies of runs on fresh episodes."""
-    allow_named_modules([arguments.env], opens_runs=True)
     evaluating.report(arguments, _episode_options(arguments))
 
 
@@ -261,7 +266,6 @@ def _check(arguments: Arguments) -> int:
 
 def _plot(arguments: Arguments) -> None:
     """Draw the learning curves of runs."""
-    allow_named_modules([], opens_runs=True)
     options = {name: getattr(arguments, name) for name in ("x", "metric", "band", "title")}
     plot(arguments.runs, arguments.output, **options)
     print(f"Wrote {arguments.output}")
@@ -269,7 +273,6 @@ def _plot(arguments: Arguments) -> None:
 
 def _table(arguments: Arguments) -> None:
     """List each setting's final success and its steps to a target."""
-    allow_named_modules([], opens_runs=True)
     print(table(arguments.runs, arguments.output, metric=arguments.metric, target=arguments.target))
     if arguments.output:
         print(f"Wrote {arguments.output}")
@@ -277,15 +280,20 @@ def _table(arguments: Arguments) -> None:
 
 def _record(arguments: Arguments) -> None:
     """Film a run's policy."""
-    allow_named_modules([arguments.env], opens_runs=True)
     options = {name: getattr(arguments, name) for name in ("env", "which", "backend")}
     record(arguments.run, arguments.output, **options, **_episode_options(arguments))
     print(f"Wrote {arguments.output}")
 
 
+def _map(arguments: Arguments) -> None:
+    """Draw where a run has been, its graph, and its route to a goal."""
+    given = {name: words for name in ("goal", "start", "axes") if (words := getattr(arguments, name))}
+    draw_map(arguments.run, arguments.output, **{name: settings.parse_list(words) for name, words in given.items()})
+    print(f"Wrote {arguments.output}")
+
+
 def _collect(arguments: Arguments) -> None:
     """Record the episodes of a run's policy as a Minari dataset."""
-    allow_named_modules([arguments.env], opens_runs=True)
     options = {name: getattr(arguments, name) for name in ("env", "which", "backend", "noise")}
     steps = collect(arguments.run, arguments.output, **options, **_episode_options(arguments))
     print(f"Wrote {arguments.episodes:,} episodes, {steps:,} steps. Next: goalrl train --dataset {arguments.output}")
@@ -293,7 +301,6 @@ def _collect(arguments: Arguments) -> None:
 
 def _export(arguments: Arguments) -> None:
     """Write a run's policy as an ONNX file."""
-    allow_named_modules([], opens_runs=True)
     options = {name: getattr(arguments, name) for name in ("which", "float32", "network_only")}
     export(arguments.run, arguments.output, **options)
     print(f"Wrote {arguments.output}")

@@ -17,6 +17,7 @@ from goalrl.settings import refuse_removed
 from goalrl.stored import storage
 from goalrl.stored.migrations import upgrade
 from goalrl.training.plan import CHANGES, ask_again
+from goalrl.trees import is_deeper
 
 _LONG_KEY = r"""(\.[ \t]*([\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}"""
 """A dotted key of hundreds of parts. The parser's time and memory grow with the square of their number."""
@@ -94,11 +95,7 @@ def _read_toml(path: Path) -> State:
 
 
 def _shallow(values: State, path: Path) -> State:
-    level: list[object] = [values]
-    for _ in range(settings.DEEPEST + 1):
-        groups = (node.values() if isinstance(node, dict) else node for node in level if isinstance(node, dict | list))
-        level = [item for group in groups for item in group]
-    if any(isinstance(node, dict | list) for node in level):
+    if is_deeper(values, settings.DEEPEST + 1):
         raise _too_deep(path)
     return values
 

@@ -123,8 +123,12 @@ def _parse(name: str, words: str | list[str]) -> object:
         return literal(words)
     if name in _MAPPINGS:
         return literal(words[0]) if len(words) == 1 and words[0].isidentifier() else parse_mapping(name, words)
-    items = [literal(item) for item in " ".join(words).strip("[]()").replace(",", " ").split()]
-    return None if items == [None] else items
+    return None if (items := parse_list(words)) == [None] else items
+
+
+def parse_list(words: Sequence[str]) -> list:
+    """From `1 2`, `1,2` or `[1, 2]`."""
+    return [literal(item) for item in " ".join(words).strip("[]()").replace(",", " ").split()]
 
 
 def literal(text: str) -> object:

@@ -22,17 +22,7 @@ from goalrl.stored.storage import DamagedError, PathLike
 RECORD = "run.json"
 _LOCK = ".lock"
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOTSUP, errno.EINVAL)
-_PACKAGES = (
-    "goalrl",
-    "numpy",
-    "gymnasium",
-    "gymnasium-robotics",
-    "mujoco",
-    "torch",
-    "tensorflow",
-    "keras",
-    "ray",
-)
+_PACKAGES = ("goalrl", "numpy", "gymnasium", "gymnasium-robotics", "mujoco", "torch", "tensorflow", "keras", "ray")
 
 
 def latest_checkpoint(logdir: PathLike) -> Path | None:
@@ -63,11 +53,15 @@ def read_part(source: PathLike, part: str) -> State:
         raise DamagedError(f"The run's newest checkpoint is damaged. {error} Restore it from a copy{choice}.") from None
 
 
+def logdir_of(run: PathLike) -> Path:
+    """A checkpoint may stand for its run."""
+    path = Path(run).expanduser()
+    return path.resolve().parent if (path / storage.INDEX).exists() else path
+
+
 def read_run(logdir: PathLike) -> State:
     """The whole `run.json`, in which `identity` and `record` are dicts. A checkpoint may stand for its logdir."""
-    logdir = Path(logdir).expanduser()
-    path = (logdir.resolve().parent if (logdir / storage.INDEX).exists() else logdir) / RECORD
-    if not path.is_file():
+    if not (path := logdir_of(logdir) / RECORD).is_file():
         raise UsageError(f"{logdir} holds no run: there is no {RECORD}. Give the logdir of a training run.")
     try:
         run = storage.read_json(path)
@@ -153,7 +147,7 @@ class RunFolder:
                 self._damaged.append(checkpoint)
                 faults += f"{error} "
                 continue
-            if faults and steps < (lost := _step_of(self._damaged[0])):
+            if faults and steps < (lost := step_of(self._damaged[0])):
                 raise DamagedError(
                     f"{faults}Restore it from a copy. Or go on from {checkpoint.name}: ask for {lost} steps or more, "
                     f"or delete {self._damaged[0]}."
@@ -241,10 +235,10 @@ class RunFolder:
 
 def _newest_first(logdir: Path) -> list[Path]:
     found = [path for path in logdir.expanduser().glob("ckpt-*") if re.fullmatch(r"ckpt-\d+", path.name)]
-    return sorted(found, key=_step_of, reverse=True)
+    return sorted(found, key=step_of, reverse=True)
 
 
-def _step_of(checkpoint: Path) -> int:
+def step_of(checkpoint: Path) -> int:
     return int(checkpoint.name.removeprefix("ckpt-"))
 
 

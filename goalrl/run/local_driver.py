@@ -1,7 +1,6 @@
 """Collects rows in this process."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
 import gymnasium
 import numpy as np
@@ -10,7 +9,7 @@ from gymnasium.vector import VectorEnv
 from goalrl.errors import UsageError
 from goalrl.rows import Batch
 from goalrl.run.layout import EnvColumns, split_logs
-from goalrl.run.protocols import Agent, Arrival, Scheduled
+from goalrl.run.protocols import Agent, Arrival, EnvMaker, Scheduled
 from goalrl.run.stepping import EnvList, ResetSeeds, Vectorised, set_attribute
 from goalrl.spaces.reading import EnvResult
 
@@ -24,7 +23,7 @@ class LocalDriver:
     def __init__(
         self,
         agent: Agent,
-        make_env: Callable[[int], Any],
+        make_env: EnvMaker,
         *,
         envs: int,
         seed: int,
@@ -36,7 +35,7 @@ class LocalDriver:
         self._seed = seed
         self._close_envs = close_envs
         first = make_env(worker * envs)
-        self._envs = [first]
+        self._envs: list = [first]
         count = first.num_envs if isinstance(first, VectorEnv) else envs
         self._indices = range(worker * count, (worker + 1) * count)
         try:
@@ -95,7 +94,7 @@ class LocalDriver:
         while self._close_envs and self._envs:
             self._envs.pop().close()
 
-    def _add_env(self, env: gymnasium.Env, index: int) -> None:
+    def _add_env(self, env: gymnasium.Env | VectorEnv, index: int) -> None:
         if any(env is other for other in self._envs):
             raise UsageError("make_env gave the same env twice. It must build a new one for each index.")
         self._envs.append(env)

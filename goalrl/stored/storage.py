@@ -4,6 +4,7 @@
 """
 
 import errno
+import itertools
 import json
 import math
 import operator
@@ -19,6 +20,7 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.rows import State
 from goalrl.stored.migrations import current, upgrade
+from goalrl.trees import is_deeper
 
 INDEX = "state.json"
 _CHUNK_BYTES = 2**20
@@ -118,17 +120,17 @@ def rename_patiently(rename: Callable[[Path], object], target: Path) -> None:
     rename(target)
 
 
+def superseded(path: Path) -> Path:
+    """A free name under which to set it aside."""
+    names = (path.with_suffix(f".superseded-{count}{path.suffix}") for count in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
 def _excess(size: int, value: object = None) -> str | None:
     """Which limit a JSON file of this size and content passes, if any."""
     if size > _LARGEST_JSON_BYTES:
         return f"it is larger than {_LARGEST_JSON_BYTES >> 20} MiB"
-    level = [value]
-    for _ in range(_DEEPEST_JSON + 1):
-        groups = [node.values() if isinstance(node, dict) else node for node in level if isinstance(node, dict | list)]
-        if not groups:
-            return None
-        level = [child for group in groups for child in group]
-    return f"it is nested more than {_DEEPEST_JSON} deep"
+    return f"it is nested more than {_DEEPEST_JSON} deep" if is_deeper(value, _DEEPEST_JSON) else None
 
 
 class _Writer:

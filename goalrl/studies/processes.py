@@ -24,10 +24,10 @@ from goalrl.envs.instances.naming import Registry
 from goalrl.errors import UsageError, require
 from goalrl.run import LoopState
 from goalrl.run.guard import STOPPING_SIGNALS
+from goalrl.run.ray.driver import ONE_THREAD
 from goalrl.run.ray.session import ray_session
 
 _START = "import sys; sys.path[:0] = sys.argv[1:]; from goalrl.studies.processes import serve; serve()"
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _SECONDS_TO_SAVE = 30
 _SECONDS_BETWEEN_LOOKS = 0.2
 _MOST_RAY_TASKS = 256
@@ -151,7 +151,7 @@ def _in_new_process(
                 stdout=report,
                 stderr=log,
                 cwd=job.folder if job.folder.is_dir() else None,
-                env={**dict.fromkeys(_THREAD_VARIABLES, "1"), **os.environ},
+                env={**ONE_THREAD, **os.environ},
             ) as process,
             stoppable(lambda: _stop(process)),
         ):

@@ -14,7 +14,7 @@ import numpy as np
 from goalrl.envs.instances.traces import agree
 from goalrl.errors import UsageError, unknown
 from goalrl.rows import State
-from goalrl.run.checkpoints import RECORD, latest_checkpoint
+from goalrl.run.checkpoints import RECORD, latest_checkpoint, step_of
 from goalrl.run.logging.loggers import METRICS
 from goalrl.settings import Role
 from goalrl.stored import storage
@@ -80,7 +80,7 @@ class LoggedRun:
             return True
         steps, target = self.record.get("steps", self.record.get("updates")), self.record.get("target_success")
         saved = latest_checkpoint(self.folder)
-        if not isinstance(steps, int) or max(self.last_step, int(saved.name[len("ckpt-") :]) if saved else 0) >= steps:
+        if not isinstance(steps, int) or max(self.last_step, step_of(saved) if saved else 0) >= steps:
             return True
         return isinstance(target, float) and _SUCCESS in self.curves and self.curves[_SUCCESS][1, -1] >= target
 

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from goalrl.errors import UsageError
 from goalrl.privacy import SECRET, hidden
@@ -45,7 +45,7 @@ class _Setting:
 
     varied: dict[str, object]
     shown: dict[str, object]
-    keywords: dict[str, object]
+    keywords: State
     record: State
 
     def job(self, trial: Trial) -> Job:
@@ -141,15 +141,12 @@ def _run(pool: Pool, runs: Sequence[tuple[_Setting, Trial]]) -> Iterator[tuple[T
         yield trial, fault and setting.scrubbed(fault)
 
 
-def _train(keywords: Mapping[str, Any]) -> None:
-    train(keywords["env"], **{name: value for name, value in keywords.items() if name != "env"})
-
-
 def _train_until_stopped(setting: _Setting, trial: Trial) -> None:
     sys.stdout, sys.stderr = (_Scrubbing(stream, setting) for stream in (sys.stdout, sys.stderr))
     stopper = Stopper()
     callbacks = [*as_list(setting.keywords.get("callback")), stopper]
-    _train(setting.keywords | {"seed": trial.seed, "logdir": trial.logdir, "callback": callbacks})
+    own: State = {"seed": trial.seed, "logdir": trial.logdir, "callback": callbacks}
+    train(**setting.keywords | own)
     if stopper.status:
         sys.exit(stopper.status)
 
@@ -174,26 +171,25 @@ def _rehearse(settings: Mapping[Path, _Setting]) -> None:
     """
     for folder, setting in settings.items():
         length = "steps" if setting.keywords["env"] is not None else "updates"
-        keywords = setting.keywords | {length: 0, "progress": False, "callback": None, "logger": None}
-        stored = next(
-            filter(None, (latest_checkpoint(path.parent) for path in folder.glob(f"seed-*[0-9]/{RECORD}"))), None
-        )
+        keywords: State = setting.keywords | {length: 0, "progress": False, "callback": None, "logger": None}
+        checkpoints = (latest_checkpoint(path.parent) for path in folder.glob(f"seed-*[0-9]/{RECORD}"))
         with _naming(setting.shown):
-            if stored:
+            if stored := next(filter(None, checkpoints), None):
                 _resume_copy(stored, keywords)
             else:
-                _train(keywords)
+                train(**keywords)
 
 
-def _resume_copy(checkpoint: Path, keywords: dict[str, object]) -> None:
+def _resume_copy(checkpoint: Path, keywords: State) -> None:
     run = checkpoint.parent
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, warnings.catch_warnings(action="ignore"):
         shutil.copy(run / RECORD, folder)
         shutil.copytree(checkpoint, Path(folder, checkpoint.name))
+        own: State = {"seed": int(run.name.removeprefix("seed-")), "logdir": folder}
         try:
-            _train(keywords | {"seed": int(run.name.removeprefix("seed-")), "logdir": folder})
+            train(**keywords | own)
         except storage.DamagedError:  # That is this one run's trouble.
-            _train(keywords)
+            train(**keywords)
         except UsageError as error:
             raise UsageError(str(error).replace(folder, str(run))) from None
 

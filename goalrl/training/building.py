@@ -1,6 +1,7 @@
 """From a run's origin to its source, its plan, and the agent and buffer that are built from it or fitted to it."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -119,7 +120,7 @@ def _check_hindsight(source: Source, plan: Plan, replay: object, functions: Mapp
     )
 
 
-def _settings_of(replay: object) -> dict[str, Any]:
+def _settings_of(replay: object) -> State:
     """What one of our buffers was built with, but for its spec and seed."""
     arguments = getattr(replay, "_arguments", {})
     return {name: value for name, value in arguments.items() if name not in ("env_spec", "seed")}
@@ -184,11 +185,7 @@ class AgentSupply:
         return cast(Agent, self._agent)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _unchanged, (self._agent.worker_recipe(),)
-
-
-def _unchanged(value: object) -> object:
-    return value
+        return functools.partial, (self._agent.worker_recipe(),)
 
 
 def _make_replay(source: Source, plan: Plan, agent: Trainable, replay: Any) -> Any:
@@ -210,7 +207,7 @@ def _make_replay(source: Source, plan: Plan, agent: Trainable, replay: Any) -> A
 
 def _new_buffer(source: Source, settings: ReplaySettings) -> ReplayBuffer:
     capacity = settings.capacity or _usual_capacity(source.spec)
-    options: dict[str, Any] = {"prioritized": settings.prioritized, "priority_exponent": _PRIORITY_EXPONENT}
+    options: State = {"prioritized": settings.prioritized, "priority_exponent": _PRIORITY_EXPONENT}
     if not isinstance(settings, HindsightSettings):
         return ReplayBuffer(source.spec, capacity, **options)
     hindsight = {name: getattr(settings, name) for name in ("replay_k", "strategy", "focus")}

@@ -24,7 +24,7 @@ from goalrl.training.presets import ALGORITHMS, PRESETS, Algo, Trainable
 Chosen = TypeVar("Chosen", bound=Settings)
 CHANGES = "rate_changes"
 """The entry of a record that is no keyword of `train`, which ignores it."""
-_USUAL_UPDATES, _FOR_DATASETS = 20_000, "gciql"
+_USUAL_UPDATES = 20_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,14 +155,9 @@ def find_algorithm(algo: Algo) -> tuple[str, type[Trainable], Mapping[str, objec
         raise UsageError(f"algo must be a name, or a subclass of goalrl.agents.Algorithm, not {kind!r:.80}.")
     for name in set(kind.settings_type.names()) & {*RunSettings.names(), *HindsightSettings.names()}:
         raise UsageError(f"{kind.__name__} has a setting {name!r}, and so has the run or its buffer. Rename it.")
-    name = next(
-        (name for name, (known, _) in ALGORITHMS.items() if known is kind), f"{kind.__module__}:{kind.__name__}"
-    )
-    return (
-        name,
-        kind,
-        next((implied for base in kind.__mro__ for known, implied in ALGORITHMS.values() if known is base), {}),
-    )
+    names = (name for name, (known, _) in ALGORITHMS.items() if known is kind)
+    inherited = (implied for base in kind.__mro__ for known, implied in ALGORITHMS.values() if known is base)
+    return next(names, f"{kind.__module__}:{kind.__name__}"), kind, next(inherited, {})
 
 
 def made_in_python(value: object) -> str | None:
@@ -186,7 +181,7 @@ def ask_again(stored: Mapping[str, object], source: object) -> None:
             )
 
 
-def _pick(settings: Mapping[str, object], kind: type[Settings]) -> dict[str, Any]:
+def _pick(settings: Mapping[str, object], kind: type[Settings]) -> State:
     return {name: settings[name] for name in kind.names() if name in settings}
 
 
@@ -224,8 +219,7 @@ def make_plan(
     """`stored` holds the settings of a run that is resumed or started from. They fill in for those not named."""
     named = _with_preset(preset, settings)
     if agent is None:
-        usual = _FOR_DATASETS if offline else None
-        name, kind, implied = find_algorithm((usual or _usual_algorithm(spec)) if algo is None else algo)
+        name, kind, implied = find_algorithm(_usual_algorithm(spec, offline) if algo is None else algo)
         agent_settings = _choose(kind.settings_type, implied, stored, named)
         if isinstance(agent_settings, AgentSettings):
             agent_settings = agent_settings.fitted_to(spec)
@@ -237,8 +231,7 @@ def make_plan(
     replay = None if has_replay or kind.on_policy else _choose(replay_type, implied, stored, named)
     if offline and kind.on_policy:
         raise UsageError(f"{name} learns only from its own fresh episodes. For a dataset, use gciql, gcbc or crl.")
-    run = run_settings(None, preset, settings, stored, offline=True) if offline else None
-    plan = Plan(name, kind, run or _choose(RunSettings, implied, stored, named), agent_settings, replay)
+    plan = Plan(name, kind, run_settings(algo, preset, settings, stored, offline=offline), agent_settings, replay)
     for name in settings.keys() - plan.learning_settings().keys() - set(RunSettings.names()):
         raise UsageError(
             f"The setting {name!r} has no effect here: {_why_unused(name, plan, has_replay)}. Leave it out."
@@ -250,11 +243,8 @@ def _choose(
     kind: type[Chosen], implied: Mapping[str, object], stored: State | None, named: Mapping[str, object]
 ) -> Chosen:
     """The algorithm's settings, overridden by a stored run's, and then by the call's."""
-    inherited = {
-        name: value
-        for name, value in _pick(kind.as_before() | stored if stored else {}, kind).items()
-        if name not in named
-    }
+    earlier = _pick(kind.as_before() | stored, kind) if stored else {}
+    inherited = {name: value for name, value in earlier.items() if name not in named}
     ask_again(inherited, "the stored run")
     return kind(**_pick({**implied, **inherited, **named}, kind))
 
@@ -266,7 +256,9 @@ def _with_preset(preset: str | None, settings: Mapping[str, object]) -> dict[str
     return {**PRESETS.get(preset or "", {}), **settings}
 
 
-def _usual_algorithm(spec: EnvSpec) -> str:
+def _usual_algorithm(spec: EnvSpec, offline: bool) -> str:
+    if offline:
+        return "gciql"
     if describe_actions(spec.action_space, "goalrl").discrete:
         return "dqn"
     return "ddpg" if is_goal_space(spec.observation_space) else "sac"

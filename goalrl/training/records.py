@@ -17,7 +17,7 @@ from goalrl.networks.network import Network
 from goalrl.privacy import hidden
 from goalrl.replay.datasets.roles import Columns
 from goalrl.rows import State
-from goalrl.run.checkpoints import latest_checkpoint
+from goalrl.run.checkpoints import latest_checkpoint, step_of
 from goalrl.settings import Role, is_sequence
 from goalrl.spec import EnvSpec
 from goalrl.training.datasets import DatasetSource, open_dataset
@@ -46,7 +46,7 @@ def run_record(origin: Origin, source: Source, plan: Plan, agent: Trainable, par
     return record | _true_shapes(agent) | _name_parts(names) | _rate_changes(plan, resumed)
 
 
-def settings_record(env: object, plan: Plan, backend: str | None) -> dict[str, Any]:
+def settings_record(env: object, plan: Plan, backend: str | None) -> State:
     """Keywords of `train`. `env` is None unless it was an id, and a function is only named."""
     chosen = {"env": env if isinstance(env, str) else None, "algo": plan.algo, "backend": backend}
     unused = ("updates",) if plan.run.updates is None else names_with(Role.ONLINE)
@@ -76,13 +76,11 @@ def _rate_changes(plan: Plan, resumed: StoredRun | None) -> dict[str, object]:
     """Each time that a resume named another learning rate."""
     if resumed is None or (checkpoint := latest_checkpoint(resumed.path)) is None:
         return {}
-    now, step = _plain(plan.learning_settings()), int(checkpoint.name.removeprefix("ckpt-"))
-    changed = [
-        name
-        for name in now
-        if name in names_with(Role.RATE) and resumed.record and now[name] != resumed.record.get(name)
+    news = [
+        {"step": step_of(checkpoint), "setting": name, "from": resumed.record.get(name), "to": rate}
+        for name, rate in _plain(plan.learning_settings()).items()
+        if name in names_with(Role.RATE) and resumed.record and rate != resumed.record.get(name)
     ]
-    news = [{"step": step, "setting": name, "from": resumed.record.get(name), "to": now[name]} for name in changed]
     return {CHANGES: changes} if (changes := [*resumed.record.get(CHANGES, ()), *news]) else {}
 
 

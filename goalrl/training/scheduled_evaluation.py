@@ -9,13 +9,13 @@ import numpy as np
 from gymnasium.wrappers import TimeLimit
 
 from goalrl.evaluation.episodes import (
-    Acting,
     EndlessEpisodeError,
     EpisodeResult,
     Evaluation,
     episode_seeds,
     play_episode,
 )
+from goalrl.networks.policy import Policy
 from goalrl.rows import State
 from goalrl.run import LoopState, latest_checkpoint
 from goalrl.run.protocols import Metrics
@@ -54,7 +54,7 @@ class ScheduledEvaluation:
         if target is None or self._folder is None or not (best := _best_score(self._folder)):
             return False
         is_latest = latest_checkpoint(self._folder.parent) == self._folder.with_name(f"ckpt-{best['step']}")
-        return is_latest and best.get("episodes", 0) >= self._episodes and best["figures"][0] >= target
+        return is_latest and best["episodes"] >= self._episodes and best["figures"][0] >= target
 
     def start(self, step: int) -> None:
         self._period = step // self._every
@@ -86,7 +86,7 @@ class ScheduledEvaluation:
             self._keep_if_best(self._folder, state, result, stops)
         return stops
 
-    def _evaluate(self, policy: Acting, state: LoopState, offset: int, *, may_shorten: bool) -> list[EpisodeResult]:
+    def _evaluate(self, policy: Policy, state: LoopState, offset: int, *, may_shorten: bool) -> list[EpisodeResult]:
         """All its episodes, or none if the run is interrupted."""
 
         def play(env: gymnasium.Env, seeds: Iterable[int]) -> Iterator[EpisodeResult]:
@@ -131,7 +131,7 @@ class ScheduledEvaluation:
     def _keep_if_best(self, folder: Path, state: LoopState, result: Evaluation, stops: bool) -> None:
         """The policy that stops the run outranks any that was tried on fewer episodes."""
         best, score = _best_score(folder), [result.success_rate or 0.0, result.mean_return]
-        if best is None or score >= best["figures"] or (stops and result.episodes > best.get("episodes", 0)):
+        if best is None or score >= best["figures"] or (stops and result.episodes > best["episodes"]):
             entry = {"figures": score, "step": state.steps, "episodes": result.episodes}
             try:
                 storage.write_state(folder, {"score": entry, "agent": state.save_agent()})

@@ -12,7 +12,7 @@ from goalrl.goals.fields import is_goal_space
 from goalrl.networks.description import rebuild
 from goalrl.privacy import located
 from goalrl.rows import State
-from goalrl.run.checkpoints import RECORD, latest_checkpoint, read_agent, read_run
+from goalrl.run.checkpoints import RECORD, latest_checkpoint, logdir_of, read_agent, read_run
 from goalrl.settings import Role
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import networks_given, upgrade
@@ -20,7 +20,7 @@ from goalrl.stored.storage import DamagedError, PathLike
 from goalrl.training.plan import RunSettings, ask_again, names_with
 from goalrl.training.presets import ALGORITHMS, PRESETS
 from goalrl.training.scheduled_evaluation import BEST
-from goalrl.training.trust import logdir_of, refuse_stored_code, with_stored_arguments
+from goalrl.training.trust import refuse_stored_code, with_stored_arguments
 
 NETWORKS = ("policy", "qf", "value_function")
 
@@ -106,11 +106,8 @@ class StoredRun:
 
     def check_origin(self, origin: PathLike | None) -> None:
         """A warm start into a folder that holds another run would go on with that one."""
-        if (
-            not origin
-            or not self.record
-            or (given := Path(origin).expanduser().resolve()).is_relative_to(self.path.resolve())
-        ):
+        given = Path(origin).expanduser().resolve() if origin else None
+        if not given or not self.record or given.is_relative_to(self.path.resolve()):
             return
         stored = self.record.get("from_checkpoint")
         if stored is None or (Path(stored).exists() and logdir_of(Path(stored)).resolve() != logdir_of(given)):
@@ -150,10 +147,9 @@ class StoredRun:
         try:
             check_spaces(own, spec, "The policy was built for")
             for name in ("observation_space", "action_space"):
-                ours, theirs = (rows.leaf_spaces(getattr(each, name), "") for each in (own, spec))
-                if [(key, type(leaf)) for key, leaf in ours.items()] != [
-                    (key, type(leaf)) for key, leaf in theirs.items()
-                ]:
+                leaves = (rows.leaf_spaces(getattr(each, name), "") for each in (own, spec))
+                ours, theirs = ([(key, type(leaf)) for key, leaf in each.items()] for each in leaves)
+                if ours != theirs:
                     raise UsageError(f"Its {name} is {getattr(own, name)}, and the env has {getattr(spec, name)}.")
         except UsageError as error:
             lacks_goals = is_goal_space(own.observation_space) and spec.observation_space.shape is not None

@@ -1,12 +1,10 @@
 """`goalrl.train`: finds a run's origin, opens its source, plans and builds it, and hands it to the loop."""
 
-import itertools
 import os
 import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from goalrl.agents import Algorithm
@@ -14,8 +12,10 @@ from goalrl.agents.core.off_policy import Explorers
 from goalrl.goals.functions import GoalCallable
 from goalrl.privacy import hidden
 from goalrl.replay.datasets.roles import Columns
+from goalrl.rows import State
 from goalrl.run import Logger, LoopArgs, LoopState, Replay, default_logger, train_loop
 from goalrl.settings import Role, is_sequence
+from goalrl.stored.storage import superseded
 from goalrl.training.building import AgentSupply, Built, build, open_source, plan_run
 from goalrl.training.origin import Call, Origin, find_origin
 from goalrl.training.plan import names_with
@@ -37,7 +37,7 @@ class Run:
     replay: Any
     steps: int
     seconds: float
-    settings: dict[str, Any]
+    settings: State
 
 
 def train(
@@ -100,8 +100,8 @@ def _run_loop(origin: Origin, source: Source, built: Built) -> LoopState:
         warnings.warn("The run has met its target_success. To train on, raise that or make it None.", stacklevel=3)
 
     def make_logger() -> Logger:
-        if folder and not origin.resumed:  # By now the run is accepted, and holds the folder.
-            _set_aside(folder / BEST)
+        if folder and not origin.resumed and (folder / BEST).exists():  # By now the run is accepted, and has the lock.
+            (folder / BEST).rename(superseded(folder / BEST))
         extra, unit = [*as_list(schedule), *as_list(call.logger)], "updates" if call.is_offline else "steps"
         return default_logger(folder, run.steps, progress=run.progress, extra=extra, unit=unit)
 
@@ -112,13 +112,7 @@ def as_list(given: object) -> list[Any]:
     return list(given) if is_sequence(given) else [] if given is None else [given]
 
 
-def _set_aside(path: Path) -> None:
-    if path.exists():
-        names = (path.with_suffix(f".superseded-{count}") for count in itertools.count(1))
-        path.rename(next(name for name in names if not name.exists()))
-
-
-def _feeding(agent: Trainable) -> dict[str, Any]:
+def _feeding(agent: Trainable) -> State:
     """How often the agent is trained, and on what."""
     if not isinstance(agent, Algorithm):
         return {"batch_size": getattr(agent.settings, "rollouts", 1), "batch_length": agent.window}

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from goalrl.envs.instances.making import SUITES
 from goalrl.errors import UsageError
 from goalrl.privacy import located
-from goalrl.run.checkpoints import read_record
-from goalrl.stored.storage import INDEX, PathLike
+from goalrl.run.checkpoints import logdir_of, read_record
+from goalrl.stored.storage import PathLike
 from goalrl.training.plan import ask_again
 
 
@@ -68,12 +68,6 @@ def with_stored_arguments(record: Mapping[str, object], given: Mapping[str, obje
     refuse_stored_code({"env_kwargs": taken}, run)
     ask_again({"env_kwargs": taken}, run)
     return {**taken, **given}
-
-
-def logdir_of(run: PathLike) -> Path:
-    """A checkpoint may stand for its run."""
-    path = Path(run).expanduser()
-    return path.resolve().parent if (path / INDEX).exists() else path
 
 
 def _names_code(name: str) -> bool:

@@ -1,7 +1,6 @@
 """Loggers that write files, and the function that joins all the built-in ones."""
 
 import io
-import itertools
 import json
 import math
 import shutil
@@ -21,7 +20,7 @@ from goalrl.run.logging.metrics import as_frames, is_scalar
 from goalrl.run.logging.progress import ProgressBar, ProgressLines
 from goalrl.run.logging.watchdog import Watchdog
 from goalrl.run.protocols import Logger, Metrics
-from goalrl.stored.storage import PathLike
+from goalrl.stored.storage import PathLike, superseded
 
 METRICS = "metrics.jsonl"
 _LONGEST_JSON_VECTOR = 64
@@ -94,16 +93,12 @@ class JsonLinesLogger:
                 if not line.endswith(b"\n"):
                     break
                 if _step_of(line) > step:
-                    names = (self._path.with_suffix(f".superseded-{count}.jsonl") for count in itertools.count(1))
-                    aside = next(name for name in names if not name.exists())
-                    with aside.open("wb") as copy:
+                    with (aside := superseded(self._path)).open("wb") as copy:
                         copy.write(line)
                         shutil.copyfileobj(file, copy)
                     if step == 0:
-                        message = (
-                            f"No checkpoint is past step 0, so the run starts over. Its metrics are kept in {aside}."
-                        )
-                        warnings.warn(message, stacklevel=1)
+                        news = f"No checkpoint is past step 0, so the run starts over. Its metrics are kept in {aside}."
+                        warnings.warn(news, stacklevel=1)
                     break
                 kept += len(line)
             file.truncate(kept)

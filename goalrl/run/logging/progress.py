@@ -11,7 +11,7 @@ _LINE_SECONDS = 10.0
 
 
 class _Status:
-    """The latest figures of a run, in words."""
+    """A logger that keeps the latest figures of a run, and puts them in words."""
 
     def __init__(self, total_steps: int, unit: str = "steps") -> None:
         self._total_steps, self._unit = total_steps, unit
@@ -23,7 +23,7 @@ class _Status:
         self._step = step
         self._began = (step, time.monotonic())
 
-    def update(self, step: int, metrics: Metrics) -> None:
+    def write(self, step: int, metrics: Metrics) -> None:
         self._step = step
         for key in ("time/steps_per_second", "eval/success_rate", "episode/success", "episode/return"):
             if key in metrics:
@@ -46,14 +46,14 @@ class _Status:
         return "  ".join(parts)
 
 
-class ProgressBar:
+class ProgressBar(_Status):
     """A bar with the rate, the time left and the success."""
 
     def __init__(self, total_steps: int, unit: str = "steps") -> None:
         from rich.console import Console
         from rich.progress import BarColumn, Progress
 
-        self._status = _Status(total_steps, unit)
+        super().__init__(total_steps, unit)
         # Drawn only on a write: a thread that redraws would compete with the loop for the interpreter.
         self._bar = Progress(
             BarColumn(bar_width=24),
@@ -65,31 +65,28 @@ class ProgressBar:
         self._task = self._bar.add_task("", total=total_steps)
 
     def start(self, step: int) -> None:
-        self._status.start(step)
+        super().start(step)
         self.write(step, {})
 
     def write(self, step: int, metrics: Metrics) -> None:
-        self._status.update(step, metrics)
+        super().write(step, metrics)
         self._bar.start()
-        self._bar.update(self._task, completed=step, description=str(self._status), refresh=True)
+        self._bar.update(self._task, completed=step, description=str(self), refresh=True)
 
     def close(self) -> None:
         self._bar.stop()
 
 
-class ProgressLines:
+class ProgressLines(_Status):
     """The bar's text as a line, every ten seconds and at the end."""
 
     def __init__(self, total_steps: int, unit: str = "steps") -> None:
-        self._status = _Status(total_steps, unit)
+        super().__init__(total_steps, unit)
         self._printed_at = time.monotonic()
         self._has_news = False
 
-    def start(self, step: int) -> None:
-        self._status.start(step)
-
     def write(self, step: int, metrics: Metrics) -> None:
-        self._status.update(step, metrics)
+        super().write(step, metrics)
         self._has_news = True
         if time.monotonic() - self._printed_at >= _LINE_SECONDS:
             self._print()
@@ -99,6 +96,6 @@ class ProgressLines:
             self._print()
 
     def _print(self) -> None:
-        print(self._status, file=sys.stderr, flush=True)
+        print(self, file=sys.stderr, flush=True)
         self._printed_at = time.monotonic()
         self._has_news = False

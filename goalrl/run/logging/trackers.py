@@ -14,19 +14,17 @@ import numpy as np
 
 from goalrl.errors import require
 from goalrl.run.logging.metrics import as_frames, is_scalar, number
-from goalrl.run.logging.outbox import Entry, Outbox
+from goalrl.run.logging.outbox import Connection, Entry, Outbox
 from goalrl.run.protocols import Metrics
 
 _WANDB_SETTINGS = {"console": "off", "x_disable_meta": True, "disable_git": True, "finish_timeout": 15.0}
 """Else wandb uploads the output, the command line, absolute paths and git's remote, and waits for ever to do so."""
 
 
-class _TrackedRun:
+class _TrackedRun(Connection):
     """A logger, and the `Connection` of its outbox. The logdir keeps the tracker's id for the run."""
 
     _tracker: str
-    entries_in_a_call: int
-    patience: float
     _logdir: Path | None = None
     _settings: Mapping[str, object] = {}
     _outbox: Outbox | None = None
@@ -53,15 +51,6 @@ class _TrackedRun:
         outbox, self._outbox = self._outbox, None
         if outbox:
             outbox.close()
-
-    def connect(self) -> None:
-        raise NotImplementedError
-
-    def send(self, entries: list[Entry]) -> None:
-        raise NotImplementedError
-
-    def finish(self) -> None:
-        raise NotImplementedError
 
     def _shown(self, value: object) -> object:
         """What the tracker is sent of a value, if anything."""

@@ -28,13 +28,8 @@ _POLL_SECONDS = 0.1
 _CLOSING_SECONDS = 5.0
 _PROCESS_SECONDS = 60.0
 _BUILDING_SECONDS = 1800.0
-_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "TF_NUM_INTRAOP_THREADS",
-    "TF_NUM_INTEROP_THREADS",
-)
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_WORKER_VARIABLES = ONE_THREAD | {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
 
 
 @dataclasses.dataclass
@@ -80,8 +75,7 @@ class RayDriver:
 
     def start(self, step: int, episodes: Mapping[int, int]) -> None:
         self._episodes = episodes
-        self._variables = dict.fromkeys(_THREAD_VARIABLES, "1")
-        self._variables |= self._stack.enter_context(ray_session(self._args.ray_address))
+        self._variables = _WORKER_VARIABLES | self._stack.enter_context(ray_session(self._args.ray_address))
         self._stack.callback(self._dismiss_all)
         self._actor_class = self._ray.remote(Worker)
         for seat in self._seats:
