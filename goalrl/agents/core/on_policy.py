@@ -19,12 +19,8 @@ from goalrl.networks.critic import Critic
 from goalrl.networks.custom import adopt_critic, adopt_policy
 from goalrl.networks.options import MOST_UNITS
 from goalrl.networks.policy import Policy
-<<<<<<< Updated upstream
-=======
 from goalrl.replay.crashes import IS_CRASH, charge_crashes
-from goalrl.replay.reward_units import usual_shortfall
 from goalrl.replay.rollouts import SUCCESS
->>>>>>> Stashed changes
 from goalrl.rows import Batch
 from goalrl.settings import setting
 from goalrl.spec import EnvSpec
@@ -127,23 +123,16 @@ class OnPolicyAgent(Learner):
         return values.reshape(*leading, 1) * np.float32(self._rewards.unit or 1)
 
     def rewards(self, batch: Batch) -> np.ndarray:
-<<<<<<< Updated upstream
-        """Those of a goal env in a unit of their own, so that the terms of the loss keep their balance."""
-        if self._rewards.unit is None and self.settings.normalize and is_goal_space(self.env_spec.observation_space):
-            self._rewards.measure(batch)
-        return batch["reward"] / np.float32(self._rewards.unit or 1)
-=======
         """A goal env's are in a unit of their own, and charge a crash as much as never arriving."""
         if not is_goal_space(self.env_spec.observation_space):
             return batch["reward"]
         # Rollouts run across episodes, so each step becomes a window of its own.
         columns = {"reward": batch["reward"], "is_last": batch["is_last"], IS_CRASH: _crashes(batch)}
         steps = {name: sliding_window_view(column, 2, axis=1).reshape(-1, 2) for name, column in columns.items()}
-        if self._reward_unit is None and self.settings.normalize:
-            self._reward_unit = usual_shortfall(steps) or float(np.abs(batch["reward"]).max()) or None
+        if self._rewards.unit is None and self.settings.normalize:
+            self._rewards.measure(steps)
         charged = charge_crashes(steps, self.discount)["reward"][:, 1].reshape(len(batch["reward"]), -1)
-        return np.pad(charged, ((0, 0), (1, 0))) / np.float32(self._reward_unit or 1)
->>>>>>> Stashed changes
+        return np.pad(charged, ((0, 0), (1, 0))) / np.float32(self._rewards.unit or 1)
 
     def prepare(self, batch: Batch) -> tuple[Data, Data]:
         """Inputs and samples for all `[B, T]` rows, and what `assess` makes of them."""
