@@ -87,6 +87,8 @@ class RewardRelabeller:
             # A crash that pays the same wherever the goal is has no shortfall either.
             success = abs(self.reward.one(before[0], desired, info) - computed) > evidence.tolerance
             is_failure = not success
+        if terminal and flag is None and evidence.goals_are_noisy:  # It may have been paid as a success all the same.
+            success |= bool(evidence.flips(np.asarray(cost), np.asarray(False)))
         could_end |= ends
         return Verdict(
             reward, flag, success, terminal, shortfall, best, cost, shown_late, ends, could_end, read, is_failure

@@ -29,6 +29,17 @@ def test_a_noisy_sensor_is_no_changed_tolerance_and_its_flips_are_no_costs(seed,
     assert (reward == np.where(met, success, -1)).all()
 
 
+def test_an_arrival_that_noise_hides_is_no_crash():
+    generator, paths = np.random.default_rng(0), []
+    for _ in range(150):
+        true = 0.1 * np.arange(-10, 0) + generator.uniform(0, 0.1)
+        true = true[: np.argmax(true > -0.5) + 1]
+        rewards = (true[1:] > -0.5) - 1.0
+        paths.append(walk(true + generator.normal(0, 0.05, len(true)), 0, terminal=True) | {"rewards": rewards})
+    batch = filled(OnlineHERBuffer, *paths, reward_fn=compute_reward, capacity=400, replay_k=1).sample(1000)
+    assert batch["is_terminal"].any() and not np.any(batch.get("is_crash"))
+
+
 def test_a_cost_on_actions_stays_one_when_a_skilled_policy_rests_at_its_goal():
     generator, paths, costs = np.random.default_rng(0), [], {}
     for episode in range(110):

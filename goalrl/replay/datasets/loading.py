@@ -10,11 +10,13 @@ import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.goals.fields import SUCCESS_KEYS, take_rows
+from goalrl.goals.relabeller import RewardRelabeller
 from goalrl.replay.datasets.recording import Block, NeedsSingleSteps, Recording, fill
 from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.store.episodes import Episodes
 from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.replay.store.store import EPISODE
+from goalrl.stateful import Stateful
 
 STEPS_JUDGED_SINGLY = 2000
 """About this many, with every ending, show how the rewards, successes and endings go together."""
@@ -32,7 +34,9 @@ def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) ->
     store, is_judged = played.store, isinstance(played, GoalEpisodes)
     if played.extras.values or (isinstance(played, GoalEpisodes) and played.infos.needed):
         raise NeedsSingleSteps
-    learners = (played.relabeller, played.movement) if isinstance(played, GoalEpisodes) else ()
+    learners: list[RewardRelabeller | Stateful] = []
+    if isinstance(played, GoalEpisodes):
+        learners = [played.relabeller, played.movement]
     before = [learner.save() for learner in learners]
     staged: list[_Staged] = []
     rows = steps = 0
