@@ -97,7 +97,9 @@ def test_a_built_agent_resumes_a_run_only_with_its_settings(backend_name, tmp_pa
 
     run(20, foresight=0, nearing=0, smooth_critic=False)
     with pytest.raises(goalrl.UsageError, match=r"foresight was 0\.0"):
-        run(30)
+        run(30, foresight=0.25)
+    kept = run(25)  # What was left at its default follows the stored run.
+    assert (kept.steps, kept.agent.settings.foresight, kept.agent.settings.nearing) == (25, 0, 0)
     agent = goalrl.load_agent(tmp_path, backend=backend_name)
     resumed = goalrl.train(POINT, agent=agent, steps=30, logdir=tmp_path, **QUIET)
     assert (resumed.steps, resumed.agent.settings.foresight, resumed.agent.settings.nearing) == (30, 0, 0)

@@ -144,7 +144,9 @@ def test_pickles_and_workers_of_a_users_module_need_no_gpu(own_agent, tmp_path):
     script = f"""
 import pickle, numpy
 agent, policy, recipe = pickle.load(open("parts", "rb"))
-policies = agent.policy_network, policy, pickle.loads(recipe)().network
+worker = pickle.loads(recipe)()
+worker.load_actor(agent.save_actor())
+policies = agent.policy_network, policy, worker.network
 numpy.save("actions", [each.get_action(numpy.float32({OBSERVATION.tolist()}))[0] for each in policies])
 """
     variables = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(sys.path)}

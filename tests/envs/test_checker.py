@@ -6,10 +6,11 @@ import pytest
 from gymnasium.wrappers import FlattenObservation, TimeLimit, TransformObservation, TransformReward
 
 from goalrl.envs import GymEnv
-from goalrl.envs.checker import check_env, quick_check
+from goalrl.envs.checker import check_env
 from goalrl.envs.instances.making import make_env
 from goalrl.errors import UsageError
 from goalrl.spaces import Box, Dict, Discrete
+from tests.envs.checks import quick_check
 
 
 class Plane(gymnasium.Env):

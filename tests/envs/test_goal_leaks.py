@@ -8,8 +8,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 import goalrl
-from goalrl.envs.checker import quick_check
 from goalrl.errors import UsageError
+from tests.envs.checks import quick_check
 from tests.training import walkers
 
 

@@ -98,3 +98,8 @@ def snapshot(buffer):
 
 def assert_same(one, other):
     np.testing.assert_equal(one, other)
+
+
+def all_transitions(buffer):
+    """All that a `PathBuffer` holds, with each path's steps together."""
+    return buffer._transitions_of(buffer._episodes.store.live_episodes())

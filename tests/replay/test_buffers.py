@@ -16,6 +16,7 @@ from tests.replay.corridor import (
     LINE,
     SPEC,
     add_rows,
+    all_transitions,
     assert_same,
     filled,
     goal_spec,
@@ -73,13 +74,12 @@ def test_path_buffer_gives_whole_paths_and_samples_uniformly():
     for positions in ([0, 1, 2, 3], [10, 11], [20, 21, 22]):
         buffer.add_path(walk(positions))
     assert buffer.n_transitions_stored == 5
-    assert buffer._buffer["actions"].tolist() == [[1], [2], [10], [20], [21]]
-    assert buffer._path_segments == [range(2, 3), range(3, 5)]
+    assert [path["actions"].ravel().tolist() for path in buffer.paths()] == [[1, 2], [10], [20, 21]]
     assert {tuple(buffer.sample_path()["actions"][:, 0]) for _ in range(30)} == {(10,), (20, 21)}
     _, counts = np.unique(buffer.sample_transitions(5000)["actions"], return_counts=True)
     assert counts == pytest.approx([1000] * 5, rel=0.1)
     buffer.clear()
-    assert (buffer.n_transitions_stored, buffer._buffer, buffer._path_segments) == (0, {}, [])
+    assert (buffer.n_transitions_stored, buffer.paths()) == (0, [])
 
 
 @pytest.mark.parametrize("jumps", [False, True])
@@ -89,9 +89,10 @@ def test_copies_are_paths_of_their_own(replay_k, transitions, paths, jumps):
     path["observations"][1] = observe(5 if jumps else 1, -9)
     buffer = filled(HERReplayBuffer, path, replay_k=replay_k)
     assert isinstance(buffer, PathBuffer)
-    assert (buffer.n_transitions_stored, len(buffer._path_segments)) == (transitions, paths)
-    assert {key: column.shape[0] for key, column in buffer._buffer.items()} == dict.fromkeys(KEYS, transitions)
-    assert buffer._buffer["observations"][-2:, 1].tolist() == [-9, -9]
+    stored, bounds = all_transitions(buffer), buffer._path_bounds(buffer._episodes.store.live_episodes())
+    assert (buffer.n_transitions_stored, len(bounds)) == (transitions, paths)
+    assert {key: column.shape[0] for key, column in stored.items()} == dict.fromkeys(KEYS, transitions)
+    assert stored["observations"][-2:, 1].tolist() == [-9, -9]
 
 
 def test_a_path_longer_than_the_buffer_leaves_its_end():

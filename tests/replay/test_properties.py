@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from goalrl.replay import HERReplayBuffer, OnlineHERBuffer
-from tests.replay.corridor import filled, reached, row
+from tests.replay.corridor import all_transitions, filled, reached, row
 
 EPISODE_WIDTH = 1000
 """Row `t` of episode `e` is at position `e * EPISODE_WIDTH + t`."""
@@ -98,7 +98,7 @@ def test_buffer_that_relabels_on_insertion(seed):
         crashes |= {position} if added["is_terminal"] else set()
         assert buffer.n_transitions_stored == min(made, capacity)
         if made and number % 47 == 0:
-            stored = buffer._buffer
+            stored = all_transitions(buffer)
             starts, goals = stored["observations"][:, 0], stored["observations"][:, 1]
             ends = np.array([newest[start // EPISODE_WIDTH] for start in starts])
             assert len(starts) == min(made, capacity)

@@ -99,7 +99,7 @@ def test_an_agent_pickles_with_functions_that_build_its_networks():
     agent = TD3(GymEnv(POINT).spec, qf=[critic, critic], hidden_sizes=(4,))
     assert same_weights(pickle.loads(pickle.dumps(agent)).critics[1], agent.critics[1])
     with pytest.raises(goalrl.UsageError, match="version 99"):
-        agent.__setstate__({"version": 99})
+        agent.__setstate__({"state": agent.save() | {"version": 99}})
 
 
 def test_a_stored_agent_opens(pytestconfig):
