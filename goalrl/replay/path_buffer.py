@@ -43,21 +43,6 @@ class PathBuffer(ReplayBuffer):
         start, stop = self._generator.choice(self._path_bounds(live))
         return self._transitions_of(live[start:stop])
 
-    @property
-    def _buffer(self) -> Batch:
-        """A copy of every stored transition, by key, with each path's steps together."""
-        return self._transitions_of(self._episodes.store.live_episodes()) if self.n_transitions_stored else {}
-
-    @property
-    def _path_segments(self) -> list[range]:
-        """The rows of `_buffer` that each stored path takes."""
-        if not self.n_transitions_stored:
-            return []
-        live = self._episodes.store.live_episodes()
-        entries = self._episodes.store.episodes[live]
-        edges = np.concatenate([[0], (entries["last"] - entries["first"]).cumsum()])
-        return [range(edges[start], edges[stop]) for start, stop in self._path_bounds(live)]
-
     def _path_bounds(self, live: np.ndarray) -> np.ndarray:
         """The stretch `[paths, 2]` of `live` that each path takes: more than one episode where it jumps."""
         entries = self._episodes.store.episodes[live]

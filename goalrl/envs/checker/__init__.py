@@ -39,14 +39,6 @@ def check_env(
         return inspect_env(instances, seed, (reward_fn, terminal_fn), episodes=episodes)[0]
 
 
-def quick_check(
-    env: object, *, seed: int = 0, reward_fn: GoalCallable | None = None, terminal_fn: GoalCallable | None = None
-) -> None:
-    """What `train` checks, in about 30 steps: raises on problems, and warns of the rest. Reset the env afterwards."""
-    with ExitStack() as stack:
-        inspect_env(Instances(env, stack), seed, (reward_fn, terminal_fn))[0].enforce()
-
-
 def inspect_env(
     instances: Instances,
     seed: int,
