@@ -117,7 +117,7 @@ class Hill(Task):
 class Mountain(Hill):
     """The same in slow motion, so that its goals are far. The way to them depends on a speed that no goal shows."""
 
-    limit, budget = 200, 6000
+    limit, budget = 200, 8000
 
     def move(self, action):
         speed = 0.998 * self.state[1] + 0.0012 * action[0] - 0.005 * np.sin(self.state[0])

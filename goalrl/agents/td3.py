@@ -3,11 +3,13 @@
 From Plappert et al. (2018) come the clipped targets, the penalty on large actions and the random actions.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from goalrl.agents.core.actor_critic import ActorCriticSettings, imitation, lowest, regression
+from goalrl.agents.core.base import Metrics
 from goalrl.agents.core.foresight import Foresight
 from goalrl.agents.core.off_policy import Algorithm
 from goalrl.agents.core.straightness import Straightness
@@ -21,6 +23,7 @@ from goalrl.rows import Batch, State
 from goalrl.settings import Settings, setting
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import upgrade
+from goalrl.trees import map_leaves
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,10 +83,18 @@ class TD3(Algorithm, trial=False, splits_goals=False):
     def prepare(self, batch: Batch) -> Data:
         data = super().prepare(batch)
         if self._foresight:
-            if self.trail and self._foresight.sees_goal and self.settings.nearing:
+            if self.trail and self._foresight.sees_goal and self.settings.nearing and self._straightness.holds:
                 self._straightness.test(self.trail, self.updates)
+                data |= {} if self._straightness.holds else {"stands_down": True}
             data |= self._foresight.prepare(batch, self._straightness.holds)
         return data | {"noise": self.settings.smoothing(data["action"].shape, self.generator)}
+
+    def start_update(self, data: Data) -> Callable[[], tuple[Batch, Metrics]]:
+        """Once the goal-distance loss stands down, Adam forgets its steep gradients, which would keep steps small."""
+        if data.pop("stands_down", False):
+            for optimizer in self.optimizers.values():
+                optimizer.load(map_leaves(np.zeros_like, optimizer.save()))
+        return super().start_update(data)
 
     def critic_loss(self, batch: Transitions) -> Scored:
         ops, after = self.ops, batch.next_observation

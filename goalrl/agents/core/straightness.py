@@ -31,8 +31,8 @@ class Straightness(Stateful):
         """The buffer's steps at the latest test."""
 
     def test(self, trail: Trail, updates: int) -> None:
-        """Call it at each update."""
-        if not self.holds or not trail.has_played:
+        """Call it at each update, for as long as it holds."""
+        if not trail.has_played:
             return
         if self.tested_at is None or updates <= _LESSON or trail.steps < self.tested_at:
             self.holds = self.tested_at is not None or not (_jumps(trail) or _reward_disagrees(trail))
