@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from goalrl import agents
 from goalrl.errors import UsageError
-from tests.agents.parts import SMALL, assert_close, small_agent
+from tests.agents.parts import SMALL, assert_close, played_batch, small_agent
 
 
 def shifted(weights):
@@ -76,8 +75,10 @@ def test_the_state_of_another_agent_is_refused(backend_name):
     assert_close(agent.save(), before)
 
 
-def test_weights_that_were_frozen_after_building_are_refused_by_name():
+def test_a_weight_that_was_frozen_before_the_agent_was_built_stays():
     policy = small_agent("ddpg", "torch").policy_network.sibling()
     policy.head.weight.requires_grad_(False)
-    with pytest.raises(UsageError, match="frozen"):
-        agents.DDPG(policy.env_spec, policy)
+    before = policy.read_weights()
+    agent = small_agent("ddpg", "torch", policy=policy)
+    agent.train(None, played_batch(agent, seed=0))
+    assert [name for name, array in policy.read_weights().items() if (array == before[name]).all()] == ["head.weight"]

@@ -1,5 +1,6 @@
 """The on-policy and demonstration agents, from the command line."""
 
+import gymnasium
 import minari
 import numpy as np
 import pytest
@@ -12,8 +13,9 @@ from goalrl.run import latest_checkpoint
 @pytest.fixture
 def _cart_dataset(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "datasets"))
+    env = gymnasium.make("CartPole-v1")
     episode = EpisodeBuffer(
-        observations=np.zeros((3, 4), np.float32),
+        observations=np.stack([env.reset(seed=0)[0], env.step(0)[0], env.step(1)[0]]),
         actions=np.array([0, 1]),
         rewards=[1.0, 1.0],
         terminations=[False, True],
