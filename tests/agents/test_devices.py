@@ -1,11 +1,7 @@
 """What a GPU needs, on stand-ins: PyTorch's meta device, which holds no numbers, and TensorFlow's second CPU."""
 
 import functools
-import json
-import os
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -69,16 +65,6 @@ def test_tensorflow_keeps_weights_and_moments_on_the_device(backends):
     batch = played_batch(here, seed=0)
     agent.load(here.save())
     assert_close(agent.train(None, batch)[2], here.train(None, batch)[2], tolerance=1e-5)
-
-
-def test_tensorflow_starts_whatever_keras_json_says_and_claims_no_whole_gpu(tmp_path):
-    (tmp_path / "keras.json").write_text(json.dumps({"backend": "jax"}))
-    script = "import os, goalrl.tf, keras; print(keras.backend.backend(), os.environ['TF_FORCE_GPU_ALLOW_GROWTH'])"
-    variables = {key: value for key, value in os.environ.items() if not key.startswith(("KERAS", "TF_FORCE"))}
-    done = subprocess.run(
-        [sys.executable, "-c", script], env=variables | {"KERAS_HOME": str(tmp_path)}, capture_output=True
-    )
-    assert done.stdout.split() == [b"tensorflow", b"true"]
 
 
 def test_tensorflow_says_why_it_may_see_no_gpu(backends):

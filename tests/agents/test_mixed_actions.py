@@ -9,7 +9,8 @@ from goalrl import agents
 from goalrl.errors import UsageError
 from goalrl.spaces import Box, Dict, Discrete
 from goalrl.spec import EnvSpec
-from tests.agents.parts import QUIET
+from tests.agents.parts import QUIET, assert_close
+from tests.training.small import train
 
 
 class Gripper(gymnasium.Env):
@@ -38,8 +39,8 @@ class Gripper(gymnasium.Env):
         return -(np.linalg.norm(achieved - desired, axis=-1) > 0.15).astype(float)
 
 
-@pytest.mark.parametrize("algo", [None, "sac"])
-def test_it_is_learned(backend_name, algo):
+@pytest.mark.parametrize(("backend_name", "algo"), [("torch", None), ("tf", "sac")])
+def test_it_is_learned(backends, backend_name, algo):
     task = {"env": Gripper, "max_episode_length": 15}
     run = goalrl.train(**task, algo=algo, backend=backend_name, preset="small", steps=3000, **QUIET)
     assert goalrl.evaluate(run.policy, **task, seed=1).success_rate >= 0.9
@@ -59,6 +60,13 @@ def test_ppo_learns_both_parts(backend_name):
     actions = run.policy.get_actions(observations, deterministic=True)[0]
     assert actions["gripper"].tolist() == [1, -1]
     assert (np.sign(actions["move"]) == [1, -1]).all()
+
+
+@pytest.mark.parametrize("algo", [None, "sac"])
+def test_the_back_ends_learn_them_alike(backends, algo):
+    task = {"max_episode_length": 15, "algo": algo, "seed": 0, "warmup_steps": 30, "steps": 36}
+    policies = [train(Gripper, backend=name, **task, **QUIET).policy for name in backends]
+    assert_close(*(policy.read_weights() for policy in policies), tolerance=1e-4)
 
 
 @pytest.mark.parametrize("algo", ["td3", "tqc", "recurrent_td3", "impala"])

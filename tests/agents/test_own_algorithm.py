@@ -24,8 +24,15 @@ SPEC = GymEnv(POINT).spec
 
 
 @pytest.mark.filterwarnings("error:.*fast path")
-def test_the_example_learns(backend_name):
-    assert own_algorithm.main(backend=backend_name) >= 0.9
+def test_the_example_learns():
+    assert own_algorithm.main(backend="torch") >= 0.9
+
+
+@pytest.mark.filterwarnings("error:.*fast path")
+def test_it_learns_the_same_on_both_back_ends(backends):
+    runs = [train(algo=MRN, backend=name, seed=0) for name in backends]
+    assert runs[0].agent.updates > 0
+    assert_close(*(run.agent.save()["networks"] for run in runs), tolerance=1e-4)
 
 
 def test_it_is_stored_resumed_and_opened_like_any_other(tmp_path, backends):

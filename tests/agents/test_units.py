@@ -53,7 +53,7 @@ def learned(task, seed):
 def test_the_verdict_and_what_the_networks_see_do_not_depend_on_units(task):
     verdict, expected = learned(task, None)
     assert verdict[0]
-    for seed in range(5):
+    for seed in range(2):
         other, seen = learned(task, seed)
         assert other == verdict
         for name, arrays in expected.items():

@@ -16,17 +16,24 @@ from tests.training.small import train
 
 def kill(state):
     if state.steps == 91:
+        if keras := sys.modules.get("keras"):
+            print(keras.backend.backend(), os.environ["TF_FORCE_GPU_ALLOW_GROWTH"], flush=True)
         os.kill(os.getpid(), signal.SIGKILL)
 
 train(backend=sys.argv[1], logdir=sys.argv[2], steps=130, save_every=0, callback=kill)
 """
 
 
-def test_a_killed_run_ends_with_the_weights_of_one_left_alone(backend_name, tmp_path, pytestconfig):
-    variables = {name: value for name, value in os.environ.items() if name != "TF_CPP_MIN_LOG_LEVEL"}
+def test_a_killed_run_ends_with_the_weights_of_one_left_alone(backend_name, tmp_path, tmp_path_factory, pytestconfig):
+    """A fresh process is dear, so this one also shows how a framework starts."""
+    (home := tmp_path_factory.mktemp("keras")).joinpath("keras.json").write_text('{"backend": "jax"}')
+    variables = {name: value for name, value in os.environ.items() if not name.startswith(("KERAS", "TF_C", "TF_F"))}
+    variables["KERAS_HOME"] = str(home)
     command = [sys.executable, "-c", KILLED, backend_name, tmp_path]
     killed = subprocess.run(command, cwd=pytestconfig.rootpath, env=variables, capture_output=True, text=True)
     assert (killed.returncode, killed.stderr) == (-signal.SIGKILL, "")  # Nor does a framework's start make a noise.
+    # Keras runs on TensorFlow whatever its file says, and TensorFlow claims no whole GPU.
+    assert killed.stdout.split() == (["tensorflow", "true"] if backend_name == "tf" else [])
     assert latest_checkpoint(tmp_path).name == "ckpt-80"
     resumed, alone = train(backend=backend_name, logdir=tmp_path, steps=130), train(backend=backend_name, steps=130)
     assert all(same_weights(network, alone.agent.networks[name]) for name, network in resumed.agent.networks.items())
