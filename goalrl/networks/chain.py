@@ -16,7 +16,8 @@ from goalrl.spec import EnvSpec
 Memory = dict[str, Batch]
 """By the name of a stage, the arrays `[envs, ...]` that it keeps from one step to the next."""
 
-_KINDS: dict[str, type["Stage"]] = {}
+_KINDS: dict[str, list[type["Stage"]]] = {}
+"""The classes of each name, newest first."""
 
 
 class Stage:
@@ -32,9 +33,11 @@ class Stage:
     is_built_in: ClassVar[bool] = False
 
     def __init_subclass__(cls, *, built_in: bool = False) -> None:
-        if _KINDS.get(cls.__name__, Stage).is_built_in:
+        namesakes = _KINDS.setdefault(cls.__name__, [])
+        if any(kind.is_built_in for kind in namesakes):
             raise UsageError(f"Stages are stored by name, and goalrl has a {cls.__name__}. Rename your class.")
-        _KINDS[cls.__name__], cls.is_built_in = cls, built_in
+        cls.is_built_in = built_in
+        namesakes.insert(0, cls)
 
     def step(self, observation: Batch, memory: Batch, generator: np.random.Generator | None) -> tuple[Batch, Batch]:
         """Give the columns for the next link, and the memory for the next step. Write to neither argument.
@@ -160,6 +163,11 @@ def _networks_of(stage: Stage) -> State:
     return {name: describe(part) for name, part in vars(stage).items() if isinstance(part, Network)}
 
 
+def _has_body(kind: type[Stage]) -> bool:
+    """Opening a pickle of a script's class that is defined already leaves an empty namesake behind."""
+    return any(not name.startswith("__") and name != "is_built_in" for name in vars(kind))
+
+
 def _blank(name: str, stored: State, env_spec: EnvSpec, backend: str) -> Stage:
     """The stage with untrained networks, and no other attribute yet."""
     from goalrl.networks.description import rebuild
@@ -169,6 +177,6 @@ def _blank(name: str, stored: State, env_spec: EnvSpec, backend: str) -> Stage:
             f"This policy has the stage {name!r:.80}, and checkpoints hold no code. "
             "Import the module that defines that class, and load it again."
         )
-    stage = object.__new__(_KINDS[name])
+    stage = object.__new__(next(filter(_has_body, _KINDS[name]), _KINDS[name][0]))
     vars(stage).update({key: rebuild(network, env_spec, backend) for key, network in stored["networks"].items()})
     return stage

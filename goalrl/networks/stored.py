@@ -104,8 +104,9 @@ class Stored:
             drawn = network.read_weights()  # Pruning keeps a weight under its name and "_orig".
             repeat(network)
             for name, variable in network.named_variables().items():
-                if np.shape(values := drawn.get(name.removesuffix("_orig"))) == tuple(variable.shape) != ():
-                    self.backend.runtime.write(variable, np.asarray(values))
+                values = drawn.get(name.removesuffix("_orig"))
+                if values is not None and values.shape == tuple(variable.shape):
+                    self.backend.runtime.write(variable, values)
         return network
 
     def built_again(self) -> Self:

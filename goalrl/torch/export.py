@@ -107,7 +107,7 @@ class _Acting(nn.Module):
             inputs = torch.cat([inputs, memory[:, policy.state_size :]], -1)
         raw, state = policy(inputs[:, None], memory[:, : policy.state_size], torch.zeros_like(memory[:, :1]))
         action = policy.distribution(raw[:, 0]).mode()
-        next_memory = torch.cat([state, action.clamp(-1, 1)], -1) if policy.reads_previous_action else state
+        next_memory = torch.cat([state, torch.clamp(action, -1, 1)], -1) if policy.reads_previous_action else state
         return _decode(policy.actions, action, widest) | {NEXT_MEMORY: next_memory}
 
 

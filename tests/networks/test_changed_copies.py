@@ -64,3 +64,23 @@ def test_a_users_pruned_module_is_copied_and_goes_to_workers_on_the_cpu():
     assert_allclose(action(in_a_worker(agent)), action(agent.policy_network), atol=1e-6)
     agent.actor.place(("meta",))  # It stands for a GPU.
     assert all(weight.is_cpu for weight in agent.worker_recipe()().network.parameters())
+
+
+def test_a_keras_sequential_with_an_input_reaches_workers_and_pickles(backends):
+    import keras
+
+    agent = agents.DDPG(CONTINUOUS, keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)]), hidden_sizes=(4,))
+    for copy in in_a_worker(agent), pickle.loads(pickle.dumps(agent.actor)):
+        assert_allclose(action(copy), action(agent.actor), atol=1e-6)
+
+
+def test_a_stage_that_is_pickled_by_value_keeps_its_methods():
+    class Halved(agents.Stage):
+        after_network = True
+
+        def step(self, observation, memory, generator):
+            return observation | {"action": observation["action"] / 2}, {}
+
+    policy = ContinuousMLPPolicy(CONTINUOUS, hidden_sizes=())
+    policy.stages.put(Halved())
+    assert_allclose(action(pickle.loads(pickle.dumps(policy))), action(policy))

@@ -187,7 +187,7 @@ class Algorithm(Declarations):
         values = np.asarray(self._value(tuple(flat), split))
         if values.size != len(flat[0]):
             raise UsageError(f"{self.name}.value must give a number for each of {len(flat[0])}, not {values.shape}.")
-        values = returns.expand(np, values) if self._rewards.is_dense else values  # type: ignore[arg-type]
+        values = returns.expand(np, values) if self._rewards.is_dense else values  # type: ignore[arg-type,assignment]
         return values.reshape(*leading, 1) * np.float32(self._reward_scale[1])
 
     def _value_of(self, flat: tuple[Tensor, ...], split: tuple[Tensor, ...]) -> Tensor:
