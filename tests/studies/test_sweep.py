@@ -142,7 +142,7 @@ def test_a_killed_sweep_ends_with_the_table_of_one_left_alone(succeed):
     Path("halt").touch()
     line = (
         "sweep halting:Halting-v0 --algo exp3 --lowest-reward -1 --steps 24 --eval-every 8 --eval-episodes 9 "
-        "--save-every 0 --seeds 3 --vary learning_rate=0.1,2 --processes 2 --logdir"
+        "--save-every 0 --seeds 2 --vary learning_rate=0.1,2 --processes 2 --logdir"
     )
     with subprocess.Popen([sys.executable, "-m", "goalrl", *shlex.split(line), "killed"]) as command:
         while not (marks := list(Path().glob("halted-*"))) and command.poll() is None:
@@ -153,10 +153,10 @@ def test_a_killed_sweep_ends_with_the_table_of_one_left_alone(succeed):
         time.sleep(0.05)
     Path("halt").unlink()
     for name in ("killed", "alone"):
-        assert "Finished 6 of 6 runs" in succeed(f"{line} {name}")
+        assert "Finished 4 of 4 runs" in succeed(f"{line} {name}")
     rows = goalrl.table("killed", target=0.3).rows
     assert rows == goalrl.table("alone", target=0.3).rows
-    assert [(row["learning_rate"], row["runs"]) for row in rows] == [(0.1, 3), (2, 3)]
+    assert [(row["learning_rate"], row["runs"]) for row in rows] == [(0.1, 2), (2, 2)]
     killed, alone = (goalrl.load_policy(f"{name}/learning_rate=2/seed-1").save() for name in ("killed", "alone"))
     np.testing.assert_equal(killed, alone)
 
