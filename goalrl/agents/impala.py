@@ -31,7 +31,7 @@ class IMPALA(OnPolicyAgent):
         data, seen = self.prepare(batch)
         log_ratio = (seen["log_prob"] - seen["behaviour_log_prob"])[:, :-1].clip(-20, 20)
         target, advantage = returns.v_trace(
-            self.rewards(batch),
+            self.scaled_rewards(batch),
             seen["value"],
             batch["is_last"],
             batch["is_terminal"],

@@ -48,7 +48,7 @@ class PPO(OnPolicyAgent):
         """Each row's `advantage` and value `target`, and whether a step was `taken` from it."""
         settings, is_last = self.settings, batch["is_last"]
         advantage = returns.generalized_advantage(
-            self.rewards(batch), value, is_last, batch["is_terminal"], self.discount, settings.gae_lambda
+            self.scaled_rewards(batch), value, is_last, batch["is_terminal"], self.discount, settings.gae_lambda
         )
         advantage, taken = per_row(advantage), per_row(~is_last[:, :-1])
         target = value + advantage

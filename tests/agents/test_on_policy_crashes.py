@@ -21,4 +21,4 @@ def test_only_the_crash_is_charged(has_flags):
         queue.add(
             row | {"reward": np.array(50 * reward, np.float32)}, 0, {"is_success": not reward} if has_flags else {}
         )
-    assert agent.rewards(queue.sample(1))[0] == pytest.approx([0, -1, -10, 0, -1, 0, 0, -1])
+    assert agent.scaled_rewards(queue.sample(1))[0] == pytest.approx([0, -1, -10, 0, -1, 0, 0, -1])

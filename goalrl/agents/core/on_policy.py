@@ -122,7 +122,7 @@ class OnPolicyAgent(Learner):
         values = self.critic.run(self.critic.outputs, *self.critic.feed(columns))
         return values.reshape(*leading, 1) * np.float32(self._rewards.unit or 1)
 
-    def rewards(self, batch: Batch) -> np.ndarray:
+    def scaled_rewards(self, batch: Batch) -> np.ndarray:
         """A goal env's are in a unit of their own, and charge a crash as much as never arriving."""
         if not is_goal_space(self.env_spec.observation_space):
             return batch["reward"]
