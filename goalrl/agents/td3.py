@@ -84,9 +84,9 @@ class TD3(Algorithm, trial=False, splits_goals=False):
         data = super().prepare(batch)
         if self._foresight:
             if self.trail and self._foresight.sees_goal and self.settings.nearing and self._straightness.holds:
-                self._straightness.test(self.trail, self.updates)
+                self._straightness.test(self.trail, self.updates, self._rewards.is_dense)
                 data |= {} if self._straightness.holds else {"stands_down": True}
-            data |= self._foresight.prepare(batch, self._straightness.holds)
+            data |= self._foresight.prepare(batch, self._straightness.holds and self.settings.nearing > 0)
         return data | {"noise": self.settings.smoothing(data["action"].shape, self.generator)}
 
     def start_update(self, data: Data) -> Callable[[], tuple[Batch, Metrics]]:
@@ -116,10 +116,10 @@ class TD3(Algorithm, trial=False, splits_goals=False):
         action = ops.tanh(self.actor(batch.observation))
         value, foreseen = self._ask_first(batch.observation, action)
         penalty = settings.action_penalty * ops.mean(action * action, axis=-1)
-        loss = penalty + settings.imitation * imitation(ops, batch, action) - value
-        if self._foresight and self._foresight.sees_goal:
-            return loss + settings.nearing * self._foresight.distance_left(batch, foreseen)
-        return loss
+        if not (self._foresight and self._foresight.sees_goal):
+            return penalty + settings.imitation * imitation(ops, batch, action) - value
+        loss = penalty + settings.imitation * imitation(ops, batch, action, batch["directness"]) - value
+        return loss + settings.nearing * self._foresight.distance_left(batch, foreseen)
 
     def _ask_first(self, observation: Observation, action: Tensor) -> tuple[Tensor, Tensor]:
         """The first critic's values, and what it foresees, if it does."""

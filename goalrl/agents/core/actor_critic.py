@@ -52,11 +52,11 @@ def regression(
     return squares, {"q": values[0], "priority": ops.abs(errors[0])}
 
 
-def imitation(ops: Ops, batch: Transitions, action: Tensor) -> Tensor:
+def imitation(ops: Ops, batch: Transitions, action: Tensor, if_dense: Tensor | float = 0.0) -> Tensor:
     """Actions that went on to reach a relabelled goal are demonstrations for it (Ghosh et al., 2021).
 
     They steer the actor while the critic is still flat, and count for little once it is not.
-    Under a dense reward it never is, and they would only hold the actor to its past.
+    Under a dense reward it never is, and they would hold the actor to its past. There they count by `if_dense`.
     """
     gap = action - batch.action
-    return (0.0 if batch.is_dense else batch.leads_to_goal) * ops.mean(gap * gap, axis=-1)
+    return batch.leads_to_goal * (if_dense if batch.is_dense else 1.0) * ops.mean(gap * gap, axis=-1)

@@ -6,8 +6,8 @@ from goalrl.goals.distances import goal_distance
 from goalrl.replay.trail import Trail
 from goalrl.stateful import Stateful
 
-_LESSON = 200
-"""Updates in which an actor learns to head straight for its goals."""
+_LESSON, _PAID_LESSON = 200, 800
+"""Updates in which an actor learns to head straight for its goals: more where a dense reward pays for just that."""
 _TEST_EVERY, _MOST_STEPS, _STRETCH = 300, 600, 8
 _FAR = 5.0
 """In usual steps. Nearer than this, the noise of exploring alone keeps an actor from its goal."""
@@ -30,11 +30,11 @@ class Straightness(Stateful):
         self.tested_at: int | None = None
         """The buffer's steps at the latest test."""
 
-    def test(self, trail: Trail, updates: int) -> None:
+    def test(self, trail: Trail, updates: int, is_dense: bool) -> None:
         """Call it at each update, for as long as it holds."""
         if not trail.has_played:
             return
-        if self.tested_at is None or updates <= _LESSON or trail.steps < self.tested_at:
+        if self.tested_at is None or updates <= (_PAID_LESSON if is_dense else _LESSON) or trail.steps < self.tested_at:
             self.holds = self.tested_at is not None or not (_jumps(trail) or _reward_disagrees(trail))
             self.tested_at = trail.steps
         elif (new := trail.steps - self.tested_at) >= _TEST_EVERY:
