@@ -17,6 +17,7 @@ from goalrl.networks.coding.actions import describe_actions
 from goalrl.rows import Batch
 from goalrl.settings import checked
 from goalrl.spec import EnvSpec
+from goalrl.stored.migrations import restore_attributes
 
 _FEWEST_CONTACTS, _MOST_CONTACTS = 3, 64
 _LEAST_EXPLAINED = 0.45
@@ -41,6 +42,7 @@ class Approach(Explorer):
     """
 
     saved = ("steps", "idleness", "contacts", "sums", "trials")
+    __setstate__ = restore_attributes
 
     def __init__(self, env_spec: EnvSpec, patience: int) -> None:
         space, actions = env_spec.observation_space, describe_actions(env_spec.action_space, "Approach")

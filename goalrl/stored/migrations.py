@@ -192,6 +192,7 @@ STEPS: Mapping[str, tuple[Step, ...]] = {
 # Objects that are pickled by their attributes
 
 ATTRIBUTES: Mapping[str, Step] = {
+    "Approach": _approach_2,
     "FallingEpsilon": lambda old: {name.lstrip("_"): value for name, value in old.items()},
     "GoalWrapper": lambda old: dict.fromkeys(("_desired_goal", "_observation", "_own_reward")) | old,
 }

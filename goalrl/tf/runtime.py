@@ -200,7 +200,7 @@ def polyak(targets: Sequence[tf.Variable], sources: Sequence[tf.Variable], rate:
 
 def adopt(module: keras.Layer) -> keras.Layer:
     """A model made with Keras's functional API takes its several inputs as one list."""
-    for layer in reversed(module._flatten_layers()):
+    for layer in reversed(module._flatten_layers() if isinstance(module, keras.Layer) else []):
         if isinstance(layer, keras.Sequential) and not layer.built:
             layer._maybe_rebuild()  # `from_config` leaves it unbuilt, and a first call would clash with its Input.
     return _Unpacked(module) if len(getattr(module, "_inputs", None) or ()) > 1 else module
