@@ -7,7 +7,6 @@ import argparse
 import time
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium_robotics.envs.maze.maps import LARGE_MAZE
 
@@ -30,24 +29,6 @@ POINT_TASKS = {
 }
 QUIET = {"eval_every": None, "progress": False, "threads": 1}
 GENTLE = {"action_penalty": 50, "random_actions": 0, "imitation": 0}
-PITS = ["#########", "#..o....#", "#..o..o.#", "#.....o.#", "#.oo....#", "#.....o.#", "#########"]
-"""A room in which each `o` is a pit."""
-
-
-class Pits(gymnasium.Wrapper):
-    """An episodic point maze that also ends, unrewarded, when the ball rolls into a pit."""
-
-    def __init__(self) -> None:
-        cells = [[{"#": 1, "o": 0, ".": "c"}[cell] for cell in row] for row in PITS]
-        super().__init__(gymnasium.make(LARGE, maze_map=cells, max_episode_steps=300, **EPISODIC))
-
-    def step(self, action: np.ndarray) -> tuple:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        y, x = self.unwrapped.maze.cell_xy_to_rowcol(observation["achieved_goal"])
-        return observation, reward, terminated or PITS[y][x] == "o", truncated, info
-
-
-gymnasium.register("Pits-v0", lambda **_: Pits(), max_episode_steps=300)
 
 
 def reached(achieved: np.ndarray, desired: np.ndarray, info: object) -> np.ndarray:
@@ -92,15 +73,6 @@ def grid() -> None:
     # With a target of 0, the judge plays all its episodes.
     runs["off"] = [solve("goalrl/Maze-v0", {}, 0, steps, seed, steps, planning=False) for seed in SEEDS]
     write("mazes-grid", summary(runs), runs=runs)
-
-
-def crash() -> None:
-    """After 10,000 steps. With a target of 0, the judge plays all its episodes."""
-    runs = {
-        name: [solve("Pits-v0", EPISODIC, 0, 10_000, seed, 10_000, planning=planning) for seed in SEEDS]
-        for name, planning in (("auto", "auto"), ("off", False))
-    }
-    write("mazes-crash", summary(runs), runs=runs)
 
 
 def push() -> None:
@@ -178,7 +150,7 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (point, grid, crash, push, ant, gentle, peer, cost)}
+    parts = {part.__name__: part for part in (point, grid, push, ant, gentle, peer, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for name in parser.parse_args().parts:
