@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from goalrl.maths.interface import Ops, Tensor
+from goalrl.traceable import is_traced
 
 Values = TypeVar("Values", Tensor, np.ndarray)
 
@@ -44,6 +45,9 @@ def dueling(ops: Ops, value: Tensor, advantages: Tensor, sizes: Sequence[int]) -
 
 def one_hot(picks: np.ndarray, sizes: Sequence[int]) -> np.ndarray:
     """From `[..., groups]` whole numbers, counted from zero."""
+    if is_traced(picks):
+        hits = [picks[..., group, None] == np.arange(size) for group, size in enumerate(sizes)]
+        return np.concatenate(hits, -1, dtype=np.float32)
     flat = np.zeros((*picks.shape[:-1], sum(sizes)), np.float32)
     np.put_along_axis(flat, picks + np.cumsum(sizes) - sizes, 1, axis=-1)
     return flat

@@ -12,6 +12,7 @@ from goalrl.errors import UsageError
 from goalrl.networks.network import Network
 from goalrl.rows import Batch, State
 from goalrl.spec import EnvSpec
+from goalrl.traceable import Traced
 
 Memory = dict[str, Batch]
 """By the name of a stage, the arrays `[envs, ...]` that it keeps from one step to the next."""
@@ -151,9 +152,9 @@ def _check_result(name: str, result: object, given: Batch) -> None:
         raise UsageError(f"{name}.step must give two dicts, the columns and the memory, not {result!r:.80}.")
     if lacking := given.keys() - result[0].keys():
         raise UsageError(f"{name}.step must pass on every column, and left out {sorted(lacking)}.")
-    envs = len(next(iter(given.values())))
+    envs = next(iter(given.values())).shape[0]
     for key, array in (*result[0].items(), *result[1].items()):
-        if not isinstance(array, np.ndarray) or array.shape[:1] != (envs,):
+        if not isinstance(array, np.ndarray | Traced) or array.shape[:1] != (envs,):
             raise UsageError(f"{name}.step must give {key!r} as an array with {envs} rows, not {array!r:.80}.")
 
 

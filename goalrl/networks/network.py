@@ -23,6 +23,7 @@ from goalrl.networks.stored import Stored, built_in_base
 from goalrl.rows import Batch
 from goalrl.seeding import make_generator
 from goalrl.spec import EnvSpec, require_spec
+from goalrl.traceable import is_traced, on_tensors
 
 _MOST_WEIGHTS = 2**28
 
@@ -151,7 +152,7 @@ class Network(Stored):
             return (inputs,)
         if memory is None:
             memory = np.zeros((len(inputs), self.memory_size), np.float32)
-        resets = columns["is_first"] if "is_first" in columns else np.zeros(inputs.shape[:2], bool)
+        resets = columns["is_first"] if "is_first" in columns else np.zeros_like(inputs[..., 0], bool)
         if self.reads_previous_action:
             previous = memory[:, None, self.state_size :]
             if inputs.shape[1] > 1:
@@ -165,6 +166,8 @@ class Network(Stored):
 
     def run(self, method: Callable[..., object], *arrays: np.ndarray, fused: bool = False) -> Any:
         """Call one of this network's methods, compiled, with NumPy in and out."""
+        if any(map(is_traced, arrays)):
+            return on_tensors(method, *arrays)
         functions = self._cache.functions
         if method.__name__ not in functions:
             fused = fused and self._cache.may_fuse

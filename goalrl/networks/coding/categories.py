@@ -6,6 +6,7 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.goals.bounds import whole_number_bounds
 from goalrl.maths import choices
+from goalrl.traceable import is_traced
 
 
 class Categories:
@@ -23,8 +24,7 @@ class Categories:
     def ids(self, column: np.ndarray) -> np.ndarray:
         """`[..., elements]`, counted from zero. Checked here, since compiled gathers clamp silently."""
         ids = column.reshape(*column.shape[: column.ndim - len(self.shape)], -1).astype(np.int64) - self.starts
-        outside = (ids < 0) | (ids >= self.sizes)
-        if outside.any():
+        if not is_traced(ids) and (outside := (ids < 0) | (ids >= self.sizes)).any():
             raise UsageError(f"{self.name!r} holds {(ids + self.starts)[outside][0]}, outside {self.space}.")
         return ids
 
