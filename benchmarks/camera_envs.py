@@ -40,7 +40,8 @@ class FetchCamera(gymnasium.ObservationWrapper):
         self._eye.distance, self._eye.azimuth, self._eye.elevation = VIEWS[view]
         self._visible.sitegroup.fill(0)  # The goal's marker is a site.
         flags = mujoco.mjtRndFlag
-        self._renderer.scene.flags[[flags.mjRND_SHADOW, flags.mjRND_REFLECTION, flags.mjRND_SKYBOX]] = False
+        for costly in (flags.mjRND_SHADOW, flags.mjRND_REFLECTION, flags.mjRND_SKYBOX):
+            self._renderer.scene.flags[costly] = False
         spaces = dict(self.env.observation_space)
         spaces["state"] = spaces.pop("observation")
         gripper, image = Box(-np.inf, np.inf, (len(_OWN_SENSES),), float), Box(0, 255, (size, size, 3), np.uint8)
