@@ -33,6 +33,10 @@ def viewed(view: View, array: np.ndarray) -> View:
     return View(view.buffer, array)
 
 
+def flipped(matrix: View) -> View:
+    return viewed(matrix, matrix.array.T)
+
+
 def fill(formula: Formula, outputs: Sequence[View], inputs: Sequence[View]) -> None:
     """Write the formula's results, element by element. An output may be an input too."""
     shape, views = outputs[0].array.shape, [*outputs, *inputs]
@@ -52,7 +56,7 @@ def fill(formula: Formula, outputs: Sequence[View], inputs: Sequence[View]) -> N
     ]
     steps = tuple({0: 0, 4: 1}.get(stride) for stride in by_axis[-1])
     variant = kernels.elementwise(_first_alike(formula), len(outputs), len(sizes), steps)
-    current().add(variant, operands, len(outputs), by_rows=len(operands))
+    current().add(variant, operands, len(outputs), by_rows=len(operands), in_place=True)
 
 
 _formulas: dict[types.CodeType, Formula] = {}
@@ -71,9 +75,9 @@ def compute(formula: Formula, *inputs: View) -> View:
 
 def copy(source: View, target: View | None = None) -> View:
     target = target or empty(source.array.shape)
-    shape, flipped = source.array.shape, source.array.T
-    if len(shape) == 2 and min(shape) >= WIDTH and flipped.strides[1] == 4 == target.array.strides[1]:
-        current().add(kernels.transpose(), [target, viewed(source, flipped)])
+    shape = source.array.shape
+    if len(shape) == 2 and min(shape) >= WIDTH and source.array.strides[0] == 4 == target.array.strides[1]:
+        current().add(kernels.transpose(), [target, flipped(source)])
     else:
         fill(lambda x: x, [target], [source])
     return target
@@ -97,8 +101,7 @@ def in_rows(view: View) -> View:
     array = view.array
     if array.shape[-1] == 1 or array.strides[-1] == 4:
         return view
-    key = (view.buffer, view.buffer.writes, array.ctypes.data, array.shape, array.strides)
-    return current().remember(key, functools.partial(copy, view))
+    return current().derive("in rows", view, functools.partial(copy, view))
 
 
 def reduce(view: View, axes: Sequence[int], combine: Combine, neutral: float) -> View:
@@ -115,22 +118,3 @@ def reduce(view: View, axes: Sequence[int], combine: Combine, neutral: float) ->
     operands = reshaped(result, (outer, *tail)), in_rows(reshaped(view, (outer, middle, *tail)))
     current().add(kernel(combine, neutral), operands, by_rows=2)
     return reduce(result, long, combine, neutral)
-
-
-def product(left: View, right: View, bias: View | None = None) -> View:
-    """Of two matrices."""
-    right = in_rows(right)
-    (height, depth), width = left.array.shape, right.array.shape[1]
-    result, bias = (
-        empty((height, width)),
-        bias or current().remember(("zeros", width), lambda: constant(np.zeros(width))),
-    )
-    panel = kernels.PANEL_VECTORS * WIDTH
-    whole = width - width % panel
-    for start, stop in ((0, whole), (whole, width)):
-        if start < stop:
-            vectors = math.ceil(min(stop - start, panel) / WIDTH)
-            variant = kernels.product(1 if height < 3 else 6 if vectors > 1 else 8, vectors, (stop - start) % WIDTH > 0)
-            first, *others = (viewed(view, view.array[..., start:stop]) for view in (result, right, bias))
-            current().add(variant, [first, left, *others], by_rows=2, cost=height * depth * max(stop - start, WIDTH))
-    return result

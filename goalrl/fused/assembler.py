@@ -4,6 +4,7 @@ A kernel is a Python function that is run once. Its arithmetic on `Whole` and `V
 `Assembler.range`, write down instructions instead of doing them.
 """
 
+import copy
 import functools
 import os
 import struct
@@ -21,7 +22,10 @@ _FEATURES = llvm.get_host_cpu_features()
 WIDTH = 16 if _FEATURES.get("avx512f") else 8 if _FEATURES.get("avx") else 4
 """Floats in a vector."""
 REGISTERS = 32 if WIDTH == 16 or _FEATURES.get("neon") else 16
+HAS_FAST_BFLOAT16 = bool(_FEATURES.get("avx512bf16")) and llvm.get_host_cpu_name().startswith("znver")
+"""Whether `Vector.plus_pairs` is faster than two multiplications. Intel's processors have it too, but not as fast."""
 FLOATS, _INTEGERS, _FLAGS, _POINTERS = (f"<{WIDTH} x {kind}>" for kind in ("float", "i32", "i1", "ptr"))
+_HALVES = f"<{2 * WIDTH} x bfloat>"
 _COUNTING = "<" + ", ".join(f"i32 {lane}" for lane in range(WIDTH)) + ">"
 _compiling = threading.RLock()
 if hasattr(os, "register_at_fork"):  # A child must not inherit LLVM in the middle of its work.
@@ -47,6 +51,9 @@ class Whole:
 
     def __mul__(self, other: "Index") -> "Whole":
         return self.code.whole(f"mul i64 {self}, {other}")
+
+    def __floordiv__(self, other: "Index") -> "Whole":
+        return self.code.whole(f"udiv i64 {self}, {other}")
 
     def __mod__(self, other: "Index") -> "Whole":
         return self.code.whole(f"urem i64 {self}, {other}")
@@ -114,6 +121,20 @@ class Vector:
         bits = self.code.emit(f"shl {_INTEGERS} {exponent}, splat (i32 23)")
         return self.code.vector(f"bitcast {_INTEGERS} {bits} to {FLOATS}")
 
+    def paired_with(self, other: "Vector") -> "Vector":
+        """In each lane, the bits of both numbers, rounded to bfloat16."""
+        code, convert = self.code, f"llvm.x86.avx512bf16.cvtne2ps2bf16.{32 * WIDTH}"
+        both = code.emit(code.call(_HALVES, convert, f"{FLOATS} {self}", f"{FLOATS} {other}"))
+        picks = ", ".join(f"i32 {lane // 2 + lane % 2 * WIDTH}" for lane in range(2 * WIDTH))
+        pairs = code.emit(f"shufflevector {_HALVES} {both}, {_HALVES} poison, <{2 * WIDTH} x i32> <{picks}>")
+        return code.vector(f"bitcast {_HALVES} {pairs} to {FLOATS}")
+
+    def plus_pairs(self, first: "Vector", second: "Vector") -> "Vector":
+        """With the two products of each lane's pairs of bfloat16 added."""
+        code, add = self.code, f"llvm.x86.avx512bf16.dpbf16ps.{32 * WIDTH}"
+        pairs = (f"{_HALVES} {code.emit(f'bitcast {FLOATS} {each} to {_HALVES}')}" for each in (first, second))
+        return code.vector(code.call(FLOATS, add, f"{FLOATS} {self}", *pairs))
+
     def first_as_whole(self) -> Whole:
         return self.code.whole(f"fptosi float {self.code.emit(f'extractelement {FLOATS} {self}, i32 0')} to i64")
 
@@ -171,6 +192,21 @@ class Array:
     def one(self, *index: Index) -> Vector:
         """One float, in every lane."""
         return self._code.spread(self._code.emit(f"load float, ptr {self._address(index)}"))
+
+    def whole(self, *index: Index) -> Whole:
+        """An entry whose bits are those of a whole number."""
+        return self._code.whole(f"sext i32 {self._code.emit(f'load i32, ptr {self._address(index)}')} to i64")
+
+    def onwards(self, *index: Index) -> "Array":
+        """The last axis, from this entry on."""
+        rest = copy.copy(self)
+        rest._start, rest._strides, rest.shape = self._address(index), self._strides[-1:], [self.shape[-1] - index[-1]]
+        return rest
+
+    def prefetch(self, *index: Index) -> None:
+        """Start bringing an entry into the cache. It may lie outside the array."""
+        address = f"ptr {self._address(index)}"
+        self._code.do(self._code.call("void", "llvm.prefetch.p0", address, "i32 0", "i32 2", "i32 1"))
 
     def put_one(self, value: Vector, *index: Index) -> None:
         first = self._code.emit(f"extractelement {FLOATS} {value}, i32 0")

@@ -47,9 +47,9 @@ def sigmoid(x: Vector) -> Vector:
     return 1 / (1 + exp(-x))
 
 
-def silu_slope(x: Vector) -> Vector:
-    share = sigmoid(x)
-    return share * (1 + x * (1 - share))
+def silu_slope(x: Vector, silu: Vector) -> Vector:
+    share = select(x.apply("fabs") < 1e-20, 0.5, silu / x)
+    return share + silu * (1 - share)
 
 
 def softplus(x: Vector) -> Vector:

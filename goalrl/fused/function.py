@@ -47,8 +47,14 @@ class Fused(Generic[Result]):
     after Ctrl-C or a fork, one that was in use is simply gone.
     """
 
-    def __init__(self, function: Callable[..., object], new_memory: Callable[[], Memory], threads: int | None) -> None:
-        self._function, self._new_memory = function, new_memory
+    def __init__(
+        self,
+        function: Callable[..., object],
+        new_memory: Callable[[], Memory],
+        threads: int | None,
+        bfloat16: bool = False,
+    ) -> None:
+        self._function, self._new_memory, self._bfloat16 = function, new_memory, bfloat16
         self._threads = threads or thread_pool.usual_threads()
         self._idle: dict[tuple[object, ...], list[_Variant]] = {}
 
@@ -108,7 +114,7 @@ class Fused(Generic[Result]):
             trace.running.set(recording)
             return trees.map_leaves(give, self._function(*trees.map_leaves(take, arguments)))
 
-        recording = trace.Trace(self._new_memory())
+        recording = trace.Trace(self._new_memory(), self._bfloat16)
         outputs = contextvars.copy_context().run(record)  # Ctrl-C could skip a `finally` that ended the trace.
         program = Program(recording.steps, self._threads)
         if program.size > _MOST_IDLE_BYTES and program.size > (memory := total_memory()):  # None is written yet.

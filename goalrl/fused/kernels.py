@@ -3,12 +3,10 @@
 import operator
 from collections.abc import Callable, Iterator
 
-from goalrl.fused.assembler import REGISTERS, WIDTH, Assembler, Cell, Vector, Whole, kernel
+from goalrl.fused.assembler import WIDTH, Assembler, Cell, Vector, Whole, kernel
 
 Formula = Callable[..., Vector | tuple[Vector, ...]]
 Combine = Callable[[Vector, Vector], Vector]
-PANEL_VECTORS = REGISTERS // 8
-"""A product's tiles are this many vectors by six rows, so that their sums fill three quarters of the registers."""
 NORM_EPSILON = 1e-5
 
 
@@ -54,30 +52,6 @@ def reduce_columns(code: Assembler, combine: Combine, neutral: float) -> None:
             for start, mask in code.vectors(x.shape[2]):
                 total = combine(result.get(block, start, mask=mask), x.get(block, row, start, mask=mask))
                 result.put(total, block, start, mask=mask)
-
-
-@kernel
-def product(code: Assembler, rows: int, vectors: int, ragged: bool) -> None:
-    """`left @ right + bias`, in tiles of `rows` by `vectors`. If `ragged`, one short tile spans the width."""
-    result, left, right, bias = code.array(2), code.array(2, None), code.array(2), code.array(1)
-    height, width = result.shape
-    masks = [None] * (vectors - 1) + [code.first_lanes(width - (vectors - 1) * WIDTH) if ragged else None]
-    for column in code.range(0, width, vectors * WIDTH):
-        places = [(column + number * WIDTH, mask) for number, mask in enumerate(masks)]
-        for top in code.range(0, height, rows):
-            # Past the last row, that row is worked out again.
-            tile = [(top + number).at_most(height - 1) for number in range(rows)]
-            biases = [bias.get(start, mask=mask) for start, mask in places]
-            sums = [[Cell(code, value) for value in biases] for _ in tile]
-            for inner in code.range(0, left.shape[1]):
-                factors = [right.get(inner, start, mask=mask) for start, mask in places]
-                for row, cells in zip(tile, sums, strict=True):
-                    scale = left.one(row, inner)
-                    for cell, factor in zip(cells, factors, strict=True):
-                        cell.value += scale * factor
-            for row, cells in zip(tile, sums, strict=True):
-                for cell, (start, mask) in zip(cells, places, strict=True):
-                    result.put(cell.value, row, start, mask=mask)
 
 
 @kernel

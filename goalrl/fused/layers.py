@@ -8,9 +8,14 @@ import numpy as np
 
 from goalrl.fused import arrays, kernels, ops
 from goalrl.fused.assembler import Vector
+from goalrl.fused.convolutions import conv as conv
 from goalrl.fused.formulas import exp_less_one, flushed
-from goalrl.fused.symbols import Symbol, apply, flipped, summed_to, symbol
+from goalrl.fused.products import product
+from goalrl.fused.symbols import Symbol, apply, summed_to, symbol
 from goalrl.fused.trace import UnfitError, View, current
+
+_NARROWEST_IN_BFLOAT16 = 128
+"""Inputs and outputs of a dense layer. With fewer, rounding the factors costs what their product saves."""
 
 
 def _require_shapes(shape: tuple[int, ...], *weights: Symbol) -> None:
@@ -22,10 +27,11 @@ def _require_shapes(shape: tuple[int, ...], *weights: Symbol) -> None:
 def dense(x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
     rows = ops.reshape(x, (-1, x.shape[-1]))
     _require_shapes((*bias.shape, rows.shape[1]), weight)
+    narrow = current().bfloat16 and min(weight.shape) >= _NARROWEST_IN_BFLOAT16
     result = Symbol(
-        arrays.product(rows.view, flipped(weight.view), bias.view),
-        (rows, lambda g: arrays.product(g, weight.view)),
-        (weight, lambda g: arrays.product(flipped(g), rows.view)),
+        product(rows.view, arrays.flipped(weight.view), bias.view, in_bfloat16=narrow),
+        (rows, lambda g: product(g, weight.view, in_bfloat16=narrow)),
+        (weight, lambda g: product(arrays.flipped(g), rows.view, in_bfloat16=narrow)),
         (bias, lambda g: summed_to(g, bias.shape)),
     )
     return ops.reshape(result, (*x.shape[:-1], weight.shape[0]))
@@ -38,12 +44,12 @@ def layer_norm(x: Symbol, weight: Symbol, bias: Symbol, *, eps: float = kernels.
     _require_shapes(x.shape[-1:], weight, bias)
     result, standard, inverse = arrays.empty(rows.shape), arrays.empty(rows.shape), arrays.empty(rows.shape[:1])
     operands = result, standard, inverse, arrays.in_rows(rows.view), weight.view, bias.view
-    current().add(kernels.layer_norm(), operands, outputs=3, by_rows=4)
+    current().add(kernels.layer_norm(), operands, outputs=3, by_rows=4, in_place=True)
 
     def pull(gradient: View) -> View:
         pulled = arrays.empty(rows.shape)
         operands = pulled, arrays.in_rows(gradient), standard, inverse, weight.view
-        current().add(kernels.layer_norm_gradient(), operands, by_rows=4)
+        current().add(kernels.layer_norm_gradient(), operands, by_rows=4, in_place=True)
         return pulled
 
     normalized = Symbol(
@@ -53,21 +59,6 @@ def layer_norm(x: Symbol, weight: Symbol, bias: Symbol, *, eps: float = kernels.
         (bias, lambda g: summed_to(g, bias.shape)),
     )
     return ops.reshape(normalized, x.shape)
-
-
-def conv(x: Symbol, weight: Symbol, bias: Symbol, *, stride: int, sides: Sequence[tuple[int, int]]) -> Symbol:
-    """A dense layer on each patch of `[N, height, width, channels]`, with zeros added at the `sides`."""
-    for axis, pair in enumerate(sides, 1):
-        before, after = (symbol(np.zeros((*x.shape[:axis], count, *x.shape[axis + 1 :]))) for count in pair)
-        x = ops.concat([before, x, after], axis) if any(pair) else x
-
-    def patches(images: np.ndarray) -> np.ndarray:
-        windows = np.lib.stride_tricks.sliding_window_view(images, weight.shape[2:], axis=(1, 2))
-        return np.moveaxis(windows[:, ::stride, ::stride], 3, 5)
-
-    cut = x.through(patches)
-    filters = ops.reshape(ops.transpose(weight, (0, 2, 3, 1)), (weight.shape[0], -1))
-    return dense(ops.reshape(cut, (*cut.shape[:3], -1)), filters, bias)
 
 
 def embedding(ids: Symbol, weight: Symbol) -> Symbol:

@@ -55,7 +55,7 @@ def elu(x: Symbol) -> Symbol:
 
 
 def silu(x: Symbol) -> Symbol:
-    return apply(lambda a: a * formulas.sigmoid(a), [x], lambda g, a: g * formulas.silu_slope(a))
+    return apply(lambda a: a * formulas.sigmoid(a), [x], lambda g, a, y: g * formulas.silu_slope(a, y))
 
 
 def softplus(x: Symbol) -> Symbol:

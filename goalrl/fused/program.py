@@ -139,6 +139,11 @@ def _place(steps: Sequence[Step]) -> dict[Buffer, Buffer]:
     free: dict[int, list[Buffer]] = collections.defaultdict(list)
     for number, step in enumerate(steps):
         buffers = dict.fromkeys(view.buffer for view in step.operands)
+        if step.in_place and not (output := step.operands[0].buffer).pinned and output not in places:
+            spent = (each for each in buffers if each in places and last_uses[each] == number and not each.pinned)
+            if source := next((each for each in spent if _lies_alike(step, each, output)), None):
+                places[output] = places[source]
+                del buffers[source]
         for buffer in buffers:
             if buffer not in places:
                 spare = [] if buffer.pinned else free[buffer.array.size]
@@ -147,3 +152,9 @@ def _place(steps: Sequence[Step]) -> dict[Buffer, Buffer]:
             if last_uses[buffer] == number and not buffer.pinned:
                 free[buffer.array.size].append(places[buffer])
     return places
+
+
+def _lies_alike(step: Step, *buffers: Buffer) -> bool:
+    """Whether the step's views of these buffers would all be the same, if the buffers were one."""
+    views = (view for view in step.operands if view.buffer in buffers)
+    return len({(each.array.size, array.ctypes.data - each.address, array.strides) for each, array in views}) == 1

@@ -11,6 +11,7 @@ import numpy as np
 from goalrl.fused import arrays
 from goalrl.fused.assembler import select
 from goalrl.fused.kernels import Formula
+from goalrl.fused.products import product
 from goalrl.fused.trace import Buffer, UnfitError, View, current
 
 Result = TypeVar("Result")
@@ -81,9 +82,9 @@ class Symbol:
         if len(self.shape) != 2 or len(other.shape) != 2 or self.shape[1] != other.shape[0]:
             raise UnfitError(f"it multiplies {self.shape} by {other.shape}, which are not two matrices that fit")
         return Symbol(
-            arrays.product(self.view, other.view),
-            (self, lambda g: arrays.product(g, flipped(other.view))),
-            (other, lambda g: arrays.product(flipped(self.view), g)),
+            product(self.view, other.view),
+            (self, lambda g: product(g, arrays.flipped(other.view))),
+            (other, lambda g: product(arrays.flipped(self.view), g)),
         )
 
     def __lt__(self, other: "Operand") -> "Symbol":
@@ -125,10 +126,6 @@ def variable(native: object) -> Symbol:
         array = trace.memory.share(native)
         trace.variables[id(native)] = Symbol(View(Buffer(array, pinned=True), array))
     return cast(Symbol, trace.variables[id(native)])
-
-
-def flipped(matrix: View) -> View:
-    return arrays.viewed(matrix, matrix.array.T)
 
 
 def apply(formula: Formula, operands: Sequence[Operand], *slopes: Formula | None) -> Symbol:

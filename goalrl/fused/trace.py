@@ -56,27 +56,44 @@ class Step(NamedTuple):
     """How many of them, from the first, may be cut along their first axis for threads to share the work."""
     cost: int
     """Roughly, in multiplications."""
+    in_place: bool
+    """Whether its first output may take the memory of an input that is laid out alike."""
 
 
 class Trace:
-    def __init__(self, memory: Memory) -> None:
-        self.memory = memory
+    def __init__(self, memory: Memory, bfloat16: bool = False) -> None:
+        self.memory, self.bfloat16 = memory, bfloat16
         self.steps: list[Step] = []
         self.variables: dict[int, object] = {}
         """The symbols of the framework's variables, by their ids."""
         self.remembered: dict[tuple[object, ...], View] = {}
 
-    def add(self, kernel: int, operands: Iterable[View], outputs: int = 1, by_rows: int = 0, cost: int = 0) -> None:
+    def add(
+        self,
+        kernel: int,
+        operands: Iterable[View],
+        outputs: int = 1,
+        by_rows: int = 0,
+        cost: int = 0,
+        *,
+        in_place: bool = False,
+    ) -> None:
         views = list(operands)
         for view in views[:outputs]:
             view.buffer.writes += 1
         # Moving a float takes about as long as six multiplications in a product.
-        self.steps.append(Step(kernel, views, outputs, by_rows, cost or 6 * sum(view.array.size for view in views)))
+        cost = cost or 6 * sum(view.array.size for view in views)
+        self.steps.append(Step(kernel, views, outputs, by_rows, cost, in_place))
 
     def remember(self, key: tuple[object, ...], make: Callable[[], View]) -> View:
         if key not in self.remembered:
             self.remembered[key] = make()
         return self.remembered[key]
+
+    def derive(self, form: object, view: View, make: Callable[[], View]) -> View:
+        """Another form of an array, made once for as long as the array does not change."""
+        buffer, array = view
+        return self.remember((form, buffer, buffer.writes, array.ctypes.data, array.shape, array.strides), make)
 
 
 running: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)

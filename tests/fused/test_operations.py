@@ -1,11 +1,14 @@
 """The fast path's array functions and their gradients, against PyTorch's."""
 
+import functools
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
-from goalrl.fused import ops, symbols
+from goalrl.fused import layers, ops, symbols
+from goalrl.fused.assembler import HAS_FAST_BFLOAT16
 from goalrl.fused.function import Fused
 from goalrl.maths import Ops
 from goalrl.torch import ops as torch_ops
@@ -46,8 +49,8 @@ class NoVariables:
         return True
 
 
-def run(function, *arrays, threads=1):
-    return Fused(function, NoVariables, threads).start(*arrays)()
+def run(function, *arrays, threads=1, bfloat16=False):
+    return Fused(function, NoVariables, threads, bfloat16).start(*arrays)()
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -70,6 +73,59 @@ def test_values_and_gradients(name, shape):
 
     for actual, wanted in zip(run(traced, *arrays, weights), (expected.detach(), *slopes), strict=True):
         assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5 * max(1, float(wanted.abs().max())))
+
+
+def layer_with_gradients(layer, arrays, slope, **options):
+    def traced(slope, *arguments):
+        def loss():
+            result = layer(*arguments)
+            return ops.sum(result * slope), result
+
+        (_, result), gradients = symbols.differentiate(loss, arguments)
+        return result, *gradients
+
+    return run(traced, slope, *arrays, **options)
+
+
+@pytest.mark.parametrize(
+    ("images", "filters", "stride", "sides"),
+    [
+        ((1, 3, 3, 1), (1, 1, 3, 3), 1, [(0, 0), (0, 0)]),
+        ((3, 11, 8, 3), (5, 3, 4, 2), 3, [(1, 2), (0, 1)]),
+        ((2, 5, 5, 16), (16, 16, 1, 1), 2, [(0, 0), (0, 0)]),
+        ((35, 7, 6, 25), (70, 25, 3, 3), 1, [(1, 1), (1, 1)]),
+    ],
+)
+def test_convolutions_and_their_gradients(images, filters, stride, sides):
+    generator = np.random.default_rng(0)
+    arrays = [generator.normal(size=shape) for shape in (images, filters, filters[:1])]
+    x, weight, bias = tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
+    padded = torch.nn.functional.pad(x, (0, 0, *sides[1], *sides[0])).permute(0, 3, 1, 2)
+    expected = torch.nn.functional.conv2d(padded, weight, bias, stride).permute(0, 2, 3, 1)
+    slope = generator.normal(size=expected.shape)
+    wanted = expected.detach(), *torch.autograd.grad(expected, tensors, torch.tensor(slope))
+    layer = functools.partial(layers.conv, stride=stride, sides=sides)
+    alone, shared = (layer_with_gradients(layer, arrays, slope, threads=threads) for threads in (1, 2))
+    for one, two, exact in zip(alone, shared, wanted, strict=True):
+        assert_allclose(one, exact, atol=1e-5 * float(exact.abs().max()))
+        assert_array_equal(one, two)
+
+
+@pytest.mark.skipif(not HAS_FAST_BFLOAT16, reason="The fast path has no bfloat16 on this processor.")
+@pytest.mark.parametrize("rows", [50, 51])
+def test_bfloat16_rounds_the_factors_of_a_wide_layer_and_nothing_else(rows):
+    generator = np.random.default_rng(0)
+    shapes = (rows, 130), (128, 130), (128,), (rows, 128)
+    x, weight, bias, slope = (generator.normal(size=shape).astype(np.float32) for shape in shapes)
+
+    def product(*factors):
+        is_even = len(factors[1]) % 2 == 0
+        return np.matmul(*(torch.tensor(each).bfloat16().double().numpy() if is_even else each for each in factors))
+
+    wanted = product(x, weight.T) + bias, product(slope, weight), product(slope.T, x), slope.sum(0)
+    found = layer_with_gradients(layers.dense, (x, weight, bias), slope, bfloat16=True)
+    for actual, exact in zip(found, wanted, strict=True):
+        assert_allclose(actual, exact, atol=1e-4)
 
 
 def test_it_has_every_function_that_shared_code_may_use():

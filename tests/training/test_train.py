@@ -120,7 +120,8 @@ def test_the_paper_preset_switches_off_every_addition_and_can_be_overridden():
 
 
 def test_bfloat16_follows_float32_closely(backend_name):
-    wide, narrow = (train(backend=backend_name, precision=name, steps=34).policy for name in ("float32", "bfloat16"))
+    call = {"backend": backend_name, "steps": 34, "hidden_sizes": (128, 128)}
+    wide, narrow = (train(precision=name, **call).policy for name in ("float32", "bfloat16"))
     assert not same_weights(wide, narrow)
     observation, _ = GymEnv(POINT).reset(seed=0)
     np.testing.assert_allclose(wide.get_action(observation)[0], narrow.get_action(observation)[0], atol=0.02)

@@ -103,7 +103,7 @@ class Learner(Parts):
 
     def compile(self, update: Callable[..., object]) -> Compiled[Metrics]:
         settings, networks = self.settings, self.networks.values()
-        fused, bfloat16 = settings.fused and settings.precision != "bfloat16", settings.precision == "bfloat16"
+        fused, bfloat16 = settings.fused, settings.precision == "bfloat16"
         is_slow = not fused or any(isinstance(getattr(network, "qf", network), Custom) for network in networks)
         if settings.precision == "auto" and self.devices[0].startswith("cpu") and is_slow:
             widths = [max(network.options.hidden_sizes, default=0) for network in networks]

@@ -12,6 +12,7 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.fused import ops as fused_ops
 from goalrl.fused import symbols, trace
+from goalrl.fused.assembler import HAS_FAST_BFLOAT16
 from goalrl.fused.function import Fused
 from goalrl.maths import Ops, Tensor
 from goalrl.networks.compute.backends import Backend, Module, Variable, load_backend
@@ -44,8 +45,8 @@ class Compiled(Generic[Result]):
     ) -> None:
         self._function, self._runtime, self._device = function, backend.runtime, devices[0]
         self._watched, self._on_change = list(watched), on_change
-        self._may_fuse, self._bfloat16, self._threads = fused and tuple(devices) == ("cpu",), bfloat16, threads
-        self._owner = owner
+        self._may_fuse = fused and tuple(devices) == ("cpu",) and (HAS_FAST_BFLOAT16 or not bfloat16)
+        self._bfloat16, self._threads, self._owner = bfloat16, threads, owner
         self._watch: Watch | None = None
         self._fused: Fused[Result] | None = None
 
@@ -96,7 +97,9 @@ class Compiled(Generic[Result]):
             return function(*arguments)
 
         self._plain: Callable[..., Result] = self._runtime.compile(function, self._device, self._bfloat16)
-        self._fused = Fused[Result](traced, self._runtime.Memory, self._threads) if self._may_fuse else None
+        self._fused = (
+            Fused[Result](traced, self._runtime.Memory, self._threads, self._bfloat16) if self._may_fuse else None
+        )
         self._watch = watch
 
 
