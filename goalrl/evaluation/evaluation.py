@@ -1,6 +1,7 @@
 """`goalrl.evaluate`: a policy, or any function, on the env's own tasks or on chosen ones."""
 
 import copy
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +22,7 @@ from goalrl.errors import UsageError
 from goalrl.evaluation.episodes import Acting, Evaluation, FunctionPolicy, episode_seeds, play_episode
 from goalrl.evaluation.fixed_goals import FixedGoal, GoalRules, checked_goals
 from goalrl.goals.bounds import outside_box
+from goalrl.networks.policy import Policy
 from goalrl.spec import EnvSpec
 
 USUAL_EPISODES = 100
@@ -106,6 +108,8 @@ def check_fit(policy: object, env: gymnasium.Env | EnvSpec) -> None:
         raise UsageError(f"Expected a policy, such as run.policy or load_policy(logdir), not {policy!r:.80}.")
     spec = EnvSpec(env.observation_space, env.action_space)
     own = getattr(policy, "env_spec", spec)
+    if isinstance(policy, Policy) and not isinstance(env, EnvSpec):  # A spec is what training sees.
+        own = dataclasses.replace(own, observation_space=policy.observation_space)
     commanded, allowed = getattr(own, "commanded_space", None), spec.action_space
     is_comparable = isinstance(commanded, Box) and isinstance(allowed, Box) and commanded.shape == allowed.shape
     if is_comparable and not outside_box(allowed, np.stack([commanded.low, commanded.high])).any():  # type: ignore[union-attr]

@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
+import gymnasium
 import numpy as np
 
 from goalrl import trees
@@ -31,6 +32,8 @@ class Stage:
     """If so, it gets and gives the column `action` too, scaled to [-1, 1] or one-hot."""
     in_training: ClassVar[bool] = True
     """Whether it also runs while experience is collected."""
+    reads_the_env: ClassVar[bool] = False
+    """If so, it runs before all others, since they expect what it gives."""
     is_built_in: ClassVar[bool] = False
 
     def __init_subclass__(cls, *, built_in: bool = False) -> None:
@@ -47,6 +50,10 @@ class Stage:
         deterministically.
         """
         raise UsageError(f"{type(self).__name__} has no method step(observation, memory, generator).")
+
+    def asks_for(self, space: gymnasium.Space) -> gymnasium.Space:
+        """The observation space that it needs, if the next link needs this one."""
+        return space
 
     def save(self) -> State:
         return {
@@ -85,7 +92,8 @@ class Stages:
     def put(self, stage: Stage, *, first: bool = False) -> None:
         """In the place of one of its class, if there is one."""
         entry = {type(stage).__name__: stage}
-        self._stages = (entry if first else {}) | self._stages | entry
+        stages = (entry if first else {}) | self._stages | entry
+        self._stages = dict(sorted(stages.items(), key=lambda item: not item[1].reads_the_env))
 
     def drop(self, kind: type[Stage]) -> None:
         self._stages.pop(kind.__name__, None)

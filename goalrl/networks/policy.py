@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -48,16 +49,25 @@ class Policy(Network):
     def output_dim(self) -> int:
         return self.family.outputs_per_action * self.actions.size * self.chunk_length
 
+    @property
+    def observation_space(self) -> gymnasium.Space:
+        """What the whole chain asks for. The network's own is in `env_spec`."""
+        space = self.env_spec.observation_space
+        for stage in reversed(list(self.stages)):
+            space = stage.asks_for(space)
+        return space
+
     def get_action(self, observation: object, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
         """An action that lies in the action space, and the distribution's parameters."""
-        actions, info = self._choose(as_columns(self.env_spec.observation_space, [observation]), deterministic)
+        actions, info = self._choose(as_columns(self.observation_space, [observation]), deterministic)
         action = rows.from_columns(self.env_spec.action_space, {key: one[0] for key, one in actions.items()}, ACTION)
         return action, {key: value[0] for key, value in info.items()}
 
     def get_actions(self, observations: object, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
         """`get_action` for a list, an object array of dicts, a dict of arrays or a flat array."""
-        columns = as_columns(self.env_spec.observation_space, observations)
-        leading = self.inputs.leading_shape(columns)
+        columns = as_columns(space := self.observation_space, observations)
+        name, leaf = next(iter(rows.leaf_spaces(space, rows.observation_name(space)).items()))
+        leading = columns[name].shape[: columns[name].ndim - len(leaf.shape or ())]
         if len(leading) == 1:
             actions, info = self._choose(columns, deterministic)
         else:
@@ -67,7 +77,7 @@ class Policy(Network):
 
     def waypoint(self, observation: object) -> np.ndarray:
         """The goal that `get_action` would show the network at this step. Call one of the two, not both."""
-        columns = as_columns(self.env_spec.observation_space, [observation])
+        columns = as_columns(self.observation_space, [observation])
         if DESIRED not in columns:
             raise UsageError(f"Waypoints need observations in which {DESIRED!r} is one array.")
         stages = self.stages
@@ -149,7 +159,7 @@ class Policy(Network):
         return {**result, "raw": raw, "mode": distribution.mode(), **distribution.parameters()}
 
     def _choose(self, columns: Batch, deterministic: bool) -> tuple[Batch, Batch]:
-        (count,) = self.inputs.leading_shape(columns)
+        count = len(next(iter(columns.values())))
         for name, column in columns.items():
             if column.dtype.kind == "f" and math.isnan(np.vdot(column, column)):
                 raise UsageError(
