@@ -1,5 +1,6 @@
 """Goal-conditioned reinforcement learning with hindsight, on PyTorch and TensorFlow."""
 
+from goalrl.diagnosis import diagnose
 from goalrl.envs.checker import check_env
 from goalrl.errors import UsageError
 from goalrl.evaluation.evaluation import evaluate
@@ -19,6 +20,7 @@ __all__ = [
     "EnvSpec",
     "UsageError",
     "check_env",
+    "diagnose",
     "evaluate",
     "export",
     "load_agent",

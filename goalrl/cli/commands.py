@@ -12,6 +12,7 @@ from pathlib import Path
 from goalrl.cli import config, evaluating, settings
 from goalrl.cli.modules import allow_named_modules
 from goalrl.cli.parser import Parser
+from goalrl.diagnosis import diagnose
 from goalrl.envs.checker import check_env
 from goalrl.errors import UsageError
 from goalrl.outputs.collecting import collect
@@ -21,7 +22,7 @@ from goalrl.outputs.mapping import draw_map
 from goalrl.outputs.video import record
 from goalrl.privacy import hidden
 from goalrl.rows import State
-from goalrl.run.checkpoints import is_stored_run
+from goalrl.run.checkpoints import is_stored_run, logdir_of
 from goalrl.settings import checked
 from goalrl.studies.plotting import BANDS, plot
 from goalrl.studies.sweeping import sweep
@@ -77,6 +78,10 @@ def make_parser(algo: str | None = None) -> argparse.ArgumentParser:
     checking.add_argument("--dataset", metavar="FILE_OR_ID", help="describe these episodes, and fit them to any ENV")
     settings.add_columns(checking)
     _add_episodes(checking, episodes=5)
+
+    diagnosing = add("diagnose", _diagnose)
+    diagnosing.add_argument("run", metavar="RUN", help="a run's logdir")
+    diagnosing.add_argument("--output", metavar="FILE", help="a .png, .svg or .pdf; by default RUN/diagnosis.png")
 
     plotting = add("plot", _plot)
     _add_study(plotting)
@@ -262,6 +267,14 @@ def _check(arguments: Arguments) -> int:
     report = check_env(arguments.env, **_episode_options(arguments))
     print(report)
     return int(not report.ok)
+
+
+def _diagnose(arguments: Arguments) -> None:
+    """Say why a run does not learn, and what to try."""
+    diagnosis = diagnose(arguments.run)
+    print(diagnosis)
+    diagnosis.draw(output := arguments.output or logdir_of(arguments.run) / "diagnosis.png")
+    print(f"Wrote {output}")
 
 
 def _plot(arguments: Arguments) -> None:

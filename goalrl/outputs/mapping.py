@@ -1,7 +1,6 @@
 """A picture of where a run has been, and of its way to a goal."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,21 +11,18 @@ from goalrl.errors import UsageError, require
 from goalrl.goals.fields import ACHIEVED, is_goal_space
 from goalrl.networks.stages import SubgoalPlanner
 from goalrl.outputs.outputs import check_output, drafting
+from goalrl.outputs.stored_steps import stored_buffer, stored_dataset
 from goalrl.planning.graph import Graph, as_points
 from goalrl.planning.routes import Route
 from goalrl.planning.scales import cell_radius
 from goalrl.replay import OnlineHERBuffer
-from goalrl.replay.datasets.buffer import DatasetBuffer
-from goalrl.replay.trail import Rows, Trail
-from goalrl.run.checkpoints import latest_checkpoint
+from goalrl.replay.trail import Trail
 from goalrl.settings import checked
 from goalrl.spaces import Dict, Tuple
 from goalrl.spec import EnvSpec
 from goalrl.stored import storage
 from goalrl.stored.migrations import upgrade
-from goalrl.training.datasets import open_dataset
-from goalrl.training.plan import made_in_python
-from goalrl.training.stored import StoredRun, read_state
+from goalrl.training.stored import read_state
 
 _MOST_DOTS = 50_000
 _ROUTE_COLOUR = "#D55E00"
@@ -58,7 +54,8 @@ def draw_map(
     there, here = _point("goal", goal, size), _point("start", start, size)
     require("matplotlib", "plot")
 
-    graph, rows = Graph(), _stored_rows(Path(logdir).expanduser(), spec)
+    buffer = stored_buffer(folder := Path(logdir).expanduser(), spec) or stored_dataset(folder, spec)
+    graph, rows = Graph(), Trail(buffer).episodes() if isinstance(buffer, OnlineHERBuffer) else None
     visited = np.zeros((0, size)) if rows is None else as_points(rows.achieved)
     stages = upgrade("agent", state).get("networks", {}).get("policy", {}).get("stages", {})
     if planner := stages.get(SubgoalPlanner.__name__):
@@ -84,32 +81,6 @@ def _point(name: str, given: ArrayLike | None, size: int) -> np.ndarray | None:
     if len(numbers) != size:
         raise UsageError(f"{name} must be {size} numbers, as a goal of this run is, not {given!r:.80}.")
     return np.array(checked(name, numbers, tuple[float, ...], low=-math.inf))
-
-
-def _stored_rows(logdir: Path, spec: EnvSpec) -> Rows | None:
-    """None for another kind of buffer, an empty one, and the folder of a best policy, which holds none."""
-    saved = storage.read_state(latest_checkpoint(logdir) or logdir).get("replay", {})
-    if (fits := saved.get("fits", {})).get("kind") == "DatasetBuffer":
-        return _dataset_rows(StoredRun(logdir).record, spec)
-    if fits.get("kind") != "OnlineHERBuffer":
-        return None
-    buffer = OnlineHERBuffer(spec, fits["capacity"], 0, None, prioritized=fits["prioritized"])
-    buffer.load(saved)
-    return Trail(buffer).episodes() if buffer.n_transitions_stored else None
-
-
-def _dataset_rows(record: dict, spec: EnvSpec) -> Rows | None:
-    """Checkpoints leave a dataset out, so it is read again if the run has a name for it."""
-    if not isinstance(name := record.get("dataset"), str) or (made_in_python(name) and "<path" not in name):
-        return None
-    try:
-        if made_in_python(name):
-            raise UsageError(f"It has moved, or lies far from the run, which knows only {name}.")
-        recording = open_dataset(name, record.get("columns"))
-        return Trail(DatasetBuffer.of(recording, spec, None, replay_k=1)).episodes()
-    except UsageError as error:
-        warnings.warn(f"The run's dataset is left out of the map. {error}", stacklevel=4)
-        return None
 
 
 def _locate(graph: Graph, goal: np.ndarray) -> np.ndarray:

@@ -10,6 +10,9 @@ from goalrl.rows import State
 from goalrl.run.logging.metrics import is_scalar, number
 from goalrl.run.protocols import Metrics
 
+DIVERGED = "train/diverged"
+"""The metric that such a run logs last."""
+
 
 class DivergedError(UsageError, FloatingPointError):
     """Training has left the finite numbers."""

@@ -7,7 +7,7 @@ from goalrl.rows import State
 from goalrl.run.args import LoopArgs
 from goalrl.run.checkpoints import RunFolder, read_agent
 from goalrl.run.guard import Faults
-from goalrl.run.soundness import DivergedError
+from goalrl.run.soundness import DIVERGED, DivergedError
 from goalrl.run.state import LoopState
 from goalrl.run.timing import Timer, is_time_to_save
 from goalrl.run.trainer import Trainer
@@ -98,6 +98,7 @@ class Upkeep:
         obstacle = None
         if isinstance(cause, DivergedError):
             obstacle = "the agent has diverged"
+            self._state.log({DIVERGED: 1})
         elif not self._trainer.is_whole:
             obstacle = "an update was left half done"
         else:

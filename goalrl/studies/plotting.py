@@ -26,7 +26,7 @@ _MOST_POINTS = 1500
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's, which colour-blind readers can tell apart."""
 _DASHES = ("-", "--", ":", "-.")
-_STYLE = {
+STYLE = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -84,7 +84,7 @@ def draw_curves(
 ) -> None:
     """Draw each label's `(xs, ys)` as one line in a band, and say under the axes what these are."""
     path = check_output(output, _SUFFIXES)
-    with require("matplotlib", "plot").rc_context(_STYLE), drafting(path) as draft:
+    with require("matplotlib", "plot").rc_context(STYLE), drafting(path) as draft:
         from matplotlib.figure import Figure
         from matplotlib.ticker import FuncFormatter
 

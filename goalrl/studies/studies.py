@@ -132,7 +132,7 @@ def read_study(runs: Runs, x_key: str, metric: str | None) -> tuple[str, list[Gr
     found = [_read_run(folder, x_key, {*candidates, _SUCCESS, RETEST}) for folder in find_runs(runs, (RECORD, TRIAL))]
     chosen = max(candidates, key=lambda key: sum(key in run.curves for run in found))
     if not any(chosen in run.curves for run in found):
-        logged = {key for run in found for line in _lines(run.folder) for key in line if _is_number(line[key])}
+        logged = {key for run in found for line in logged_lines(run.folder) for key in line if _is_number(line[key])}
         if metric and (others := logged - {metric}):
             raise unknown("metric", metric, others)
         raise UsageError(
@@ -193,7 +193,7 @@ def _read_run(folder: Path, x_key: str, y_keys: Iterable[str]) -> LoggedRun:
     record, identity, last_step = stored["record"], stored["identity"], 0
     # Packed as they are read, so that the files are never held whole.
     points = {key: array.array("d") for key in y_keys}
-    for line in _lines(folder):
+    for line in logged_lines(folder):
         for key in y_keys:
             if _is_number(line.get(key)) and _is_number(line.get(x_key)):
                 points[key].extend((line[x_key], line[key]))
@@ -204,7 +204,7 @@ def _read_run(folder: Path, x_key: str, y_keys: Iterable[str]) -> LoggedRun:
     return LoggedRun(folder, named, identity, note, curves, last_step, bool(stored.get("stopped")))
 
 
-def _lines(folder: Path) -> Iterator[State]:
+def logged_lines(folder: Path) -> Iterator[State]:
     if (folder / METRICS).is_file():
         with (folder / METRICS).open("rb") as file:
             for text in file:

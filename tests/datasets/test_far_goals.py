@@ -68,7 +68,7 @@ def test_a_map_shows_the_dataset_and_a_route_round_the_wall(tmp_path, monkeypatc
     assert len(lines["Visited"]) == 300 * 21 and lines["Route"].max() > 9
     if is_whole:
         log.unlink()
-        with pytest.warns(UserWarning, match="left out of the map"):
+        with pytest.warns(UserWarning, match="dataset is left out"):
             draw_map(tmp_path / "run", tmp_path / "map.svg")
         assert len(lines["Visited"]) == 0 and lines["Route"].max() > 9
 
