@@ -58,7 +58,9 @@ CASES = {
     "never_met": carry({"tolerance": 1e-4}),
     "too_short": carry({"speed": 0.02}),
     "saturated": carry(learning_rate=0.5, critic_learning_rate=1e-3, action_penalty=0, layer_normalization=False),
-    "values_diverge": carry(critic_learning_rate=0.3, discount=0.9, **UNGUARDED),
+    "values_diverge": carry(
+        critic_learning_rate=0.01, discount=0.999, nearing=0, foresight=0, imitation=0, **UNGUARDED
+    ),
     "still_improving": carry(learning_rate=1e-4, nearing=0, imitation=0),
     "healthy_carry": carry(),
     "healthy_reach": {"env": "FetchReach-v4", "steps": 4000, "eval_every": 1000},

@@ -15,6 +15,8 @@ _NEAR = 0.1
 """As a share of the distance at an episode's start."""
 _OVERSHOOT = 1.25
 """A critic that never sees a success settles at the bound itself."""
+_EPISODES_WORTH = 8
+"""Hindsight goals lie within an episode, however far the discount looks."""
 _SAMPLED_POINTS = 10_000
 _NEAR_BOUND = 0.75
 """Exploration noise seldom takes a saturated action further in."""
@@ -61,10 +63,15 @@ def _met_at_start(history: History) -> Finding | None:
 def _diverging(history: History) -> Finding | None:
     steps, values = history.curves.get(VALUE, np.zeros((2, 1)))
     bound = history.curves[BOUND][1, -1] if BOUND in history.curves else math.inf
+    worst = np.abs(values[steps >= 0.75 * steps[-1]]).max()
+    longest = max((len(episode.actions) for episode in history.episodes if episode.met is not None), default=math.inf)
+    returns = [np.abs(history.curves[key][1]).max() for key in RETURNS if key in history.curves]
     if DIVERGED in history.curves:
         evidence = "the run stopped at a loss or a weight that was not finite."
-    elif (worst := np.abs(values[steps >= 0.75 * steps[-1]]).max()) > _OVERSHOOT * max(bound, 1):
+    elif worst > _OVERSHOOT * max(bound, 1):
         evidence = f"the mean Q has reached {worst:.3g} in size, and no return can exceed {bound:.3g}."
+    elif worst > _EPISODES_WORTH * max([longest, *returns]):
+        evidence = f"the mean Q has reached {worst:.3g} in size, from episodes of at most {longest:,} steps."
     else:
         return None
     return Finding(
