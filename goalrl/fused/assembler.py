@@ -262,12 +262,12 @@ class Assembler:
     def array(self, rank: int, step: int | None = 1) -> Array:
         return Array(self, rank, step)
 
-    def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Whole]:
-        """A loop, whose body is written once."""
+    def range(self, start: Index, stop: Index | Callable[[], Whole], step: Index = 1) -> Iterator[Whole]:
+        """A loop, whose body is written once. A function in the place of `stop` reads that anew for each round."""
         counter, test, body, end = self.reserve("i64"), self._name(), self._name(), self._name()
         self.do(f"store i64 {start}, ptr {counter}", f"br label {test}", f"{test[1:]}:")
-        index = self.whole(f"load i64, ptr {counter}")
-        self.do(f"br i1 {self.emit(f'icmp slt i64 {index}, {stop}')}, label {body}, label {end}", f"{body[1:]}:")
+        index, bound = self.whole(f"load i64, ptr {counter}"), stop() if callable(stop) else stop
+        self.do(f"br i1 {self.emit(f'icmp slt i64 {index}, {bound}')}, label {body}, label {end}", f"{body[1:]}:")
         yield index
         self.do(f"store i64 {index + step}, ptr {counter}", f"br label {test}", f"{end[1:]}:")
 

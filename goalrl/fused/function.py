@@ -1,6 +1,7 @@
 """A function of arrays, traced for each set of shapes and run as a program."""
 
 import contextvars
+import functools
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -32,6 +33,28 @@ def signature(tree: dict[str, object] | tuple[object, ...], found: list[np.ndarr
     return tuple(key)
 
 
+class Pause:
+    """Work that is begun under a pause changes no weight until the pause ends, or until its result is asked for."""
+
+    def __init__(self) -> None:
+        self._put_off: list[Callable[[], object]] = []
+
+    def put_off(self, work: Callable[..., Result], *arguments: object) -> Callable[[], Result]:
+        results: list[Result] = []
+
+        def once() -> Result:
+            if not results:
+                results.append(work(*arguments))
+            return results[0]
+
+        self._put_off.append(once)
+        return once
+
+    def end(self) -> None:
+        while self._put_off:
+            self._put_off.pop(0)()
+
+
 class _Variant(NamedTuple):
     program: Program
     memory: Memory
@@ -58,7 +81,7 @@ class Fused(Generic[Result]):
         self._threads = threads or thread_pool.usual_threads()
         self._idle: dict[tuple[object, ...], list[_Variant]] = {}
 
-    def start(self, *arguments: object) -> Callable[[], Result]:
+    def start(self, *arguments: object, pause: Pause | None = None) -> Callable[[], Result]:
         """Begin the work. What this gives waits for the result: call it once, before anything else touches weights."""
         given: list[np.ndarray] = []
         key = signature(arguments, given)
@@ -73,13 +96,18 @@ class Fused(Generic[Result]):
         for place, array in zip(inputs, given, strict=True):
             place[...] = array
         if workers:
-            thread_pool.start(program, workers)
+            thread_pool.start(program, workers, paused=pause is not None)
+            wait: Callable[[], None] = functools.partial(thread_pool.finish, program)
+            if pause:
+                pause.put_off(thread_pool.resume, program, workers)
+        elif pause:
+            wait = pause.put_off(thread_pool.run_alone, program)
         else:
             thread_pool.run_alone(program)
 
         def result() -> Result:
-            if workers:
-                thread_pool.finish(program)
+            if workers or pause:
+                wait()
             copies = _copied(outputs)
             self._idle.setdefault(key, []).append(variant)
             return copies  # type: ignore[return-value]

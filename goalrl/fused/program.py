@@ -1,10 +1,12 @@
 """A trace made ready to run: unused steps dropped, memory reused, and the work dealt to lanes.
 
 The steps are grouped into *phases*. Within one, each *lane* touches nothing that another lane writes, so any thread may
-take any lane, and the result is the same to the bit.
+take any lane, and the result is the same to the bit. The first phases only read the variables, so a run can be paused
+after them while others read those too.
 """
 
 import collections
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -53,8 +55,9 @@ class _Phase:
 
 
 class Program:
-    """At `address` is what `thread_pool` reads, a cache line for each: the run's number with the counts of phases and
-    lanes; then for every phase, how many lanes are done; and for each of its lanes, its last run and its calls' span.
+    """At `address` is what `thread_pool` reads, a cache line for each: the run's number, the phases that may be begun
+    and the count of lanes; then for every phase, how many lanes are done; and for each of its lanes, its last run and
+    its calls' span.
     """
 
     def __init__(self, steps: Sequence[Step], threads: int) -> None:
@@ -62,7 +65,11 @@ class Program:
         self.cost = sum(step.cost for step in steps)
         self.lanes = max(1, min(threads, self.cost // _LEAST_COST_OF_A_LANE))
         self._places = _place(steps)
-        phases = self._deal(steps)
+        reading = list(itertools.takewhile(lambda step: not _writes_pinned(step), steps))
+        phases = self._deal(reading)
+        self._reading_phases = len(phases)
+        phases += self._deal(steps[len(reading) :])
+        self._phases = len(phases)
 
         calls = [call.words for phase in phases for lane in phase.calls for call in lane]
         self._words = np.array([word for words in calls for word in words], np.int64)
@@ -78,6 +85,10 @@ class Program:
         self._lines, self.address = lines, lines.ctypes.data
         self._places = {place: place for place in self._places.values()}  # The memory in use, and no more.
         self.size = sum(place.array.nbytes for place in self._places)
+
+    def allow(self, *, writing: bool) -> None:
+        """Whether a run may go on to the phases that change variables."""
+        self._lines[0, 1] = self._phases if writing else self._reading_phases
 
     def _deal(self, steps: Iterable[Step]) -> list[_Phase]:
         phases = [_Phase(self.lanes)]
@@ -121,12 +132,16 @@ class Program:
         return _Call(words, touches, step.cost // pieces)
 
 
+def _writes_pinned(step: Step) -> bool:
+    return any(view.buffer.pinned for view in step.operands[: step.outputs])
+
+
 def _needed(steps: Sequence[Step]) -> list[Step]:
     """Those that lead to a result or to a variable, which are pinned."""
     kept: list[Step] = []
     wanted: set[Buffer] = set()
     for step in reversed(steps):
-        if any(view.buffer.pinned or view.buffer in wanted for view in step.operands[: step.outputs]):
+        if _writes_pinned(step) or any(view.buffer in wanted for view in step.operands[: step.outputs]):
             kept.append(step)
             wanted.update(view.buffer for view in step.operands)
     return kept[::-1]

@@ -57,9 +57,9 @@ def _yield_core(code: Assembler) -> None:
 
 
 def _work(code: Assembler, program: Whole, own_lane: Index) -> None:
-    """Go through the phases of the program's latest run, and come back when that is over."""
-    run, phases, lanes = (_read(code, program + 8 * word) for word in range(3))
-    for number in code.range(0, phases):
+    """Go through the phases of the program's latest run, and come back when that is over or paused."""
+    run, lanes = _read(code, program), _read(code, program + 16)
+    for number in code.range(0, lambda: _read(code, program + 8)):
         phase = program + (number * (lanes + 1) + 1) * _LINE
         for turn in code.range(0, lanes):
             lane = phase + ((turn + own_lane) % lanes + 1) * _LINE
@@ -164,13 +164,14 @@ def run_alone(program: Program) -> None:
     _native(_begin_and_join)(program.address)
 
 
-def start(program: Program, workers: int) -> None:
-    """Begin a run, on that many other threads."""
+def start(program: Program, workers: int, *, paused: bool = False) -> None:
+    """Begin a run, on that many other threads. If `paused`, it changes no variable until `resume` or `finish`."""
     _finish_latest()
     with _pool.lock:
         _pool.workers.extend(_Worker(lane + 1) for lane in range(len(_pool.workers), workers))
         _latest.program = program
         try:
+            program.allow(writing=not paused)
             _native(_begin, keeps_lock=True)(program.address)
             for worker in _pool.workers[:workers]:
                 worker.post(program)
@@ -179,8 +180,16 @@ def start(program: Program, workers: int) -> None:
             raise
 
 
+def resume(program: Program, workers: int) -> None:
+    program.allow(writing=True)
+    with _pool.lock:
+        for worker in _pool.workers[:workers]:
+            worker.post(program)
+
+
 def finish(program: Program) -> None:
     """Does nothing to a run that is over."""
+    program.allow(writing=True)
     _native(_join)(program.address)
     if getattr(_latest, "program", None) is program:
         _latest.program = None

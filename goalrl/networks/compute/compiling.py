@@ -13,7 +13,7 @@ from goalrl.errors import UsageError
 from goalrl.fused import ops as fused_ops
 from goalrl.fused import symbols, trace
 from goalrl.fused.assembler import HAS_FAST_BFLOAT16
-from goalrl.fused.function import Fused
+from goalrl.fused.function import Fused, Pause
 from goalrl.maths import Ops, Tensor
 from goalrl.networks.compute.backends import Backend, Module, Variable, load_backend
 from goalrl.networks.compute.watching import Watch
@@ -49,6 +49,8 @@ class Compiled(Generic[Result]):
         self._bfloat16, self._threads, self._owner = bfloat16, threads, owner
         self._watch: Watch | None = None
         self._fused: Fused[Result] | None = None
+        self.pause: Pause | None = None
+        """That under which calls begin, if any."""
 
     @property
     def is_fused(self) -> bool:
@@ -63,29 +65,38 @@ class Compiled(Generic[Result]):
         if self._watch is None or self._watch.changed():
             self._compile()
         obstacle = None
+        if fused := self._fused:
+            try:
+                return fused.start(*arguments, pause=self.pause)
+            except MemoryError as error:
+                raise self._does_not_fit(error) from error
+            except Exception as error:  # A framework's own function may fail on a symbol in any way.
+                obstacle = _describe(error), isinstance(error, trace.CompilerError)
+        if self.pause:
+            return self.pause.put_off(self._on_framework, arguments, obstacle)
+        result = self._on_framework(arguments, obstacle)
+        return lambda: result
+
+    def _on_framework(self, arguments: tuple[object, ...], obstacle: tuple[str, bool] | None) -> Result:
         try:
-            if fused := self._fused:
-                try:
-                    return fused.start(*arguments)
-                except MemoryError:
-                    raise
-                except Exception as error:  # A framework's own function may fail on a symbol in any way.
-                    obstacle = _describe(error), isinstance(error, trace.CompilerError)
             result = self._plain(*arguments)  # A real fault is raised from here.
         except Exception as error:
             if isinstance(error, MemoryError) or self._runtime.is_out_of_memory(error):
-                raise UsageError(
-                    f"A batch does not fit in the memory of {self._device!r}. Lower batch_size or hidden_sizes, or "
-                    f"pass fewer observations at once. {_first_line(error)}"
-                ) from error
+                raise self._does_not_fit(error) from error
             raise
         if obstacle:
             self._fused, (cause, is_ours) = None, obstacle
             if owner := self._owner or (is_ours and "goalrl"):
                 warnings.warn(
-                    f"{owner} misses the fast path, since {cause}. fused=False hides this warning.", stacklevel=2
+                    f"{owner} misses the fast path, since {cause}. fused=False hides this warning.", stacklevel=3
                 )
-        return lambda: result
+        return result
+
+    def _does_not_fit(self, error: Exception) -> UsageError:
+        return UsageError(
+            f"A batch does not fit in the memory of {self._device!r}. Lower batch_size or hidden_sizes, or "
+            f"pass fewer observations at once. {_first_line(error)}"
+        )
 
     def _compile(self) -> None:
         self._watch = None
