@@ -26,7 +26,7 @@ class DQfDSettings(DQNSettings):
     margin_weight: float = setting(1.0, "Weight on the margin loss")
     n_step_weight: float = setting(1.0, "Weight on the n-step loss, beside the one-step loss")
     demo_priority: float = setting(1.0, "Added to the priority of a demonstrated transition")
-    pretrain_updates: int = setting(1000, "Updates on the demonstrations before the first env step")
+    pretrain_updates: int = 1000
     n_step: int = 5
     embedding_dim: int | None = 16
     warmup_steps: int = 0
@@ -65,7 +65,7 @@ class DQfD(DQN, trial=False, splits_goals=False):
             raise UsageError(
                 "dqfd needs demonstrations: pass a list of paths or a Minari dataset. Without any, use dqn."
             )
-        self._pretrain(replay, self.settings.pretrain_updates)
+        super().before_training(replay)
 
     def observe_demos(self, demonstrations: object) -> None:
         """Keep recorded episodes, of any kind that a buffer takes. `goalrl.train` puts them into its buffer too."""
@@ -82,14 +82,6 @@ class DQfD(DQN, trial=False, splits_goals=False):
         if self._replay is None:
             raise UsageError("There are no demonstrations yet: call observe_demos first.")
         return self._pretrain(self._replay, checked("updates", updates, int))
-
-    def _pretrain(self, replay: ReplayBuffer, updates: int) -> Metrics:
-        metrics: Metrics = {}
-        for _ in range(updates):
-            batch = replay.sample(self.settings.batch_size)
-            _, outs, metrics = self.train(None, batch)
-            replay.update(batch["stepid"], outs["priority"])
-        return metrics
 
     def __getstate__(self) -> State:
         return {**super().__getstate__(), "demonstrations": self.demonstrations, "replay": self._replay}

@@ -67,6 +67,10 @@ class Explorer(Stateful):
     def learn(self, batch: Batch) -> None:
         """See some of the batches that are trained on. If you override this, workers get the learner's state."""
 
+    @property
+    def is_taught(self) -> bool:
+        return type(self).learn is not Explorer.learn
+
 
 class Carry(NamedTuple):
     memory: Memory
@@ -162,9 +166,7 @@ class Actor:
 
     def save_explorers(self, *, taught: bool | None = None) -> State:
         """All of it, or that of those which learn from batches, or of those which do not."""
-        return {
-            key: each.save() for key, each in self._keyed() if taught in (None, type(each).learn is not Explorer.learn)
-        }
+        return {key: each.save() for key, each in self._keyed() if taught in (None, each.is_taught)}
 
     def load_exploration(self, state: State) -> None:
         """An explorer that the state does not know starts afresh."""

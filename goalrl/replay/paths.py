@@ -16,6 +16,7 @@ from goalrl.replay.checks import check_finite
 from goalrl.replay.store.layout import TransitionLayout
 from goalrl.spaces.base import as_numbers, cast
 from goalrl.spaces.batching import batch_columns
+from goalrl.spaces.takeovers import read_takeover
 
 REQUIRED_KEYS = ("observations", "actions", "terminals", "next_observations")
 OPTIONAL_KEYS = ("rewards", "truncations", "infos", "policy_extras")
@@ -75,6 +76,9 @@ def read_path(layout: TransitionLayout, given: object) -> Path:
         truncations = np.append(np.zeros(length - 1), truncations)
     truncations = _per_step(truncations, "truncations", length).astype(bool)
     infos, extras = (_dicts(path.get(key), key, length) for key in ("infos", "policy_extras"))
+    for record, info in zip(before, infos, strict=True) if any(infos) else ():
+        for name, value in (read_takeover(layout.env_spec.action_space, info) or {}).items():
+            record[name] = value
     return Path(before, after, terminals, truncations.tolist(), infos, extras, has_rewards)
 
 

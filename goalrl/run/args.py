@@ -43,6 +43,7 @@ class LoopArgs:
     workers: int = setting(0, "Ray workers", high=MOST_WORKERS)
     worker_rounds: int = setting(32, "Rounds in a worker's fragment", low=1)
     ray_address: str | None = None
+    realtime: bool = False
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -54,6 +55,8 @@ class LoopArgs:
             raise UsageError("updates_per_step and train_ratio both say how often to train. Give one of them.")
         if self.ray_address and not self.workers:
             raise UsageError("ray_address has no effect without workers. Set workers to 1 or more.")
+        if self.realtime and (self.envs > 1 or self.workers):
+            raise UsageError("realtime drives one env, in this process. Leave out envs and workers.")
         if not isinstance(self.callbacks, Sequence):
             self.callbacks = list(self.callbacks) if isinstance(self.callbacks, Iterable) else [self.callbacks]
         for callback in self.callbacks:

@@ -10,6 +10,7 @@ from goalrl.run.guard import Faults, JoinedLogger, forgiving_streams
 from goalrl.run.local_driver import LocalDriver, NoDriver
 from goalrl.run.protocols import Agent, Driver, EnvMaker, Logger, Replay
 from goalrl.run.ray.driver import RayDriver
+from goalrl.run.realtime.driver import RealtimeDriver
 from goalrl.run.state import LoopState
 from goalrl.run.trainer import Trainer
 from goalrl.run.upkeep import Upkeep
@@ -36,9 +37,11 @@ def train_loop(
     trainer = Trainer(state, args)
     upkeep = Upkeep(state, trainer, folder, args)
     with forgiving_streams(), state._interrupts as interrupts, ExitStack() as stack:
-        driver: Driver
+        driver: Driver | RealtimeDriver
         if make_env is None:
             driver = NoDriver(state.agent)
+        elif args.realtime:
+            driver = RealtimeDriver(state, trainer, upkeep, make_env, args)
         elif args.workers:
             driver = RayDriver(state.agent, make_agent, make_env, args, upkeep.exploration)
         else:
@@ -62,7 +65,10 @@ def train_loop(
         upkeep.start()
         interrupts.hold()
         try:
-            _run_rounds(state, trainer, driver, upkeep, args)
+            if isinstance(driver, RealtimeDriver):
+                driver.run()
+            else:
+                _run_rounds(state, trainer, driver, upkeep, args)
         except BaseException as error:
             if interrupts.is_aborted:
                 raise
@@ -104,7 +110,7 @@ def _round(state: LoopState, trainer: Trainer, driver: Driver, args: LoopArgs) -
     trainer.train(updates, hold_last=goes_on and not any(arrival.row["is_last"] for arrival in arrivals))
 
 
-def _close(driver: Driver) -> None:
+def _close(driver: Driver | RealtimeDriver) -> None:
     """Envs whose processes a signal has ended may fail to close, which must not hide why the run ended."""
     with Faults(Exception).survived("Could not close the envs", "The run is not affected."):
         driver.close()

@@ -27,6 +27,8 @@ class Trainer:
         self._args = args
         self._averages = Averages()
         self.episodes = EpisodeTracker(self._averages)
+        self.gauges: list[Measured] = []
+        """Whatever else has figures for the log."""
         self._rows_owed = 0.0
         self._train_carry = state.agent.init_train(args.batch_size)
         self._report_carry = state.agent.init_report(args.batch_size)
@@ -138,6 +140,8 @@ class Trainer:
         metrics: dict[str, object] = self._averages.pop()
         if isinstance(state.replay, Measured):
             metrics |= prefixed("replay/", state.replay.metrics())
+        for gauge in self.gauges:
+            metrics |= gauge.metrics()
         seconds = max(seconds, 1e-9)
         for worker, count in self.episodes.worker_steps.items():
             metrics[f"worker/{worker}/steps_per_second"] = count / seconds

@@ -69,6 +69,12 @@ def _run_2(run: State) -> State:
     return run | {"record": _settings_2(run["record"]), "identity": identity}
 
 
+def _run_3(run: State) -> State:
+    if not run["record"].get("algo"):
+        return run
+    return run | {"identity": {"realtime": False} | run["identity"]}
+
+
 def _checkpoint_2(parts: State) -> State:
     """`parts` may be only some of a checkpoint's. An agent of the user's own kind has no spec, and is left alone."""
     parts = dict(parts)
@@ -175,7 +181,7 @@ def _env_spec_2(spec: State) -> State:
 
 
 STEPS: Mapping[str, tuple[Step, ...]] = {
-    "run": (_run_2,),
+    "run": (_run_2, _run_3),
     "checkpoint": (_checkpoint_2,),
     "agent": (_agent_2,),
     "settings": (_settings_2,),
@@ -185,6 +191,7 @@ STEPS: Mapping[str, tuple[Step, ...]] = {
     "env spec": (_env_spec_2,),
     "trial": (),
     "unsent": (),
+    "steps": (),
 }
 """For each format, the steps from version 1 on."""
 

@@ -35,6 +35,8 @@ class _Loan:
 
     def renew(self, variable: tf.Variable) -> np.ndarray | None:
         """The variable's memory, unless TensorFlow will not share it."""
+        if self.is_sure:  # So that acting never waits for a thread that renews other loans.
+            return self.array
         with _renewing:
             if not self.is_sure and not self.is_captured:
                 with tf.device(variable.device):

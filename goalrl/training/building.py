@@ -28,6 +28,7 @@ from goalrl.training.fingerprints import digest
 from goalrl.training.origin import PARTS, Origin
 from goalrl.training.plan import HindsightSettings, Plan, ReplaySettings, make_plan, names_with, run_settings
 from goalrl.training.presets import Trainable
+from goalrl.training.realtime import RealtimeSource, realtime_settings
 from goalrl.training.records import Source
 from goalrl.training.sources import EnvSource
 from goalrl.training.stored import StoredRun
@@ -56,15 +57,16 @@ def open_source(origin: Origin, stack: ExitStack) -> Source:
         earlier = origin.resumed or origin.start
         spec = EnvSpec.from_json(earlier.state["env_spec"]) if earlier else None
         return DatasetSource(call.dataset, call.eval_env, run, stack, columns=call.columns, earlier=spec)
-    return EnvSource(call.env, run, stack)
+    return (RealtimeSource if run.realtime else EnvSource)(call.env, run, stack)
 
 
-def plan_run(origin: Origin, spec: EnvSpec) -> Plan:
+def plan_run(origin: Origin, source: Source) -> Plan:
+    spec, usual = source.spec, realtime_settings(origin) if isinstance(source, RealtimeSource) else {}
     if origin.start:
         origin.start.check_spaces(spec)
     call, has_replay = origin.call, origin.call.replay is not None
     return make_plan(
-        spec, call.algo, call.preset, call.settings, call.agent, has_replay, origin.stored, call.is_offline
+        spec, call.algo, call.preset, call.settings, call.agent, has_replay, origin.stored, call.is_offline, usual
     )
 
 
@@ -77,9 +79,8 @@ def build(origin: Origin, source: Source, plan: Plan) -> Built:
     _check_hindsight(source, plan, call.replay, call.functions)
     _seed_everything(plan.run.seed, call.backend)
     agent, parts = _make_agent(origin, spec, plan)
-    if isinstance(source, EnvSource) and isinstance(agent, Learner):
-        for network in agent.networks.values():
-            network.inputs.leave_out(source.goal_numbers)
+    if isinstance(source, EnvSource):
+        source.hide_goal_numbers(agent)
     replay = _make_replay(source, plan, agent, call.replay)
     if not origin.resumed:
         _warn_of_idleness(agent, plan)
@@ -269,6 +270,7 @@ def _add_episodes(
             check_declared_spaces(episodes, replay.env_spec)
         if isinstance(source, EnvSource) and isinstance(episodes, Recording):
             source.check_episodes(episodes)
+            source.hide_goal_numbers(agent)
         if role == "dataset":
             replay._add_dataset(episodes, keep=keep)
         else:

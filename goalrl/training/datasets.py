@@ -15,6 +15,7 @@ from goalrl.goals.fields import is_goal_space
 from goalrl.goals.functions import GoalCallable
 from goalrl.replay.datasets.buffer import DatasetBuffer
 from goalrl.replay.datasets.episodes import Stored
+from goalrl.replay.datasets.journaled import Journaled
 from goalrl.replay.datasets.log import Log
 from goalrl.replay.datasets.opening import ogbench_env, open_recording
 from goalrl.replay.datasets.recording import EpisodeError, Recording, with_goals
@@ -23,6 +24,7 @@ from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.store.layout import TransitionLayout
 from goalrl.run.checkpoints import RECORD, is_stored_run, read_part, read_run
 from goalrl.spec import EnvSpec
+from goalrl.stored import journal
 from goalrl.training.plan import HindsightSettings, RunSettings
 from goalrl.training.scheduled_evaluation import ScheduledEvaluation
 from goalrl.training.sources import Callback, Keeper, Watched
@@ -38,7 +40,8 @@ def open_dataset(source: object, columns: Columns | None = None) -> Recording:
                 f"{folder} holds no episodes: only an off-policy run on an env stores them. "
                 "Use the dataset that it was trained on, or record its policy with `goalrl collect`."
             )
-        recording: Recording = Stored.from_state(EnvSpec.from_json(agent["env_spec"]), replay, str(folder))
+        stored = Stored.from_state(EnvSpec.from_json(agent["env_spec"]), replay, str(folder))
+        recording: Recording = Journaled(stored, folder) if (folder / journal.FOLDER).is_dir() else stored
     else:
         recording = open_recording(source, columns)
     if not recording.episodes:

@@ -56,6 +56,11 @@ class RunSettings(Settings):
     ray_address: str | None = setting(
         None, "The Ray cluster to join; None starts a local one", role=Role.ONLINE | Role.LOOP | Role.SPEED
     )
+    realtime: bool = setting(
+        False,
+        "The env keeps its own time, as a robot does: act without waiting, and learn in between",
+        role=Role.ONLINE | Role.TASK | Role.LOOP,
+    )
     eval_every: int | None = setting(
         2500, "Steps between evaluations; a logdir adds a last one. None for never", low=1, role=Role.INCIDENTAL
     )
@@ -215,9 +220,14 @@ def make_plan(
     has_replay: bool = False,
     stored: State | None = None,
     offline: bool = False,
+    usual: State | None = None,
 ) -> Plan:
-    """`stored` holds the settings of a run that is resumed or started from. They fill in for those not named."""
-    named = _with_preset(preset, settings)
+    """`stored` holds the settings of a run that is resumed or started from. They fill in for those not named.
+
+    `usual` are defaults that outrank those and a preset's, as far as the agent can still take them.
+    """
+    taken = {name: value for name, value in (usual or {}).items() if agent is None or name in names_with(Role.FEEDING)}
+    named = _with_preset(preset, taken | dict(settings))
     if agent is None:
         name, kind, implied = find_algorithm(_usual_algorithm(spec, offline) if algo is None else algo)
         agent_settings = _choose(kind.settings_type, implied, stored, named)
@@ -232,6 +242,8 @@ def make_plan(
     if offline and kind.on_policy:
         raise UsageError(f"{name} learns only from its own fresh episodes. For a dataset, use gciql, gcbc or crl.")
     plan = Plan(name, kind, run_settings(algo, preset, settings, stored, offline=offline), agent_settings, replay)
+    if plan.run.realtime and kind.on_policy:
+        raise UsageError(f"{name} must wait for its updates, so it cannot run in realtime. Use ddpg, sac or dqn.")
     for name in settings.keys() - plan.learning_settings().keys() - set(RunSettings.names()):
         raise UsageError(
             f"The setting {name!r} has no effect here: {_why_unused(name, plan, has_replay)}. Leave it out."

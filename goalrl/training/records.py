@@ -132,6 +132,7 @@ def identity(source: Source, plan: Plan, parts: Mapping[str, object]) -> dict[st
     spaces = json.dumps([source.spec.to_json()[name] for name in ("observation_space", "action_space")])
     env = {
         "env": source.name,
+        "realtime": plan.run.realtime,
         "env_kwargs": plan.run.env_kwargs or {},
         "max_episode_length": source.spec.max_episode_length,
         "the env's spaces (a digest)": hashlib.sha256(spaces.encode()).hexdigest()[:12],

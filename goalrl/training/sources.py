@@ -10,6 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from goalrl.agents.core.base import Learner
 from goalrl.envs.checker import inspect_env
 from goalrl.envs.instances.instances import SHARED, Instances, OneSlot
 from goalrl.envs.instances.making import find_attribute, make_env
@@ -41,7 +42,12 @@ class EnvSource:
         set_seed(run.seed)  # A constructor may draw from the global generators.
         self._run, self._stack = run, stack
         self._instances = instances = Instances(
-            source, stack, env_kwargs=run.env_kwargs, max_episode_length=run.max_episode_length, may_play=run.check
+            source,
+            stack,
+            env_kwargs=run.env_kwargs,
+            max_episode_length=run.max_episode_length,
+            may_play=run.check,
+            is_sole=run.realtime,
         )
         vector = instances.vector
         if vector and (run.workers or run.max_episode_length or run.envs not in (1, vector.num_envs)):
@@ -75,6 +81,10 @@ class EnvSource:
         )
         report.enforce()
         self.goal_numbers = report.goal_numbers
+
+    def hide_goal_numbers(self, agent: object) -> None:
+        for network in agent.networks.values() if isinstance(agent, Learner) else ():
+            network.inputs.leave_out(self.goal_numbers)
 
     def check_episodes(self, recording: Recording) -> None:
         if self._run.check:
@@ -209,8 +219,10 @@ class Keeper:
     They pass on changes that are meant, and now and then see that a step changes no answer of the scorer.
     """
 
-    def __init__(self, scorer: Scorer | None, evaluated: gymnasium.Env | None) -> None:
-        self._scorer = scorer
+    def __init__(
+        self, scorer: Scorer | None, evaluated: gymnasium.Env | None, audit_every: int = ROUNDS_BETWEEN_AUDITS
+    ) -> None:
+        self._scorer, self._audit_every = scorer, audit_every
         self._envs = [env for env in (evaluated, scorer and scorer.idle) if env is not None]
         self._twins = scorer.twins if scorer else []
         self._seen: list[dict[str, object]] = []
@@ -231,5 +243,5 @@ class Keeper:
         for (part, twin), seen in zip(self._twins, self._seen, strict=True):
             vars(twin).update({name: value for name, value in vars(part).items() if seen.get(name) is not value})
         self._rounds += 1
-        is_due = self._rounds % ROUNDS_BETWEEN_AUDITS == 0
+        is_due = self._rounds % self._audit_every == 0
         self._answers = self._scorer.answers() if self._scorer and is_due else None

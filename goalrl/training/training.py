@@ -77,7 +77,7 @@ def train(
     origin = find_origin(Call(**locals()))
     with ExitStack() as stack:
         source = open_source(origin, stack)
-        plan = plan_run(origin, source.spec)
+        plan = plan_run(origin, source)
         built = build(origin, source, plan)
         state = _run_loop(origin, source, built)
     return Run(built.agent, built.agent.policy_network, built.replay, state.steps, state.seconds, built.record)
@@ -116,5 +116,5 @@ def _feeding(agent: Trainable) -> State:
     """How often the agent is trained, and on what."""
     if not isinstance(agent, Algorithm):
         return {"batch_size": getattr(agent.settings, "rollouts", 1), "batch_length": agent.window}
-    feeding = {name: getattr(agent.settings, name) for name in names_with(Role.FEEDING)}
+    feeding = {name: getattr(agent.settings, name) for name in names_with(Role.FEEDING) - {"pretrain_updates"}}
     return {**feeding, "batch_length": agent.window}

@@ -1,6 +1,7 @@
 """Whether recorded episodes are in the units of an env, by a few steps of the env itself."""
 
 import copy
+from collections.abc import Callable
 
 import gymnasium
 import numpy as np
@@ -11,7 +12,7 @@ from goalrl.goals.fields import ACHIEVED, DESIRED, holds_floats
 from goalrl.replay.datasets.recording import OBSERVATION, Recording
 from goalrl.replay.datasets.survey import Steps, Survey, linear_fit
 from goalrl.replay.store.layout import TransitionLayout
-from goalrl.spaces.reading import reset_env, step_env
+from goalrl.spaces.reading import copied, reset_env, step_env
 from goalrl.spec import EnvSpec
 
 STEPS = 30
@@ -21,13 +22,17 @@ _UNEXPLAINED = 0.2
 
 
 def check_units(recording: Recording, spec: EnvSpec, env: gymnasium.Env) -> None:
+    compare_units(recording, spec, lambda: _play(env, spec))
+
+
+def compare_units(recording: Recording, spec: EnvSpec, play: Callable[[], Steps]) -> None:
     """Refuse places of quite another size than the env's, and actions that move them at quite another speed."""
     layout = TransitionLayout(spec)
     name = ACHIEVED if ACHIEVED in layout.observations else OBSERVATION
     recorded = Survey.of(recording, layout).steps
     if name not in recorded.before or not holds_floats(layout.observations[name]):
         return
-    played = _play(env, spec)
+    played = play()
     seen = np.abs(np.vstack([played.after[name], played.before[name], played.before.get(DESIRED, played.before[name])]))
     usual, largest = np.median(np.abs(recorded.starts[name]).max(axis=1)), np.abs(recorded.after[name]).max()
     if 0 < _OTHER_SIZE * seen.max() < usual or _OTHER_SIZE * largest < np.abs(played.starts[name]).max():
@@ -57,20 +62,23 @@ def _speed_ratio(actions: np.ndarray, motion: np.ndarray, played: Steps, name: s
 
 
 def _play(env: gymnasium.Env, spec: EnvSpec) -> Steps:
-    space, actions = spec.observation_space, copy.deepcopy(env.action_space)
+    actions = copy.deepcopy(env.action_space)
     actions.seed(0)
-    before, after, starts, seen = [], [], list[rows.Row](), None
+    before, taken, after, starts, has_ended = [], [], list[object](), list[object](), True
     for _ in range(STEPS):
-        if seen is None:
-            seen = rows.to_columns(space, reset_env(env, len(starts)).observation, rows.observation_name(space))
-            starts.append(seen)
-        before.append(seen | rows.to_columns(spec.action_space, action := actions.sample(), rows.ACTION))
+        if has_ended:
+            starts.append(copied(reset_env(env, len(starts)).observation))
+        before.append(starts[-1] if has_ended else after[-1])
+        taken.append(rows.to_columns(spec.action_space, action := actions.sample(), rows.ACTION))
         result = step_env(env, action)
-        after.append(rows.to_columns(space, result.observation, rows.observation_name(space)))
-        seen = None if result.ended else after[-1]
-    return Steps(
-        *(
-            {key: np.array([np.ravel(row[key]) for row in side], float) for key in side[0]}
-            for side in (before, after, starts)
-        )
-    )
+        after.append(copied(result.observation))
+        has_ended = result.ended
+    return as_steps(spec, before, taken, after, starts)
+
+
+def as_steps(spec: EnvSpec, before: list, actions: list[rows.Row], after: list, starts: list) -> Steps:
+    """From observations as the env gives them, and actions as columns."""
+    space, name = spec.observation_space, rows.observation_name(spec.observation_space)
+    sides = [[rows.to_columns(space, each, name) for each in side] for side in (before, after, starts)]
+    sides[0] = [row | action for row, action in zip(sides[0], actions, strict=True)]
+    return Steps(*({key: np.array([np.ravel(row[key]) for row in side], float) for key in side[0]} for side in sides))

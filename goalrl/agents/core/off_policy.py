@@ -15,6 +15,7 @@ from goalrl.agents.core.trial import try_out
 from goalrl.errors import UsageError
 from goalrl.exploration.actor import Actor, Explorer
 from goalrl.exploration.explorers import ActionNoise, RandomActions, describe_explorer, rebuild_explorer
+from goalrl.exploration.live import LiveActor
 from goalrl.exploration.planner import Planner
 from goalrl.goals.fields import has_float_goals, under_goal
 from goalrl.goals.strategies import Strategy
@@ -155,12 +156,27 @@ class Algorithm(Declarations):
 
     def before_training(self, replay: ReplayBuffer) -> None:
         """Called once, before a new run's first step, with any demonstrations in the buffer."""
+        if self.settings.pretrain_updates and replay.ready(1):
+            self._pretrain(replay, self.settings.pretrain_updates)
+
+    def _pretrain(self, replay: ReplayBuffer, updates: int) -> Metrics:
+        metrics: Metrics = {}
+        for _ in range(updates):
+            batch = replay.sample(self.settings.batch_size)
+            _, outs, metrics = self.train(None, batch)
+            if "priority" in outs:
+                replay.update(batch["stepid"], outs["priority"])
+        return metrics
 
     # Acting
 
     @property
     def explorers(self) -> list[Explorer]:
         return self.collector.explorers
+
+    def live_actor(self) -> LiveActor:
+        """For a real-time run."""
+        return LiveActor(self.collector, self.worker_recipe())
 
     @property
     def _planner(self) -> Planner | None:

@@ -84,6 +84,9 @@ class AlgorithmSettings(AgentSettings):
     batch_size: int = setting(256, "Transitions in each update", low=1, high=MOST_ROWS, role=Role.FEEDING)
     updates_per_step: float = setting(1.0, "Updates for each env step", low=1e-6, high=10_000, role=Role.FEEDING)
     warmup_steps: int = setting(1000, "Steps of random actions before the first update", role=Role.FEEDING)
+    pretrain_updates: int = setting(
+        0, "Updates on demonstrations or a dataset before the first env step", before=0, role=Role.FEEDING
+    )
     n_step: int = setting(1, "Rewards summed before the target bootstraps", low=1, high=MOST_STEPS_AHEAD)
     target_rate: float = setting(0.05, "Share of the way that targets move each time", low=1e-9, high=1)
     target_every: int = setting(2, "Updates between moves of the targets", low=1)

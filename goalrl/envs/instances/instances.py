@@ -29,7 +29,8 @@ class Instances:
     """The instances of an id, an env, a vector env or a function that makes one. `stack` closes those made here.
 
     `first` is a single env. `outer` is what training sees: `first` again, or one slot of `vector`. Without
-    `may_play`, an env is stepped here only where there would otherwise be no second one.
+    `may_play`, an env is stepped here only where there would otherwise be no second one. One that `is_sole`, as a
+    robot is, is neither stepped, nor copied, nor made again.
     """
 
     def __init__(
@@ -40,8 +41,9 @@ class Instances:
         env_kwargs: Mapping[str, object] | None = None,
         max_episode_length: int | None = None,
         may_play: bool = True,
+        is_sole: bool = False,
     ) -> None:
-        self.may_play, self._length = may_play, max_episode_length
+        self.may_play, self._is_sole, self._length = may_play and not is_sole, is_sole, max_episode_length
         self.obstacle = "This vector env does not say how to make one env like its own."
         """Why `another` last gave None."""
         self.is_users = not isinstance(source, str) and not callable(source)
@@ -56,6 +58,8 @@ class Instances:
         self.vector = self._made if isinstance(self._made, VectorEnv) else None
         if self.vector:
             self._ours += [] if self.is_users else [self.vector]
+            if is_sole:
+                raise UsageError("realtime drives one env, not a vector env. Give the env itself.")
             self.first = self._single_of(self.vector)
             self.outer: gymnasium.Env = OneSlot(self.vector, self.first)
         else:
@@ -114,6 +118,8 @@ class Instances:
 
         That is a snapshot, unless the functions need a handle that it shares and another env can be had.
         """
+        if self._is_sole:
+            return Scorer(env, None, *functions)
         frozen, handles = snapshot(env)
         scorer = Scorer(env, frozen, *functions)
         if example:

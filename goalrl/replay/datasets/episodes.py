@@ -172,6 +172,11 @@ class Stored(Recording):
             terminal, numbers = entries["terminal"][start:stop], np.arange(start, stop)
             yield Block(columns, lengths[start:stop], terminal, numbers, played.success_flags(slots))
 
+    def recorded_paths(self) -> list[rows.State]:
+        """Those that came from demonstrations or a dataset."""
+        played, recorded = self._played, self._played.store.episodes["recorded"]
+        return [write_path(played.layout, played.path(episode)) for episode in self._live if recorded[episode]]
+
     def paths(self, layout: TransitionLayout) -> Iterable[object]:
         played = self._played
         if played.layout.names != layout.names:

@@ -16,6 +16,7 @@ from goalrl.replay.store.infos import Shapes
 from goalrl.replay.store.layout import RESERVED, TransitionLayout
 from goalrl.replay.store.store import Store
 from goalrl.rows import Batch, Row, State
+from goalrl.spaces.takeovers import read_takeover
 
 NO_ENV = -1
 """Whole paths are written under an index that no env has."""
@@ -65,11 +66,14 @@ class Episodes:
             record = self.layout.pack(row, self._last_row_blanks if ends else ())
             has_extras = self.extras.values or not self._not_extras.issuperset(row)
             extras = self._extras_of(row, {}) if has_extras else None
+            taken = None if begins else read_takeover(self.layout.env_spec.action_space, info or {})
             if not begins and not judged:
                 judged = self._assess(store.newest(env), record, info or {}, record["reward"], terminal, {})
         except UsageError as error:
             step = 0 if begins else store.episodes["last"][store.open[env]] + 1
             raise UsageError(f"Env {env}, step {step} of its episode: {error}") from error.__cause__
+        for name, value in (taken or {}).items():
+            store.newest(env)[name] = value
         slot = store.begin(env, record) if begins else self._append(env, record, judged)
         if ends:
             self._close(env, terminal, judged, info or {})

@@ -8,6 +8,8 @@ from goalrl.run.logging.metrics import number
 from goalrl.run.protocols import Metrics
 
 _LINE_SECONDS = 10.0
+_PACE = ("realtime/control_rate", "realtime/late_steps", "realtime/weight_age")
+_SHOWN = ("time/steps_per_second", "eval/success_rate", "episode/success", "episode/return", *_PACE)
 
 
 class _Status:
@@ -25,13 +27,15 @@ class _Status:
 
     def write(self, step: int, metrics: Metrics) -> None:
         self._step = step
-        for key in ("time/steps_per_second", "eval/success_rate", "episode/success", "episode/return"):
+        for key in _SHOWN:
             if key in metrics:
                 self._figures[key] = number(metrics[key])
 
     def __str__(self) -> str:
         parts = [f"{self._step:,}/{self._total_steps:,} {self._unit}"]
-        if rate := self._figures.get("time/steps_per_second"):
+        if _PACE[0] in self._figures:
+            parts.append("{:.1f} Hz  {:,.0f} late  weights {:.2f} s old".format(*map(self._figures.get, _PACE)))
+        elif rate := self._figures.get("time/steps_per_second"):
             parts.append(f"{rate:,.0f}/s" if rate >= 10 else f"{rate:.2g}/s")
         # By the wall clock, since the rate leaves out evaluation, which the user waits for too.
         done, elapsed = self._step - self._began[0], time.monotonic() - self._began[1]

@@ -1,0 +1,1 @@
+"""Training on an env that keeps its own time."""

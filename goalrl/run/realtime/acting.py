@@ -1,0 +1,87 @@
+"""The half of a real-time run that stays on the caller's thread, with the env."""
+
+import gc
+import queue
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from goalrl.rows import State
+from goalrl.run.guard import Faults
+from goalrl.run.local_driver import LocalDriver
+from goalrl.run.protocols import Arrival
+from goalrl.run.realtime.pace import Pace, Timing
+from goalrl.run.realtime.protocols import LiveActor
+from goalrl.spaces.reading import copied
+from goalrl.stored.journal import Entry, EpisodeWriter
+
+UNWRITTEN = "Could not write a step", "Training goes on, but a kill would lose the steps since the last checkpoint."
+
+
+class Ending(NamedTuple):
+    """What the learner's thread is to finish when an episode is over."""
+
+    file: EpisodeWriter | None
+    exploration: State
+
+
+class Acting:
+    """Steps the env without a pause. Each row goes to the disk, and then into `outbox`."""
+
+    def __init__(self, actor: LiveActor, driver: LocalDriver, logdir: Path | None) -> None:
+        self._actor, self._driver, self._logdir = actor, driver, logdir
+        self._file: EpisodeWriter | None = None
+        self.faults, self.pace = Faults(OSError), Pace()
+        self.outbox = queue.SimpleQueue[Arrival | Ending | None]()
+        self.attributes = queue.SimpleQueue[tuple[str, object]]()
+        """To be set on the env before its next step."""
+
+    def play(self, step: int, episodes: Mapping[int, int], is_over: Callable[[int], bool]) -> None:
+        """Until `is_over(steps)`. Every reset begins an episode, and every step that returns is passed on."""
+        self._open(step)
+        try:
+            self._driver.start(step, episodes)
+            returned = None
+            while True:
+                row = self._choose(step)
+                step += not row["is_first"]
+                if is_over(step):
+                    return
+                while not self.attributes.empty():
+                    self._driver.set_env_attr(*self.attributes.get())
+                if row["is_last"]:
+                    self._end_episode()
+                    gc.collect()
+                    self._open(step)
+                commanded = time.perf_counter()
+                self._driver.advance()
+                before, returned = returned, time.perf_counter()
+                if before and not (row["is_first"] or row["is_last"]):
+                    age = commanded - self._actor.weights_time
+                    self.pace.timings.append(Timing(commanded - before, returned - before, age))
+        finally:
+            self._end_episode()
+
+    def _choose(self, step: int) -> Mapping[str, object]:
+        (arrival,) = self._driver.act(step)
+        arrival = arrival._replace(info=copied(arrival.info), logs=copied(arrival.logs))
+        if self._file:  # One that has failed gets no more rows, since they must follow each other.
+            with self.faults.survived(*UNWRITTEN):
+                file, self._file = self._file, None
+                file.write(Entry(arrival.row, arrival.info))
+                self._file = file
+        self.outbox.put(arrival)
+        return arrival.row
+
+    def _open(self, step: int) -> None:
+        if self._logdir:
+            with self.faults.survived(*UNWRITTEN):
+                self._file = EpisodeWriter(self._logdir, step)
+
+    def _end_episode(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            with self.faults.survived(*UNWRITTEN):
+                file.close()
+        self.outbox.put(Ending(file, self._actor.save_exploration()))
