@@ -5,7 +5,7 @@ there. Nested values are spread over columns whose names are their paths, such a
 or `action/turn`. An observation that is not a Dict is the column `observation`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -80,6 +80,12 @@ def from_columns(space: gymnasium.Space, columns: Mapping[str, object], name: st
         return columns[name]
     parts = {key: from_columns(child, columns, path) for key, path, child in children}
     return parts if isinstance(space, gymnasium.spaces.Dict) else tuple(parts.values())
+
+
+def add_singly(add: Callable[..., object], rows: Batch, envs: np.ndarray, infos: Iterable[Mapping]) -> None:
+    """Hand a round to a buffer's `add`, row by row."""
+    for place, (env, info) in enumerate(zip(envs.tolist(), infos, strict=True)):
+        add({key: column[place] for key, column in rows.items()}, env, info)
 
 
 def _children(space: gymnasium.Space, name: str) -> list[tuple[str | int, str, gymnasium.Space]] | None:

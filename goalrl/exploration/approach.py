@@ -89,12 +89,10 @@ class Approach(Explorer):
         numbers, achieved, is_first = _flat(obs, self.columns), _flat(obs, [ACHIEVED]), obs["is_first"]
         waited = np.where(is_first, 0.0, trail["waited"] + 1 if trail else np.nan)
         start = trail["start"].copy() if trail else np.full(len(numbers), np.inf)
-        for env in np.flatnonzero(is_first):
-            if trail and trail["is_trial"][env]:
-                self.trials *= _RETENTION
-                self.trials[int(start[env] < np.inf)] += 1, np.isnan(trail["waited"][env])
-            draw = turn.generator.random() - (1 - _NEVER_LED if self.does_harm else _NEVER_LED)
-            start[env] = np.inf if draw < 0 else 0 if draw < _MOST_HEAD_STARTS * self.idleness else self.patience
+        if np.count_nonzero(is_first):
+            if trail:
+                self._count_trials(trail, is_first & trail["is_trial"])
+            start[is_first] = self._draw_starts(turn.generator, np.count_nonzero(is_first))
         if trail and (waiting := waited > 0).any():
             distances = goal_distance(_flat(obs, [DESIRED]), achieved)
             self._add(numbers[waiting], (numbers - trail["numbers"])[waiting], action[waiting], distances[waiting])
@@ -102,11 +100,20 @@ class Approach(Explorer):
             # A goal that moves in the very first step needed no contact.
             self.contacts = np.concatenate([self.contacts, numbers[moved & (waited > 1)]])[-_MOST_CONTACTS:]
             decided = (start > 0) & (waited <= self.patience) & (moved | (waited == self.patience))
-            for was_idle in ~moved[decided]:
-                self.idleness += _IDLENESS_RATE * (float(was_idle) - self.idleness)
+            if episodes := np.count_nonzero(decided):
+                self.idleness += min(_IDLENESS_RATE * episodes, 1) * (float(np.mean(~moved[decided])) - self.idleness)
             waited[moved] = np.nan
         is_trial = np.where(is_first, len(self.contacts) >= _FEWEST_CONTACTS, trail.get("is_trial", False))
         return {"numbers": numbers, "achieved": achieved, "waited": waited, "start": start, "is_trial": is_trial}
+
+    def _count_trials(self, trail: Batch, ended: np.ndarray) -> None:
+        was_led, has_moved = trail["start"][ended] < np.inf, np.isnan(trail["waited"][ended])
+        self.trials *= _RETENTION ** len(was_led)
+        self.trials += np.transpose([np.bincount(was_led, minlength=2), np.bincount(was_led, has_moved, minlength=2)])
+
+    def _draw_starts(self, generator: np.random.Generator, episodes: int) -> np.ndarray:
+        draws = generator.random(episodes) - (1 - _NEVER_LED if self.does_harm else _NEVER_LED)
+        return np.where(draws < 0, np.inf, np.where(draws < _MOST_HEAD_STARTS * self.idleness, 0, self.patience))
 
     def _add(self, numbers: np.ndarray, changes: np.ndarray, actions: np.ndarray, distances: np.ndarray) -> None:
         sums, actions = self.sums, actions.clip(-1, 1)

@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from goalrl.stepwise import Flags, Numbers, count, largest, least, negated, size, where
+
 TOLERANCE = 1e-6
 """As a share of the largest shortfall."""
 FLOAT32_ROUNDING = 2e-7
@@ -24,32 +26,32 @@ UNSEEN = sys.float_info.max  # JSON has no infinity.
 
 
 class Verdict(NamedTuple):
-    """One step as it was played."""
+    """One step as it was played, or steps `[n]`."""
 
-    reward: float
-    flag: bool | None
+    reward: Numbers
+    flag: Flags | None
     """The success flag in `info`."""
-    success: bool
-    terminal: bool
-    shortfall: float = 1.0
-    best_reward: float = 0.0
-    cost: float = 0.0
+    success: Flags
+    terminal: Flags
+    shortfall: Numbers = 1.0
+    best_reward: Numbers = 0.0
+    cost: Numbers = 0.0
     """The recorded reward less the function's."""
-    shown_late: bool = False
+    shown_late: Flags = False
     """Whether it was paid under the goal that only the observation after it shows."""
-    ends: bool = False
+    ends: Flags = False
     """The terminal function's answer, if there is one."""
-    could_end: bool = False
+    could_end: Flags = False
     read: Set[str] = frozenset()
-    is_failure: bool = False
+    is_failure: Flags = False
     """Whether it is known to be one, whatever its shortfall."""
 
     @property
-    def miss(self) -> float:
+    def miss(self) -> Numbers:
         """Of an ending: infinite for a known failure, and its shortfall where later steps must tell. Else 0."""
-        if self.success or not self.terminal:
+        if not count(self.terminal):
             return 0.0
-        return math.inf if self.is_failure else self.shortfall
+        return where(self.terminal & negated(self.success), where(self.is_failure, math.inf, self.shortfall), 0.0)
 
 
 @dataclasses.dataclass
@@ -112,11 +114,10 @@ class Evidence(Endings):
     def successes(self) -> int:
         return self.successes_that_ended + self.successes_that_went_on
 
-    @property
-    def can_skip_probe(self) -> bool:
-        """Whether trying a step with its goal reached has long told nothing new, and is not due again."""
+    def can_skip_probe(self, steps: int) -> bool:
+        """Whether trying steps with their goals reached has long told nothing new, and is not due again."""
         settled = self.steps > STEPS_ALL_PROBED and not (self.reads_info or self.best_reward_varies)
-        return settled and self.steps % STEPS_BETWEEN_PROBES != 0
+        return settled and -self.steps % STEPS_BETWEEN_PROBES >= steps
 
     @property
     def ends_on_success(self) -> bool:
@@ -163,53 +164,55 @@ class Evidence(Endings):
 
     def flips(self, costs: np.ndarray, met: np.ndarray) -> np.ndarray:
         """The part of each cost that only pays a failure as a success, or the reverse, under a sparse reward."""
-        due = np.where(met, -1, 1) * (size := self.largest_shortfall + self.bonus)
-        is_flip = np.abs(costs - self.bonus * met - self.usual_cost - due) < size / 2
+        due = np.where(met, -1, 1) * (gap := self.largest_shortfall + self.bonus)
+        is_flip = np.abs(costs - self.bonus * met - self.usual_cost - due) < gap / 2
         # If failures have costs of that size too, they are real ones.
-        return due * is_flip * (self.is_sparse and min(self.failures_costs, default=0) > self.usual_cost - size / 2)
+        return due * is_flip * (self.is_sparse and min(self.failures_costs, default=0) > self.usual_cost - gap / 2)
 
     def count(self, verdict: Verdict) -> None:
         _, _, success, terminal, shortfall, best_reward, cost, _, ends, could_end, read, _ = verdict
-        if self.is_borrowed and (success or terminal):
+        if self.is_borrowed and count(success | terminal):
             self.take_endings(Evidence())
         if not self.steps:
-            self.best_reward = best_reward
-        self.steps += 1
-        self.steps_with_cost += cost != 0
-        self.largest_shortfall = max(self.largest_shortfall, shortfall)
-        self.best_reward_varies |= abs(best_reward - self.best_reward) > self.tolerance
-        if shortfall > self.tolerance:
-            self.least_shortfall = min(self.least_shortfall, shortfall)
-            if not success:
-                _widen(self.failures_costs, cost)
-                _widen(self.failures_best_rewards, best_reward)
-        self._count_ending(verdict)
-        self.function_can_end |= could_end
-        self.function_heeds_goals |= could_end and not terminal
+            self.best_reward = float(np.ravel(best_reward)[0])
+        self.steps += size(terminal)
+        self.steps_with_cost += count(cost != 0)
+        self.largest_shortfall = largest(self.largest_shortfall, shortfall)
+        tolerance = self.tolerance
+        self.best_reward_varies |= count(abs(best_reward - self.best_reward) > tolerance) > 0
+        self.least_shortfall = least(self.least_shortfall, shortfall, falls_short := shortfall > tolerance)
+        if count(failed := falls_short & negated(success)):
+            _widen(self.failures_costs, cost, failed)
+            _widen(self.failures_best_rewards, best_reward, failed)
+        self._count_ending(verdict, tolerance)
         self.reads_info |= bool(read)
-        if ends or (success and terminal):
-            self.function_credit += 1 if ends == terminal else -1
-            self.function_reads_success |= ends and success and bool(read)
+        if count(could_end):
+            self.function_can_end = True
+            self.function_heeds_goals |= count(could_end & negated(terminal)) > 0
+        if answers := count(counts := ends | (success & terminal)):
+            self.function_credit += 2 * count(counts & (ends == terminal)) - answers
+            self.function_reads_success |= bool(read) and count(ends & success) > 0
 
-    def _count_ending(self, verdict: Verdict) -> None:
-        flag, shortfall = verdict.flag, verdict.shortfall
-        self.near_steps += (is_near := shortfall < NEAR * self.largest_shortfall)
-        if flag:
-            self.largest_successful_shortfall = max(self.largest_successful_shortfall, shortfall)
-        if verdict.terminal:
-            self.successes_that_ended += verdict.success
-            if 0 < verdict.miss < math.inf:
-                self.least_ending_shortfall = min(self.least_ending_shortfall, shortfall)
-                self.near_misses += is_near and shortfall >= self._least_going_on
-                self.far_misses += not is_near
-        elif flag is None:
-            self.least_unflagged_shortfall = min(self.least_unflagged_shortfall, shortfall)
+    def _count_ending(self, verdict: Verdict, tolerance: float) -> None:
+        flag, shortfall, went_on = verdict.flag, verdict.shortfall, negated(verdict.terminal)
+        is_near = shortfall < NEAR * self.largest_shortfall
+        self.near_steps += count(is_near)
+        if flag is None:
+            self.least_unflagged_shortfall = least(self.least_unflagged_shortfall, shortfall, went_on)
             # Only a certain success counts. The threshold is a guess, and would confirm itself.
-            self.successes_that_went_on += shortfall <= max(self.largest_successful_shortfall, self.tolerance)
+            is_certain = shortfall <= max(self.largest_successful_shortfall, tolerance)
         else:
-            self.successes_that_went_on += flag or shortfall <= self.tolerance
-            if not flag:  # A crash can happen on the goal itself, so only failures that went on mark the boundary.
-                self.least_failing_shortfall = min(self.least_failing_shortfall, shortfall)
+            self.largest_successful_shortfall = largest(self.largest_successful_shortfall, shortfall, flag)
+            # A crash can happen on the goal itself, so only failures that went on mark the boundary.
+            self.least_failing_shortfall = least(self.least_failing_shortfall, shortfall, went_on & negated(flag))
+            is_certain = flag | (shortfall <= tolerance)
+        self.successes_that_went_on += count(went_on & is_certain)
+        if count(verdict.terminal):
+            self.successes_that_ended += count(verdict.terminal & verdict.success)
+            is_doubtful = ((miss := verdict.miss) > 0) & (miss < math.inf)
+            self.least_ending_shortfall = least(self.least_ending_shortfall, shortfall, is_doubtful)
+            self.near_misses += count(is_doubtful & is_near & (shortfall >= self._least_going_on))
+            self.far_misses += count(is_doubtful & negated(is_near))
 
     def take_endings(self, other: "Evidence") -> None:
         """Replace all that is known of successes and endings."""
@@ -217,6 +220,6 @@ class Evidence(Endings):
             setattr(self, field.name, getattr(other, field.name))
 
 
-def _widen(bounds: list[float], value: float) -> None:
-    if not bounds or not bounds[0] <= value <= bounds[1]:
-        bounds[:] = min([value, *bounds]), max([value, *bounds])
+def _widen(bounds: list[float], values: Numbers, among: Flags) -> None:
+    low, high = bounds or (UNSEEN, -UNSEEN)
+    bounds[:] = least(low, values, among), largest(high, values, among)

@@ -50,6 +50,14 @@ def read_success(info: Info) -> bool | None:
     return None
 
 
+def read_successes(infos: Info) -> np.ndarray | None:
+    """The same for an `info` of arrays `[n, ...]`."""
+    for key in SUCCESS_KEYS:
+        if isinstance(flags := infos.get(key), np.ndarray):
+            return flags.astype(bool) if flags.ndim == 1 else flags.reshape(len(flags), -1).all(axis=1)
+    return None
+
+
 def linked_keys(keys: Iterable[object]) -> dict[str, str]:
     """Each key with "achieved" in it whose twin with "desired" is there too, and that twin."""
     names = [key for key in keys if isinstance(key, str)]

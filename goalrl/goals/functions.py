@@ -63,7 +63,9 @@ class GoalFunction(Stateful):
             read |= watched.read
         return result
 
-    def __call__(self, achieved: object, desired: object, info: Info | None = None) -> np.ndarray:
+    def __call__(
+        self, achieved: object, desired: object, info: Info | None = None, read: set[str] | None = None
+    ) -> np.ndarray:
         """The results `[n]`, as float64, for goals `[n, ...]` and an `info` of arrays `[n, ...]`."""
         steps: Question = (achieved, desired, dict(info or {}))
         self.check_usable()
@@ -74,10 +76,10 @@ class GoalFunction(Stateful):
         elif self.forms and self._calls % CALLS_BETWEEN_AUDITS == 0:
             self._compare(take_rows(steps, slice(ROWS_IN_AN_AUDIT)))
         if self.forms and self._rows_agreed >= ROWS_BEFORE_TRUST:
-            results = self._batched(self.forms[0], steps)
+            results = self._batched(self.forms[0], steps, read)
             if results is not None:
                 return results
-        return self._by_rows(steps)
+        return self._by_rows(steps, read)
 
     def check_usable(self) -> None:
         if self.fault:
@@ -102,14 +104,17 @@ class GoalFunction(Stateful):
                 stacklevel=2,
             )
 
-    def _by_rows(self, steps: Question) -> np.ndarray:
-        return np.array([self.one(*take_rows(steps, row)) for row in range(count_rows(steps[0]))])
+    def _by_rows(self, steps: Question, read: set[str] | None = None) -> np.ndarray:
+        return np.array([self.one(*take_rows(steps, row), read) for row in range(count_rows(steps[0]))])
 
-    def _batched(self, form: str, steps: Question) -> np.ndarray | None:
+    def _batched(self, form: str, steps: Question, read: set[str] | None = None) -> np.ndarray | None:
         """The results of one batched call, or None if it fails or they are not a number for each row."""
         achieved, desired, info = steps
         count = count_rows(achieved)
-        given = info if form == "dict of arrays" else _object_array([take_rows(info, row) for row in range(count)])
+        infos = [info] if form == "dict of arrays" else [take_rows(info, row) for row in range(count)]
+        if read is not None:
+            infos = [_WatchedInfo(each, read) for each in infos]
+        given = infos[0] if form == "dict of arrays" else _object_array(infos)
         try:
             results = np.asarray(self.function(_copy(achieved), _copy(desired), given), np.float64)
             results = results.reshape(count)
@@ -137,9 +142,9 @@ class _WatchedInfo(dict):
 
     __slots__ = ("read",)
 
-    def __init__(self, info: Info) -> None:
+    def __init__(self, info: Info, read: set[str] | None = None) -> None:
         dict.__init__(self, info)
-        self.read: set[str] = set()
+        self.read: set[str] = set() if read is None else read
 
 
 def _watched(method: Callable[..., object], *, takes_key: bool) -> Callable[..., object]:

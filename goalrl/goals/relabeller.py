@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Iterator, Set
 from typing import NamedTuple
 
@@ -11,14 +12,25 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.goals.audit import DISAGREES_BY_GOAL, Steps, reads_goal_in_info
 from goalrl.goals.evidence import TOLERANCE, UNSEEN, Evidence, Verdict
-from goalrl.goals.fields import SUCCESS_KEYS, Goal, Info, as_if_reached, linked_keys, read_success
+from goalrl.goals.fields import (
+    SUCCESS_KEYS,
+    Goal,
+    Info,
+    as_if_reached,
+    linked_keys,
+    read_success,
+    read_successes,
+    take_rows,
+)
 from goalrl.goals.functions import GoalCallable, GoalFunction, Question
 from goalrl.rows import State
+from goalrl.stepwise import Flags, Numbers, count, negated, size, where
+from goalrl.trees import map_leaves
 
 _ROUNDING = 1e-5
 _STEPS_THAT_IGNORE_GOALS = 200
 _LEAST_FLIPS = 12
-Flags = np.ndarray | None
+_ENDINGS_TRIED = 4
 Goals = tuple[Goal, Goal]
 """The achieved and the desired goal in one observation."""
 
@@ -27,9 +39,9 @@ class Scores(NamedTuple):
     """Steps `[n]` under new goals. None stands for "cannot be told" in `met` and "nowhere" in `ends`."""
 
     rewards: np.ndarray
-    met: Flags
-    ends: Flags
-    fails: Flags = None
+    met: np.ndarray | None
+    ends: np.ndarray | None
+    fails: np.ndarray | None = None
     """Where the terminal function ends an episode short of its goal."""
 
 
@@ -58,46 +70,57 @@ class RewardRelabeller:
         self._is_envs_own = _is_compute_reward(reward_fn)
         self._name = "compute_reward" if self._is_envs_own else "reward_fn"
 
-    def assess(self, before: Goals, after: Goals, info: Info, reward: float | None, terminal: bool) -> Verdict:
-        """Judge a played step from the goals in its two observations, and learn nothing from it yet."""
-        evidence, achieved, desired, flag = self.evidence, after[0], before[1], read_success(info)
+    def assess(self, before: Goals, after: Goals, info: Info, reward: Numbers | None, terminal: Flags) -> Verdict:
+        """Judge a played step from the goals in its two observations, and learn nothing from it yet.
+
+        If `terminal` is an array, these are steps `[n]` with an `info` of arrays.
+        """
+        evidence, achieved, desired, batched = self.evidence, after[0], before[1], isinstance(terminal, np.ndarray)
+        flag = read_successes(info) if batched else read_success(info)
+        is_failure = flag is not None and negated(flag)
         if self.reward is None:
-            return Verdict(required_reward(reward), flag, bool(flag), terminal, shortfall=0.0, is_failure=flag is False)
-        read: set[str] = set()
-        computed = self.reward.one(achieved, desired, info, read)
-        for key in read.intersection(SUCCESS_KEYS, info) if flag is not None else ():
-            if self.reward.one(achieved, desired, {**info, key: np.asarray(info[key]) == 0}) != computed:
+            success = flag is not None and flag
+            return Verdict(required_reward(reward), flag, success, terminal, shortfall=0.0, is_failure=is_failure)
+        pay, read = self.reward if batched else self.reward.one, set[str]()
+        computed = pay(achieved, desired, info, read)
+        for key in read.intersection(SUCCESS_KEYS, info) if read and flag is not None else ():
+            if count(pay(achieved, desired, {**info, key: np.asarray(info[key]) == 0}) != computed):
                 self._refuse_info([key])
-        reward, unit = computed if reward is None else float(reward), evidence.largest_shortfall
+        reward = computed if reward is None else required_reward(reward)
+        unit = evidence.largest_shortfall or float(np.ptp(computed))
         cost, shown_late = _cost(reward, computed, unit), False
-        # Some mazes show a new goal only one step after it has come into force.
-        if cost and not _cost(reward, later := self.reward.one(achieved, after[1], info, read), unit):
-            desired, computed, cost, shown_late = after[1], later, 0.0, True
+        if count(cost != 0):  # Some mazes show a new goal only one step after it has come into force.
+            later = pay(achieved, after[1], info, read)
+            if count(shown_late := (cost != 0) & (_cost(reward, later, unit) == 0)):
+                desired = map_leaves(functools.partial(where, shown_late), after[1], desired)
+                computed, cost = where(shown_late, later, computed), where(shown_late, 0.0, cost)
         best, ends, could_end = evidence.best_reward, False, False
-        if terminal or read or not evidence.can_skip_probe:
+        is_due = count(terminal) or not evidence.can_skip_probe(size(terminal))
+        if is_due or read:
             reached_info = as_if_reached(info)
-            best = self.reward.one(achieved, achieved, reached_info, read)
-            could_end = self._ends(achieved, achieved, reached_info, read)
-        if terminal or could_end or evidence.function_can_end or not evidence.can_skip_probe:
-            ends = self._ends(achieved, desired, info, read)
+            best = pay(achieved, achieved, reached_info, read)
+            could_end = self._ends((achieved, achieved, reached_info), terminal, read)
+        if is_due or evidence.function_can_end or count(could_end):
+            ends = self._ends((achieved, desired, info), terminal, read)
         shortfall = abs(best - computed)
         success = shortfall <= (evidence.known_threshold or evidence.tolerance) if flag is None else flag
-        is_failure = flag is False
-        if success and terminal and flag is None and read and not linked_keys(info):
-            # A crash that pays the same wherever the goal is has no shortfall either.
-            success = abs(self.reward.one(before[0], desired, info) - computed) > evidence.tolerance
-            is_failure = not success
-        if terminal and flag is None and evidence.goals_are_noisy:  # It may have been paid as a success all the same.
-            success |= bool(evidence.flips(np.asarray(cost), np.asarray(False)))
-        could_end |= ends
+        if flag is None and count(terminal):
+            if read and not linked_keys(info) and count(is_doubtful := success & terminal):
+                # A crash that pays the same wherever the goal is has no shortfall either.
+                is_failure = is_doubtful & (abs(pay(before[0], desired, info) - computed) <= evidence.tolerance)
+                success = success & negated(is_failure)
+            if evidence.goals_are_noisy:  # It may have been paid as a success all the same.
+                success = success | (terminal & (evidence.flips(np.asarray(cost), np.asarray(False)) != 0))
         return Verdict(
-            reward, flag, success, terminal, shortfall, best, cost, shown_late, ends, could_end, read, is_failure
+            reward, flag, success, terminal, shortfall, best, cost, shown_late, ends, could_end | ends, read, is_failure
         )
 
-    def learn(self, verdict: Verdict) -> bool:
-        """Count a played step. Gives whether it is a crash: an ending that no other goal would undo."""
+    def learn(self, verdict: Verdict) -> Flags:
+        """Count played steps. Gives which are crashes: endings that no other goal would undo."""
         self.evidence.count(verdict)
-        return verdict.terminal and not (verdict.ends if self._uses_function else verdict.success)
+        if not count(verdict.terminal):
+            return False
+        return verdict.terminal & negated(verdict.ends if self._uses_function else verdict.success)
 
     def crashes(self, crashed: np.ndarray, misses: np.ndarray) -> np.ndarray:
         """Which endings are crashes, by all that is known now, from what `learn` and their verdicts said."""
@@ -119,7 +142,9 @@ class RewardRelabeller:
             evidence.baseline_best_rewards = evidence.baseline_best_rewards or steps.baseline(best)
         self._audit_costs(steps, costs)
 
-    def costs_under(self, costs: np.ndarray, recorded: np.ndarray, met_before: Flags, met: Flags) -> np.ndarray:
+    def costs_under(
+        self, costs: np.ndarray, recorded: np.ndarray, met_before: np.ndarray | None, met: np.ndarray | None
+    ) -> np.ndarray:
         """What `step` would pay beside the function, by what it paid under the played goal. See `costs_need_goals`."""
         evidence = self.evidence
         own = costs
@@ -202,9 +227,17 @@ class RewardRelabeller:
             return False  # It takes success from info, where that belongs to the goal that was played.
         return self._terminal_is_given or (self.terminal is not None and evidence.function_credit >= 0)
 
-    def _ends(self, achieved: Goal, desired: Goal, info: Info, read: set[str]) -> bool:
+    def _ends(self, steps: Question, terminal: Flags, read: set[str]) -> Flags:
+        if self.terminal is None:
+            return False
         try:
-            return self.terminal is not None and self.terminal.one(achieved, desired, info, read) != 0
+            if not isinstance(terminal, np.ndarray):
+                return self.terminal.one(*steps, read) != 0
+            # Many never end an episode, and give one answer for a batch. So a few are asked singly, endings first.
+            rows = () if self.evidence.function_can_end else np.argsort(~terminal, kind="stable")[:_ENDINGS_TRIED]
+            if len(rows) and not any(self.terminal.one(*take_rows(steps, row), read) for row in rows):
+                return False
+            return self.terminal(*steps, read) != 0
         except UsageError:
             # Many envs inherit an abstract compute_terminated. The played steps will contradict it.
             if self._terminal_is_given:
@@ -259,15 +292,15 @@ class RewardRelabeller:
         raise UsageError(reads_goal_in_info(self._name, read))
 
 
-def required_reward(reward: float | None) -> float:
+def required_reward(reward: Numbers | None) -> Numbers:
     if reward is None:
         raise UsageError("This buffer has no reward_fn, so the rewards must be given.")
-    return float(reward)
+    return reward if isinstance(reward, np.ndarray) and reward.ndim else float(reward)
 
 
-def _cost(recorded: float, computed: float, unit: float) -> float:
+def _cost(recorded: Numbers, computed: Numbers, unit: float) -> Numbers:
     """What the function leaves out, beyond the rounding of a reward that has passed through float32."""
-    return recorded - computed if abs(recorded - computed) > _ROUNDING * unit + TOLERANCE * abs(recorded) else 0.0
+    return where(abs(recorded - computed) > _ROUNDING * unit + TOLERANCE * abs(recorded), recorded - computed, 0.0)
 
 
 def _is_compute_reward(function: GoalCallable | None) -> bool:

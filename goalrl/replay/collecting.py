@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from goalrl.errors import UsageError
@@ -17,7 +18,10 @@ from goalrl.replay.store.episodes import NO_ENV, Episodes
 from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.replay.store.infos import Shapes
 from goalrl.replay.store.layout import TransitionLayout
-from goalrl.rows import Row, State
+from goalrl.rows import Batch, Row, State, add_singly
+from goalrl.spaces.infos import Infos
+from goalrl.spaces.takeovers import TAKEOVER
+from goalrl.stepwise import FEWEST_IN_BULK
 
 
 class Collector:
@@ -29,6 +33,14 @@ class Collector:
     def add(self, row: Row, worker: int = 0, info: Info | None = None) -> None:
         """Store the next row of the env with the index `worker`, and the `info` of the step that arrived there."""
         self._episodes.add_row(row, whole_number("worker", worker, least=0), info)
+
+    def add_round(self, rows: Batch, envs: np.ndarray, infos: Infos) -> None:
+        """The loop's way in: `add` for the columns of a row of each of these envs."""
+        is_plain = len(envs) >= FEWEST_IN_BULK and getattr(self.add, "__func__", None) is Collector.add
+        if is_plain and not any(TAKEOVER in group.fields for group in infos.groups):
+            self._episodes.add_round(rows, envs, infos)
+        else:
+            add_singly(self.add, rows, envs, infos)
 
     def add_path(self, path: Mapping[str, object]) -> None:
         """Store an episode: observations, actions, rewards, terminals, next_observations and maybe infos."""

@@ -55,8 +55,8 @@ class SequenceBuffer(Saveable):
             store.begin(env, record)
             return
         if row.get("is_first") and "is_last" in row and len(store.slots_of(store.open[env])):
-            store.newest(env)["is_last"] = True
-        store.append(env, record)
+            store.newest(store.open[env])["is_last"] = True
+        store.append(store.open[env], record)
 
     def ready(self, batch_size: int) -> bool:
         return len(self) >= min(window_count(max(batch_size, 1)), self._capacity)

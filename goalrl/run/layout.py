@@ -1,6 +1,6 @@
 """The columns that an env's observations and actions become."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 import gymnasium
@@ -9,9 +9,11 @@ from gymnasium.vector import VectorEnv
 
 from goalrl.errors import UsageError
 from goalrl.rows import ACTION, FLAGS, LOG_PREFIX, Batch, leaf_spaces, observation_name, refuse_taken_names
-from goalrl.run.protocols import Arrival
+from goalrl.run.protocols import Round
 from goalrl.spaces.base import as_numbers
+from goalrl.spaces.infos import Infos
 from goalrl.spaces.reading import EnvResult, RowReader, read_array
+from goalrl.spaces.vectors import VectorResult
 
 Value = TypeVar("Value")
 
@@ -33,7 +35,7 @@ def split_logs(values: Mapping[str, Value]) -> tuple[Mapping[str, Value], dict[s
 
 
 class EnvColumns:
-    """Turns one env's results, and a policy's outputs, into checked copies in the spaces' dtypes."""
+    """Turns envs' results, and a policy's outputs, into checked copies in the spaces' dtypes."""
 
     def __init__(self, env: gymnasium.Env | VectorEnv) -> None:
         space = env.single_observation_space if isinstance(env, VectorEnv) else env.observation_space
@@ -50,18 +52,39 @@ class EnvColumns:
             "reward": gymnasium.spaces.Box(-np.inf, np.inf, (), np.float32),
             **{flag: gymnasium.spaces.Box(0, 1, (), np.bool_) for flag in FLAGS},
         }
-        self._logged = list(logged)
+        self._space, self._logged = space, list(logged)
         self._actions = [(key, leaf.shape or (), np.dtype(leaf.dtype)) for key, leaf in self.act_space.items()]
         # An agent and a buffer of the user's own may have a use for infinity. Our buffers refuse it.
         self._reader = RowReader(space, allow_infinity=True)
 
-    def observe(self, result: EnvResult, env: int, step: int) -> Arrival:
-        """A row that still lacks its action, with the `info` for the buffer and the `log/` entries."""
-        row = self._reader.read(result, f"Env {env}", step)
-        info, logs = split_logs(result.info)
+    def observe(self, results: Sequence[EnvResult], envs: np.ndarray, step: int) -> Round:
+        """The rows of single envs, which still lack their actions."""
+        _, reward, terminated, truncated, infos, is_first = zip(*results, strict=True)
+        try:
+            observed = self._reader.gather(results)
+        except (KeyError, IndexError, TypeError, UsageError):
+            rows = None
+        else:
+            rows = self._reader.read_columns(observed, *map(np.array, (reward, terminated, truncated, is_first)))
+        return self._round(rows or self._read_singly(results, envs, step), envs, Infos.listed(list(infos)))
+
+    def observe_vector(self, result: VectorResult, envs: np.ndarray, step: int) -> Round:
+        rows = self._reader.read_columns(result.observation, *result[1:4], result.is_first)
+        if rows is None:
+            rows = self._read_singly([result.single(self._space, slot) for slot in range(len(envs))], envs, step)
+        return self._round(rows, envs, result.infos)
+
+    def _read_singly(self, results: Sequence[EnvResult], envs: np.ndarray, step: int) -> Batch:
+        """Finds the env that is at fault, if one is."""
+        pairs = zip(results, envs, strict=True)
+        rows = [self._reader.read(result, f"Env {env}", step + (not result.is_first)) for result, env in pairs]
+        return {key: np.array([row[key] for row in rows]) for key in rows[0]}
+
+    def _round(self, rows: Batch, envs: np.ndarray, infos: Infos) -> Round:
+        infos, logs = infos.parted(LOG_PREFIX)
         for key in self._logged:
-            logs[key] = row.pop(key)
-        return Arrival(row, env, info, logs)
+            logs[key] = rows.pop(key)
+        return Round(rows, envs, infos, logs)
 
     def check_actions(self, actions: Batch, envs: int, step: int) -> Batch:
         """The policy's actions as `[envs, ...]` columns."""

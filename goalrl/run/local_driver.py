@@ -9,9 +9,8 @@ from gymnasium.vector import VectorEnv
 from goalrl.errors import UsageError
 from goalrl.rows import Batch
 from goalrl.run.layout import EnvColumns, split_logs
-from goalrl.run.protocols import Agent, Arrival, EnvMaker, Scheduled
+from goalrl.run.protocols import NO_ROUND, Agent, EnvMaker, Round, Scheduled
 from goalrl.run.stepping import EnvList, ResetSeeds, Vectorised, set_attribute
-from goalrl.spaces.reading import EnvResult
 
 
 class LocalDriver:
@@ -46,42 +45,27 @@ class LocalDriver:
         except BaseException:
             self.close()
             raise
-        self._finals: dict[int, EnvResult] = {}
         self._actions: Batch = {}
         self._outputs: Batch = {}
 
     def start(self, step: int, episodes: Mapping[int, int]) -> None:
         seeds = ResetSeeds(self._seed, self._indices, episodes)
         first = self._envs[0]
-        self._stepper = Vectorised(first, seeds) if isinstance(first, VectorEnv) else EnvList(self._envs, seeds)
+        self._stepper: Vectorised | EnvList
+        if isinstance(first, VectorEnv):
+            self._stepper = Vectorised(first, self._columns, seeds)
+        else:
+            self._stepper = EnvList(self._envs, self._columns, seeds)
         self._carry = self._agent.init_policy(len(self._indices))
 
-    def act(self, step: int, updates: int = 0) -> list[Arrival]:
-        if self._finals:
-            return self._pop_finals(step)
-        arrivals = [self._observe(slot, result, step) for slot, result in enumerate(self._stepper.results())]
-        rows = [arrival.row for arrival in arrivals]
-        if self._set_step:
-            self._set_step(step)
-        observed = {key: np.array([row[key] for row in rows]) for key in rows[0]}
-        self._carry, actions, extras = self._agent.policy(self._carry, observed, mode="train")
-        self._outputs = self._actions = self._columns.check_actions(actions, len(rows), step)
-        if extras:
-            stored, logs = split_logs({key: np.array(column) for key, column in extras.items()})
-            if clashes := stored.keys() & {*observed, *self._actions}:
-                raise UsageError(f"The policy's extras {sorted(clashes)} would replace columns. Rename them.")
-            self._outputs = {**self._actions, **stored}
-            for key, column in logs.items():
-                for slot, arrival in enumerate(arrivals):
-                    arrival.logs[key] = column[slot] if column.ndim else column
-        for key, column in self._outputs.items():
-            for slot, row in enumerate(rows):
-                row[key] = column[slot]
-        return arrivals
+    def act(self, step: int, updates: int = 0) -> Round:
+        if endings := self._stepper.pop_endings(step):
+            return self._pass_over(endings)
+        return self._choose(self._stepper.observe(step), step)
 
     def advance(self) -> None:
         if self._actions:
-            self._finals = self._stepper.step(self._actions)
+            self._stepper.step(self._actions)
             self._actions = {}
 
     def set_env_attr(self, name: str, value: object) -> None:
@@ -102,17 +86,28 @@ class LocalDriver:
         if env.observation_space != first.observation_space or env.action_space != first.action_space:
             raise UsageError(f"Env {index} has other spaces than the first. All envs of a run must agree.")
 
-    def _observe(self, slot: int, result: EnvResult, step: int) -> Arrival:
-        return self._columns.observe(result, self._indices[slot], step + (not result.is_first))
+    def _choose(self, round_: Round, step: int) -> Round:
+        """Add the policy's actions and extras."""
+        if self._set_step:
+            self._set_step(step)
+        observed = {key: column.copy() for key, column in round_.rows.items()}  # A policy may work in place.
+        self._carry, actions, extras = self._agent.policy(self._carry, observed, mode="train")
+        self._outputs = self._actions = self._columns.check_actions(actions, len(round_), step)
+        if extras:
+            stored, logs = split_logs({key: np.array(column) for key, column in extras.items()})
+            if clashes := stored.keys() & {*round_.rows, *self._actions}:
+                raise UsageError(f"The policy's extras {sorted(clashes)} would replace columns. Rename them.")
+            self._outputs = {**self._actions, **stored}
+            round_.logs |= {key: column if column.ndim else column.repeat(len(round_)) for key, column in logs.items()}
+        round_.rows |= self._outputs
+        return round_
 
-    def _pop_finals(self, step: int) -> list[Arrival]:
-        """A round of final rows that get no turn at the policy, since their envs have been reset already."""
-        arrivals = [self._observe(slot, result, step) for slot, result in self._finals.items()]
-        self._finals = {}
-        for arrival in arrivals:
-            for key, column in self._outputs.items():  # Zero may be no action of a Discrete space.
-                arrival.row[key] = np.full_like(column[0], getattr(self._columns.act_space.get(key), "start", 0))
-        return arrivals
+    def _pass_over(self, endings: Round) -> Round:
+        """Last rows that get no turn at the policy, since their envs have been reset already."""
+        for key, column in self._outputs.items():
+            blank = getattr(self._columns.act_space.get(key), "start", 0)  # Zero may be no action of a Discrete space.
+            endings.rows[key] = np.full((len(endings), *column.shape[1:]), blank, column.dtype)
+        return endings
 
 
 class NoDriver:
@@ -124,10 +119,10 @@ class NoDriver:
     def start(self, step: int, episodes: Mapping[int, int]) -> None:
         pass
 
-    def act(self, step: int, updates: int = 0) -> list[Arrival]:
+    def act(self, step: int, updates: int = 0) -> Round:
         if self._agent:
             self._agent.set_step(step)
-        return []
+        return NO_ROUND
 
     def advance(self) -> None:
         pass

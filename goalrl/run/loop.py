@@ -93,13 +93,13 @@ def _run_rounds(state: LoopState, trainer: Trainer, driver: Driver, upkeep: Upke
 
 
 def _round(state: LoopState, trainer: Trainer, driver: Driver, args: LoopArgs) -> None:
-    arrivals = driver.act(state.steps, state.updates)
+    round_ = driver.act(state.steps, state.updates)
     if isinstance(driver, NoDriver):
         trainer.train(1)
         state.steps += 1
         return
     trainer.start_held()
-    updates = trainer.add(arrivals)
+    updates = trainer.add(round_)
     if goes_on := state.steps < args.steps:
         state._interrupts.is_in_env = True
         try:
@@ -107,7 +107,7 @@ def _round(state: LoopState, trainer: Trainer, driver: Driver, args: LoopArgs) -
         finally:
             state._interrupts.is_in_env = False
     # Nothing is held across an episode's end, so that a run saved there resumes exactly.
-    trainer.train(updates, hold_last=goes_on and not any(arrival.row["is_last"] for arrival in arrivals))
+    trainer.train(updates, hold_last=goes_on and not round_.ends_episode)
 
 
 def _close(driver: Driver | RealtimeDriver) -> None:

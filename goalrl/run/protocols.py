@@ -1,18 +1,22 @@
 """All that the loop knows of agents, buffers, loggers and drivers. Everything crosses as NumPy."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
 from goalrl.rows import Batch, Row, State
+from goalrl.spaces.infos import Infos
 
 Carry = object
 EnvMaker = Callable[[int], Env | VectorEnv]
 Metrics = Mapping[str, object]
+Logs = dict[str, Sequence[object] | np.ndarray]
+"""For each key, the values of the rows that have it."""
 
 
 class Agent(Protocol):
@@ -85,7 +89,10 @@ class Exploring(Protocol):
 
 
 class Replay(Protocol):
-    """Takes rows and gives batches."""
+    """Takes rows and gives batches.
+
+    If its class has `add_round(rows, envs, infos)`, that gets the columns of a `Round` in place of calls of `add`.
+    """
 
     def add(self, row: Row, worker: int = 0, info: Mapping[str, object] | None = None) -> None:
         """Store the next row of one env, with the `info` of the step that arrived there.
@@ -143,14 +150,31 @@ class EnvOwner(Protocol):
     def set_env_attr(self, name: str, value: object) -> None: ...
 
 
-class Arrival(NamedTuple):
-    """A row, and what travels beside it from a driver to the loop."""
+@dataclasses.dataclass(slots=True)
+class Round:
+    """At most one row of each env, as columns `[n, ...]`, and what travels beside them from a driver to the loop."""
 
-    row: Row
-    env: int
-    info: Mapping[str, object]
-    logs: dict[str, object]
+    rows: Batch
+    envs: np.ndarray
+    infos: Infos
+    logs: Logs = dataclasses.field(default_factory=dict)
     worker: int | None = None
+    left_out: "Round | None" = None
+    """Endings just before these rows that cannot be stored, since a reset has replaced their observations."""
+
+    def __len__(self) -> int:
+        return len(self.envs)
+
+    @property
+    def steps(self) -> int:
+        return len(self.envs) and len(self.envs) - int(np.count_nonzero(self.rows["is_first"]))
+
+    @property
+    def ends_episode(self) -> bool:
+        return bool(len(self.envs) and np.count_nonzero(self.rows["is_last"]))
+
+
+NO_ROUND = Round({}, np.zeros(0, np.intp), Infos.listed([]))
 
 
 class Driver(EnvOwner, Protocol):
@@ -159,8 +183,8 @@ class Driver(EnvOwner, Protocol):
     def start(self, step: int, episodes: Mapping[int, int]) -> None:
         """Begin new episodes. `episodes` is the loop's running count of those that each env has begun."""
 
-    def act(self, step: int, updates: int) -> list[Arrival]:
-        """The next rows, at most one for each env."""
+    def act(self, step: int, updates: int) -> Round:
+        """The next rows, which may be none. Nothing writes to their arrays afterwards."""
 
     def advance(self) -> None:
         """Move the envs on. Does not touch the agent, whose update may be running meanwhile."""

@@ -4,16 +4,18 @@ import hashlib
 from collections.abc import Mapping
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import is_goal_space, read_success
+from goalrl.goals.fields import is_goal_space
+from goalrl.goals.success import success_signs
 from goalrl.rows import ACTION, Batch, from_columns
-from goalrl.spaces.reading import EnvResult, read_reset, reset_env, step_env
-from goalrl.spaces.vectors import autoreset_mode, insists_on_autoreset, part_final, reset_vector, step_vector
+from goalrl.run.layout import EnvColumns
+from goalrl.run.protocols import NO_ROUND, Round
+from goalrl.spaces.reading import EnvResult, reset_env, step_env
+from goalrl.spaces.vectors import VectorResult, autoreset_mode, insists_on_autoreset, reset_vector, step_vector
 
-LEFT_OUT = "left_out_step"
-"""In a first row's info: the `EnvResult` that ended the episode before, if that step could not become a row."""
 _MOST_LEFT_WHOLE = 100
 
 
@@ -28,12 +30,12 @@ class ResetSeeds:
 
     def __init__(self, seed: int, indices: range, episodes: Mapping[int, int]) -> None:
         self._seed = seed
-        self._indices = indices
+        self.indices = indices
         self._episodes = [episodes.get(index, 0) for index in indices]
 
     def next(self, slot: int) -> int:
         self._episodes[slot] += 1
-        return training_seed(self._seed, self._indices[slot], self._episodes[slot] - 1)
+        return training_seed(self._seed, self.indices[slot], self._episodes[slot] - 1)
 
 
 class EnvList:
@@ -42,27 +44,29 @@ class EnvList:
     That reset waits until the results are asked for, so that a callback can borrow the env between episodes.
     """
 
-    def __init__(self, envs: list[gymnasium.Env], seeds: ResetSeeds) -> None:
-        self._envs = envs
-        self._seeds = seeds
+    def __init__(self, envs: list[gymnasium.Env], columns: EnvColumns, seeds: ResetSeeds) -> None:
+        self._envs, self._columns, self._seeds = envs, columns, seeds
+        self._indices = np.array(seeds.indices)
         self._action_space = envs[0].action_space
         self._results: list[EnvResult | None] = [self._reset(slot) for slot in range(len(envs))]
 
-    def results(self) -> list[EnvResult]:
+    def observe(self, step: int) -> Round:
         """What each env gave last."""
         results = [result or self._reset(slot) for slot, result in enumerate(self._results)]
         self._results[:] = results
-        return results
+        return self._columns.observe(results, self._indices, step)
 
-    def step(self, actions: Batch) -> dict[int, EnvResult]:
-        """Move on. What it gives, as in `Vectorised.step`, is always empty."""
+    def pop_endings(self, step: int) -> Round:
+        """There are none that `observe` does not give."""
+        return NO_ROUND
+
+    def step(self, actions: Batch) -> None:
         for slot, result in enumerate(self._results):
             if result is None or result.ended:
                 self._results[slot] = None
             else:
                 columns = {key: column[slot].copy() for key, column in actions.items()}
                 self._results[slot] = step_env(self._envs[slot], from_columns(self._action_space, columns, ACTION))
-        return {}
 
     def _reset(self, slot: int) -> EnvResult:
         return reset_env(self._envs[slot], self._seeds.next(slot))
@@ -76,65 +80,78 @@ class Vectorised:
     the start, then reset by themselves. A step whose observation a reset has replaced for good is left out.
     """
 
-    def __init__(self, env: VectorEnv, seeds: ResetSeeds) -> None:
-        self._env = env
-        self._seeds = seeds
+    def __init__(self, env: VectorEnv, columns: EnvColumns, seeds: ResetSeeds) -> None:
+        self._env, self._columns, self._seeds = env, columns, seeds
+        self._indices = np.array(seeds.indices)
         self._mode = autoreset_mode(env)
         self._takes_seed_list = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
         self._takes_mask = self._mode is AutoresetMode.DISABLED or (self._takes_seed_list and env is env.unwrapped)
         self._waits = insists_on_autoreset(env) or (self._mode is AutoresetMode.NEXT_STEP and not self._takes_mask)
-        self._waiting: list[int] = []
+        self._waiting = np.zeros(env.num_envs, bool)
+        self._endings: tuple[VectorResult, np.ndarray] | None = None
+        """With the indices of their envs, as in `_left_out`."""
+        self._left_out: tuple[VectorResult, np.ndarray] | None = None
         self._left_whole = 0
         """Episodes in a row whose only step was left out."""
         first = [seeds.next(slot) for slot in range(env.num_envs)]
-        self._results = reset_vector(env, first if self._takes_seed_list else first[0])
+        self._result = reset_vector(env, first if self._takes_seed_list else first[0])
 
-    def results(self) -> list[EnvResult]:
-        return self._results
+    def observe(self, step: int) -> Round:
+        round_ = self._columns.observe_vector(self._result, self._indices, step)
+        if self._left_out:
+            round_.left_out, self._left_out = self._columns.observe_vector(*self._left_out, step), None
+        return round_
 
-    def step(self, actions: Batch) -> dict[int, EnvResult]:
-        """Move on, and give by slot the final results that a reset has already replaced."""
+    def pop_endings(self, step: int) -> Round:
+        """The last rows of episodes whose envs have been reset already."""
+        endings, self._endings = self._endings, None
+        return self._columns.observe_vector(*endings, step) if endings else NO_ROUND
+
+    def step(self, actions: Batch) -> None:
         columns = {key: column.copy() for key, column in actions.items()}
-        before = self._results
-        results = self._results = step_vector(self._env, from_columns(self._env.single_action_space, columns, ACTION))
-        for slot in self._waiting:
-            results[slot] = read_reset((results[slot].observation, results[slot].info))
-        ended = [slot for slot, result in enumerate(results) if result.ended]
+        result = step_vector(self._env, from_columns(self._env.single_action_space, columns, ACTION))
         if self._waits:
-            self._reset_by_mask(self._waiting)
-            self._waiting = ended
-            return {}
-        finals = {slot: results[slot] for slot in ended}
-        if self._mode is AutoresetMode.SAME_STEP:
-            for slot in ended:
-                finals[slot], results[slot] = part_final(results[slot])
-        self._reset_by_mask(ended)
-        for slot in [slot for slot in ended if finals[slot].observation is None]:
-            if finals[slot].terminated and not is_goal_space(self._env.single_observation_space):
-                # Nothing is learned from what is seen after such an ending, so any observation will do.
-                finals[slot] = finals[slot]._replace(observation=before[slot].observation)
+            if self._waiting.any():
+                result = self._reset_by_mask(result.restarted(self._waiting), self._waiting)
+            self._waiting = result.ended
+        elif (ended := result.ended).any():
+            if self._mode is AutoresetMode.SAME_STEP:
+                endings, is_known, result = result.parted(self._result.observation)
+                self._sort_endings(endings, is_known, ended)
             else:
-                results[slot].info[LEFT_OUT] = self._leave_out(finals.pop(slot), before[slot])
-        return finals
+                self._endings = result.take(ended), self._indices[ended]
+            result = self._reset_by_mask(result, ended)
+        self._result = result
 
-    def _leave_out(self, final: EnvResult, before: EnvResult) -> EnvResult:
-        """Refuses where learning would miss what matters."""
-        self._left_whole = self._left_whole + 1 if before.is_first else 0
-        is_crash = final.terminated and read_success(final.info) is False
+    def _sort_endings(self, endings: VectorResult, is_known: np.ndarray, ended: np.ndarray) -> None:
+        envs = self._indices[ended]
+        if not is_goal_space(self._env.single_observation_space):
+            # Nothing is learned from what is seen after a terminal step, so any observation will do.
+            is_known = is_known | endings.terminated
+        if is_known.any():
+            self._endings = (endings, envs) if is_known.all() else (endings.take(is_known), envs[is_known])
+        if not is_known.all():
+            self._left_out = endings.take(~is_known), envs[~is_known]
+            self._refuse_gaps(self._left_out[0], self._result.is_first[ended][~is_known])
+
+    def _refuse_gaps(self, left_out: VectorResult, were_first: np.ndarray) -> None:
+        """Where learning would miss what matters."""
+        self._left_whole = self._left_whole + len(were_first) if were_first.all() else 0
+        is_crash = (left_out.terminated & (success_signs(left_out.infos) < 0)).any()
         if is_crash or self._left_whole > _MOST_LEFT_WHOLE * self._env.num_envs:
             raise UsageError(
                 "The vector env resets within the step and gives no final observation, so such steps are left out. "
                 f"Here that would hide {'every failure that ends an episode' if is_crash else 'whole episodes'}. "
                 'Put the observations from before the reset into info["final_obs"].'
             )
-        return final
 
-    def _reset_by_mask(self, slots: list[int]) -> None:
-        if slots and self._takes_mask:
-            seeds = [self._seeds.next(slot) if slot in slots else None for slot in range(self._env.num_envs)]
-            results = reset_vector(self._env, seeds if self._takes_seed_list else None, slots)
-            for slot in slots:
-                self._results[slot] = results[slot]
+    def _reset_by_mask(self, result: VectorResult, mask: np.ndarray) -> VectorResult:
+        if not self._takes_mask:
+            return result
+        seeds = None
+        if self._takes_seed_list:
+            seeds = [self._seeds.next(slot) if is_due else None for slot, is_due in enumerate(mask.tolist())]
+        return result.restarted(mask, reset_vector(self._env, seeds, mask))
 
 
 def set_attribute(env: object, name: str, value: object) -> bool:

@@ -28,7 +28,5 @@ def is_time_to_save(overdue: float, episodes: EpisodeTracker) -> bool:
     """
     if overdue < 0:
         return False
-    if len(episodes.open) != 1 or len(episodes.begun) > 1 or episodes.ends_unseen:
-        return True
-    (episode,) = episodes.open.values()
-    return episode["length"] >= _ENDLESS_STEPS or overdue >= _LONGEST_WAIT_SECONDS
+    length = episodes.lone_length
+    return length is None or episodes.ends_unseen or length >= _ENDLESS_STEPS or overdue >= _LONGEST_WAIT_SECONDS

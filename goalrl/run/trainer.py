@@ -1,13 +1,14 @@
 """The learning half of a round: stores rows, keeps the ratio of updates to steps, and sums up."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
 
-from goalrl.rows import Batch, State
+from goalrl.rows import Batch, State, add_singly
 from goalrl.run.args import LoopArgs
 from goalrl.run.logging.metrics import Averages, EpisodeTracker, prefixed
-from goalrl.run.protocols import Arrival, Measured, Metrics, Split
+from goalrl.run.protocols import Measured, Metrics, Round, Split
 from goalrl.run.sampling import Sampler
 from goalrl.run.soundness import check_losses
 from goalrl.run.state import LoopState
@@ -29,6 +30,10 @@ class Trainer:
         self.episodes = EpisodeTracker(self._averages)
         self.gauges: list[Measured] = []
         """Whatever else has figures for the log."""
+        replay = state.replay
+        self._store = (
+            replay.add_round if hasattr(type(replay), "add_round") else functools.partial(add_singly, replay.add)
+        )
         self._rows_owed = 0.0
         self._train_carry = state.agent.init_train(args.batch_size)
         self._report_carry = state.agent.init_report(args.batch_size)
@@ -49,19 +54,19 @@ class Trainer:
         self.is_whole = True
         """False once an update has failed, which may have changed some weights and not others."""
 
-    def add(self, arrivals: list[Arrival]) -> int:
+    def add(self, round_: Round) -> int:
         """Store a round's rows. Gives the number of updates that are due."""
         state, args = self._state, self._args
         before = state.steps
-        for arrival in arrivals:
-            state.replay.add(arrival.row, arrival.env, arrival.info)
-            self.episodes.add(arrival)
-            state.steps += not arrival.row["is_first"]
+        if round_:
+            self._store(round_.rows, round_.envs, round_.infos)
+            self.episodes.add(round_)
+            state.steps += round_.steps
         if state.steps < args.warmup_steps or not state.replay.ready(args.batch_size):
             return 0
         if self._rows_for_a_step is None:
             # More than a queue can give, yet finite for a buffer that stays ready.
-            return len(arrivals)
+            return len(round_)
         self._rows_owed += (state.steps - max(before, args.warmup_steps)) * self._rows_for_a_step
         updates, self._rows_owed = divmod(self._rows_owed, self._rows_in_a_batch)
         self._due = int(updates)

@@ -1,5 +1,6 @@
 """The public methods of every space, written once over a few that each kind supplies."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
@@ -95,6 +96,9 @@ def _as_array(values: object) -> np.ndarray:
         return np.asarray(values)
     except (RuntimeError, TypeError):
         # A tensor refuses if it needs gradients, lies on a GPU, or has a dtype that NumPy lacks.
+        if hasattr(values, "detach"):
+            with contextlib.suppress(TypeError):
+                return values.numpy(force=True)  # type: ignore[attr-defined]
         if hasattr(values, "tolist"):
             return np.asarray(values.tolist())
         if isinstance(values, Sequence):

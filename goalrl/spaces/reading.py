@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import gymnasium
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.rows import LOG_PREFIX, Row, leaf_routes, observation_name
+from goalrl.rows import LOG_PREFIX, Batch, Row, leaf_routes, observation_name
 from goalrl.spaces.base import as_numbers, cast
+from goalrl.spaces.infos import read_info
 from goalrl.trees import map_leaves
 
 Value = TypeVar("Value")
@@ -61,7 +62,7 @@ def step_env(env: gymnasium.Env, action: object) -> EnvResult:
 def read_reset(given: object) -> EnvResult:
     match given:
         case [observation, Mapping() as info]:
-            return EnvResult(observation, 0.0, False, False, _read_info(info), is_first=True)
+            return EnvResult(observation, 0.0, False, False, read_info(info), is_first=True)
     raise UsageError(f"reset must return two values, with a dict last, not {given!r:.80}. {GYMNASIUM_STYLE}")
 
 
@@ -74,7 +75,7 @@ def read_step(given: object) -> EnvResult:
                 _read_number("reward", reward),
                 terminated is not False and bool(_read_number("terminated", terminated)),
                 truncated is not False and bool(_read_number("truncated", truncated)),
-                _read_info(info),
+                read_info(info),
             )
     raise UsageError(f"step must return five values, with a dict last, not {given!r:.80}. {GYMNASIUM_STYLE}")
 
@@ -89,17 +90,6 @@ def _read_number(name: str, value: object) -> float:
 
 
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
-
-
-def _read_info(info: Mapping[str, object]) -> dict[str, object]:
-    """A new dict, with arrays in place of tensors."""
-    read = dict(info)
-    for key, value in info.items():
-        if type(value) is dict:
-            read[key] = _read_info(value)
-        elif hasattr(value, "numpy"):
-            read[key] = as_numbers(value, key).copy()
-    return read
 
 
 def copied(value: Value) -> Value:
@@ -190,6 +180,41 @@ class RowReader:
         row["is_last"] = np.True_ if result.terminated or result.truncated else np.False_
         row["is_terminal"] = np.True_ if result.terminated else np.False_
         return row
+
+    def gather(self, results: Sequence[EnvResult]) -> Batch:
+        """The observations as columns, which are not yet checked."""
+        columns = {}
+        for name, route, *_ in self._leaves:
+            values = [result.observation for result in results]
+            for key in route:
+                values = [value[key] for value in values]
+            columns[name] = as_numbers(values, name)
+        return columns
+
+    def read_columns(
+        self, observed: Batch, reward: np.ndarray, terminated: np.ndarray, truncated: np.ndarray, is_first: np.ndarray
+    ) -> Batch | None:
+        """Many rows at once. None if one is faulty or unusual, so that `read` must look at each."""
+        rows, count = {}, len(reward)
+        for name, _, shape, dtype, is_logged in self._leaves:
+            column = observed[name]
+            if column.shape != (count, *shape) and not is_logged:
+                if column.size != count or math.prod(shape) != 1:
+                    return None
+                column = column.reshape(count, *shape)
+            if column.dtype != dtype:
+                try:
+                    column = cast(column, dtype, name)
+                except UsageError:
+                    return None
+            is_doubtful = dtype.kind == "f" and not math.isfinite(np.vdot(column, column)) and not is_logged
+            if is_doubtful and (np.isnan(column).any() or (np.isinf(column).any() and not self._allow_infinity)):
+                return None
+            rows[name] = column
+        if not np.vdot(reward, reward) <= _LARGEST_REWARD**2:
+            return None
+        flags = {"is_first": is_first, "is_last": terminated | truncated, "is_terminal": terminated}
+        return rows | {"reward": reward.astype(np.float32)} | flags
 
 
 _LARGEST_REWARD = float(np.finfo(np.float32).max)

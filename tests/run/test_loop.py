@@ -1,4 +1,5 @@
 import collections
+import dataclasses
 import math
 import threading
 import types
@@ -10,9 +11,8 @@ from goalrl.errors import UsageError
 from goalrl.run import LoopArgs, latest_checkpoint, row_spaces, train_loop
 from goalrl.run.args import as_loop_args
 from goalrl.run.logging.metrics import Averages, EpisodeTracker
-from goalrl.run.protocols import Arrival
-from goalrl.run.stepping import LEFT_OUT
-from goalrl.spaces.reading import EnvResult
+from goalrl.run.protocols import Round
+from goalrl.spaces.infos import Infos
 from tests.run.parts import CountingEnv, ListLogger, ListReplay, NoisyAgent, run
 
 
@@ -210,17 +210,16 @@ def test_a_callback_sets_an_attribute_on_every_env():
 
 
 @pytest.mark.parametrize("is_end_left_out", [False, True])
-def test_an_episode_that_met_a_redrawn_goal_is_logged_as_a_success(is_end_left_out):
-    def add(goal, info, is_first=False, is_last=False):
-        flags = {"is_first": is_first, "is_last": is_last, "is_terminal": False}
-        tracker.add(Arrival({"desired_goal": np.array([goal]), "reward": -1.0, **flags}, 0, info, {}))
+@pytest.mark.parametrize("envs", [1, 20])
+def test_an_episode_that_met_a_redrawn_goal_is_logged_as_a_success(envs, is_end_left_out):
+    def round_of(goal, info, is_first=False, is_last=False):
+        row = {"desired_goal": [goal], "reward": -1.0, "is_first": is_first, "is_last": is_last, "is_terminal": False}
+        rows = {key: np.array([value] * envs) for key, value in row.items()}
+        return Round(rows, np.arange(envs), Infos.listed([info] * envs))
 
     tracker, missed = EpisodeTracker(averages := Averages()), {"is_success": False}
-    add(1, {}, is_first=True)
-    add(2, {"is_success": True})
-    add(2, missed)
-    if is_end_left_out:
-        add(3, {LEFT_OUT: EnvResult(None, -1.0, False, True, missed, False)}, is_first=True)
-    else:
-        add(2, missed, is_last=True)
+    for round_ in (round_of(1, {}, is_first=True), round_of(2, {"is_success": True}), round_of(2, missed)):
+        tracker.add(round_)
+    last = round_of(2, missed, is_last=True)
+    tracker.add(dataclasses.replace(round_of(3, {}, is_first=True), left_out=last) if is_end_left_out else last)
     assert averages.pop() == {"episode/return": -3, "episode/length": 3, "episode/success": 1, "episode/any_success": 1}

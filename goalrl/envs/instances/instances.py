@@ -18,7 +18,7 @@ from goalrl.envs.tasks.task import Reset, Step
 from goalrl.errors import UsageError
 from goalrl.goals.functions import Question
 from goalrl.spaces.reading import reset_env
-from goalrl.spaces.vectors import autoreset_mode, part_final, reset_vector, step_vector
+from goalrl.spaces.vectors import autoreset_mode, reset_vector, step_vector
 from goalrl.spec import EnvSpec
 from goalrl.trees import map_leaves
 
@@ -224,19 +224,20 @@ class OneSlot(VectorView):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
         self._mode = autoreset_mode(self.env)
-        self._last = reset_vector(self.env, seed, options=options)[self._slot]
+        self._all = reset_vector(self.env, seed, options=options)
+        self._last = self._all.single(self.observation_space, self._slot)
         return self._last.observation, self._last.info
 
     def step(self, action: object) -> Step:
-        count = self.env.num_envs
-        results = step_vector(self.env, map_leaves(lambda leaf: np.stack([leaf] * count), action))
-        result, ended = results[self._slot], [slot for slot in range(count) if results[slot].ended]
-        if self._mode is AutoresetMode.DISABLED and ended:
+        before, slot, last = self._all, self._slot, self._last
+        self._all = step_vector(self.env, map_leaves(lambda leaf: np.repeat([leaf], self.env.num_envs, 0), action))
+        result, ended = self._all.single(self.observation_space, slot), self._all.ended
+        if self._mode is AutoresetMode.DISABLED and ended.any():
             reset_vector(self.env, None, ended)
         if self._mode is AutoresetMode.SAME_STEP and result.ended:
-            result = part_final(result)[0]
-        if result.observation is None:
-            last = self._last
-            result = result._replace(observation=last.observation) if self._evaluated else last._replace(truncated=True)
+            endings, is_known, _ = self._all.parted(before.observation)
+            result = endings.single(self.observation_space, rank := int(ended[:slot].sum()))
+            if not is_known[rank] and not self._evaluated:
+                result = last._replace(truncated=True)
         self._last = result
         return result[:5]

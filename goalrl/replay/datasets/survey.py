@@ -18,7 +18,7 @@ from goalrl.replay.datasets.strays import Fences, are_stray, find_fences
 from goalrl.replay.datasets.table import is_picture
 from goalrl.replay.paths import Path
 from goalrl.replay.store.layout import TransitionLayout
-from goalrl.replay.store.store import with_room
+from goalrl.stepwise import with_room
 
 _SAMPLED_STEPS, _FITTED_NUMBERS = 4000, 64
 _SLIGHT = 1.25

@@ -3,8 +3,9 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from goalrl.replay.store.store import Store, with_room
+from goalrl.replay.store.store import Store
 from goalrl.rows import Row, State
+from goalrl.stepwise import Indices, Numbers, count, with_room
 
 
 class SparseColumn:
@@ -13,10 +14,10 @@ class SparseColumn:
     def __init__(self, store: Store, dtype: DTypeLike) -> None:
         self._store, self.values = store, np.zeros(0, dtype)
 
-    def write(self, slot: int, value: float) -> None:
-        if value or len(self.values):
+    def write(self, slots: Indices, values: Numbers) -> None:
+        if len(self.values) or count(values != 0):
             self.values = with_room(self.values, len(self._store.table))
-            self.values[slot] = value
+            self.values[slots] = values
 
     def write_all(self, slots: slice, values: np.ndarray | None) -> None:
         """For slots that were never used. None stands for zeros."""
@@ -46,23 +47,21 @@ class NamedColumns:
             column[: self._store.slots_used].nbytes for column in (*self.values.values(), *self.present.values())
         )
 
-    def fits(self, name: str, value: np.ndarray) -> bool:
-        return name not in self.values or self.values[name].shape[1:] == value.shape
+    def fits(self, name: str, shape: tuple[int, ...]) -> bool:
+        return name not in self.values or self.values[name].shape[1:] == shape
 
-    def write(self, slot: int, fields: Row) -> None:
-        slots = len(self._store.table)
+    def write(self, slots: Indices, fields: Row) -> None:
+        length = len(self._store.table)
         for name, value in fields.items():
             if name not in self.values:
-                self.values[name], self.present[name] = (
-                    np.zeros((slots, *value.shape), value.dtype),
-                    np.zeros(slots, bool),
-                )
+                self.values[name] = np.zeros((length, *value.shape[np.ndim(slots) :]), value.dtype)
+                self.present[name] = np.zeros(length, bool)
             elif not np.can_cast(value.dtype, self.values[name].dtype):
                 self.values[name] = self.values[name].astype(np.result_type(self.values[name], value))
         for name, values in self.values.items():
-            if len(values) < slots:
-                self.values[name], self.present[name] = with_room(values, slots), with_room(self.present[name], slots)
-            self.values[name][slot], self.present[name][slot] = fields.get(name, 0), name in fields
+            if len(values) < length:
+                self.values[name], self.present[name] = with_room(values, length), with_room(self.present[name], length)
+            self.values[name][slots], self.present[name][slots] = fields.get(name, 0), name in fields
 
     def read(self, slot: int) -> Row:
         """Copies of the fields that one slot has."""

@@ -7,16 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import Info, is_goal_space, read_success
+from goalrl.goals.fields import Info, is_goal_space, read_success, read_successes
 from goalrl.goals.relabeller import required_reward
 from goalrl.replay.crashes import IS_CRASH
 from goalrl.replay.paths import JudgedStep, Path
 from goalrl.replay.store.columns import NamedColumns, SparseColumn, as_array
 from goalrl.replay.store.infos import Shapes
 from goalrl.replay.store.layout import RESERVED, TransitionLayout
-from goalrl.replay.store.store import Store
+from goalrl.replay.store.store import NO_EPISODE, Records, Store
 from goalrl.rows import Batch, Row, State
+from goalrl.spaces.infos import Infos
 from goalrl.spaces.takeovers import read_takeover
+from goalrl.stepwise import Flags, Indices, Numbers, count, negated, where
 
 NO_ENV = -1
 """Whole paths are written under an index that no env has."""
@@ -59,28 +61,56 @@ class Episodes:
         try:
             terminal = bool(row["is_terminal"])
             ends = terminal or bool(row["is_last"])
-            begins = bool(row["is_first"]) or env not in store.open
+            episode = NO_EPISODE if row["is_first"] else store.episodes_of(env)
         except KeyError as error:
             raise UsageError(f"{error} is missing from a row with the keys {list(row)}.") from None
         try:
             record = self.layout.pack(row, self._last_row_blanks if ends else ())
-            has_extras = self.extras.values or not self._not_extras.issuperset(row)
-            extras = self._extras_of(row, {}) if has_extras else None
-            taken = None if begins else read_takeover(self.layout.env_spec.action_space, info or {})
-            if not begins and not judged:
-                judged = self._assess(store.newest(env), record, info or {}, record["reward"], terminal, {})
+            extras = self._extras_of(row, {}) if self._has_extras(row) else None
+            taken = None if episode == NO_EPISODE else read_takeover(self.layout.env_spec.action_space, info or {})
+            if episode != NO_EPISODE and not judged:
+                judged = self._assess(store.newest(episode), record, info or {}, record["reward"], terminal, {})
         except UsageError as error:
-            step = 0 if begins else store.episodes["last"][store.open[env]] + 1
+            step = 0 if episode == NO_EPISODE else store.episodes["last"][episode] + 1
             raise UsageError(f"Env {env}, step {step} of its episode: {error}") from error.__cause__
         for name, value in (taken or {}).items():
-            store.newest(env)[name] = value
-        slot = store.begin(env, record) if begins else self._append(env, record, judged)
+            store.newest(episode)[name] = value
+        slot = store.begin(env, record) if episode == NO_EPISODE else self._append(episode, record, judged)
         if ends:
-            self._close(env, terminal, judged, info or {})
+            store.close(env, terminal=terminal, miss=self._miss(terminal, judged, info or {}))
         if extras is not None:
             self.extras.write(slot, extras)
         self._review([judged])
         return judged
+
+    def add_round(self, rows: Batch, envs: np.ndarray, infos: Infos) -> None:
+        """`add_row` for a row of each env. Steps whose infos have the same keys are assessed and written together."""
+        store, terminal, ends = self.store, rows["is_terminal"], rows["is_terminal"] | rows["is_last"]
+        episodes = np.where(rows["is_first"], NO_EPISODE, store.episodes_of(envs))
+        begins, steps, shapes = episodes == NO_EPISODE, [], Shapes()
+        try:
+            if count(ends):
+                rows = rows | {name: where(~ends, rows[name], 0) for name in self._last_row_blanks & rows.keys()}
+            records = self.layout.pack_all(rows, len(envs))
+            extras = self._extras_of(rows, {}, batched=True) if self._has_extras(rows) else None
+            for own, info in infos.among(~begins):
+                before, after = store.newest(episodes[own]), records.take(own)
+                steps.append(
+                    (own, after, info, self._assess(before, after, info, after["reward"], terminal[own], shapes))
+                )
+        except UsageError as error:
+            raise UsageError(f"In a step of the envs {envs.min()} to {envs.max()}: {error}") from error.__cause__
+        slots, misses = np.empty(len(envs), np.intp), np.zeros(len(envs))
+        for own, after, info, judged in steps:
+            slots[own] = self._append(episodes[own], after, judged)
+            misses[own] = self._miss(terminal[own], judged, info)
+        if count(begins):
+            slots[begins] = store.begin(envs[begins], records.compress(begins))
+        if count(ends):
+            store.close(envs[ends], terminal=terminal[ends], miss=misses[ends])
+        if extras is not None:
+            self.extras.write(slots, extras)
+        self._review([judged for *_, judged in steps])
 
     def assess_path(self, path: Path, shapes: Shapes) -> None:
         """Do all that can fail for a path, and complete it with what was found."""
@@ -99,17 +129,18 @@ class Episodes:
         self.has_demonstrations |= demo
         slot = None
         for step, (before, after, judged) in enumerate(zip(path.before, path.after, path.judged, strict=True)):
-            if env in store.open and self.layout.same_observation(newest := store.newest(env), before):
+            if env in store.open and self.layout.same_observation(newest := store.newest(store.open[env]), before):
                 for name in self.layout.actions:
                     newest[name] = before[name]
             else:
                 slot = store.begin(env, before, demo=demo, joined=step > 0)
             if slot is not None:
                 self.extras.write(slot, self._extras_of(path.extras[step], {}))
-            slot = self._append(env, after, judged)
+            slot = self._append(store.open[env], after, judged)
             self.extras.write(slot, {})
             if path.terminals[step] or path.truncations[step]:
-                self._close(env, path.terminals[step], judged, path.infos[step])
+                terminal = path.terminals[step]
+                store.close(env, terminal=terminal, miss=self._miss(terminal, judged, path.infos[step]))
         store.close(NO_ENV)
         self._review(path.judged)
 
@@ -118,11 +149,13 @@ class Episodes:
         records = np.zeros(batch["reward"].shape, self.layout.dtype)
         for name in self.layout.names:
             records[name] = batch[name]
-        for number, (before, after) in enumerate(records):
-            first = self.store.begin(NO_ENV, before, demo="is_demo" in batch and batch["is_demo"][number, 0])
-            for column, slot in enumerate((first, self._append(NO_ENV, after, None))):
-                self.extras.write(slot, {name: batch[name][number, column] for name in extras})
-            self.store.close(NO_ENV, terminal=batch["is_terminal"][number, 1])
+        store, most = self.store, self.store.capacity - self.store.starts.kept
+        for part in (np.s_[start : start + most] for start in range(0, len(records), most)):
+            envs = NO_ENV - 1 - np.arange(len(records[part]))
+            firsts = store.begin(envs, records[part, 0], demo="is_demo" in batch and batch["is_demo"][part, 0])
+            for column, slots in enumerate((firsts, self._append(store.episodes_of(envs), records[part, 1], None))):
+                self.extras.write(slots, {name: batch[name][part, column] for name in extras})
+            store.close(envs, terminal=batch["is_terminal"][part, 1])
 
     def windows(self, starts: np.ndarray, length: int = 2, recurrent: bool = False) -> Windows:
         """Windows of `length` rows, each within one episode, whose last stored row is repeated as padding."""
@@ -179,21 +212,25 @@ class Episodes:
         self._shown_late.load(state["shown_late"])
         self.has_demonstrations = state["has_demonstrations"]
 
+    # Of one step, or of steps `[n]` with an `info` of arrays
+
     def _assess(
-        self, before: np.void, after: np.void, info: Info, reward: float | None, terminal: bool, shapes: Shapes
+        self, before: Records, after: Records, info: Info, reward: Numbers | None, terminal: Flags, shapes: Shapes
     ) -> JudgedStep | None:
         return None
 
-    def _append(self, env: int, record: np.void, judged: JudgedStep | None) -> int:
-        slot = self.store.append(env, record)
-        self._shown_late.write(slot, judged is not None and judged.verdict.shown_late)
-        return slot
+    def _append(self, episodes: Indices, records: Records, judged: JudgedStep | None) -> Indices:
+        slots = self.store.append(episodes, records)
+        self._shown_late.write(slots, judged is not None and judged.verdict.shown_late)
+        return slots
 
-    def _close(self, env: int, terminal: bool, judged: JudgedStep | None, info: Info) -> None:
-        miss = judged.verdict.miss if judged else 0.0
-        if terminal and not judged and is_goal_space(self.layout.env_spec.observation_space):
-            miss = np.inf if read_success(info) is False else 0.0
-        self.store.close(env, terminal=terminal, miss=miss)
+    def _miss(self, terminal: Flags, judged: JudgedStep | None, info: Info) -> Numbers:
+        if judged:
+            return judged.verdict.miss
+        if not count(terminal) or not is_goal_space(self.layout.env_spec.observation_space):
+            return 0.0
+        flag = read_successes(info) if isinstance(terminal, np.ndarray) else read_success(info)
+        return 0.0 if flag is None else where(terminal & negated(flag), np.inf, 0.0)
 
     def _misses(self, shortfalls: np.ndarray) -> np.ndarray:
         return shortfalls > 0
@@ -204,13 +241,17 @@ class Episodes:
     def _info(self, slot: int) -> Info:
         return {}
 
-    def _extras_of(self, row: Mapping[str, object], shapes: Shapes) -> Row:
+    def _has_extras(self, row: Row) -> bool:
+        return bool(self.extras.values) or not self._not_extras.issuperset(row)
+
+    def _extras_of(self, row: Mapping[str, object], shapes: Shapes, batched: bool = False) -> Row:
         names = (name for name in row if isinstance(name, str) and name not in self._not_extras)
         arrays = ((name, as_array(row[name])) for name in names if not name.startswith(("log/", "goals/")))
         numbers = {name: array for name, array in arrays if array is not None and array.dtype.kind != "U"}
         for name, array in numbers.items():
-            if not self.extras.fits(name, array) or shapes.setdefault(f"extras/{name}", array.shape) != array.shape:
-                raise UsageError(f"The extra {name!r} changed its shape to {array.shape}. Pad it, or leave it out.")
+            shape = array.shape[batched:]
+            if not self.extras.fits(name, shape) or shapes.setdefault(f"extras/{name}", shape) != shape:
+                raise UsageError(f"The extra {name!r} changed its shape to {shape}. Pad it, or leave it out.")
         return numbers
 
 

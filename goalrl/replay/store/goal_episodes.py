@@ -1,6 +1,7 @@
 """Episodes of a goal env, with what hindsight needs to know about each step."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from operator import itemgetter
 
@@ -18,10 +19,11 @@ from goalrl.replay.store.episodes import Episodes
 from goalrl.replay.store.infos import InfoColumns, Shapes, nest
 from goalrl.replay.store.layout import TransitionLayout
 from goalrl.replay.store.movement import Movement
-from goalrl.replay.store.store import Store
+from goalrl.replay.store.store import Records, Store
+from goalrl.stepwise import Flags, Indices, Numbers, count, pick, size
 from goalrl.trees import map_leaves
 
-_STEPS_AUDITED = 1024
+_STEPS_AUDITED, _MOST_ENVS_ALL_AUDITED = 1024, 32
 
 
 class GoalEpisodes(Episodes):
@@ -98,26 +100,26 @@ class GoalEpisodes(Episodes):
         self._flags.load(state["hindsight"]["flags"])
 
     def _assess(
-        self, before: np.void, after: np.void, info: Info, reward: float | None, terminal: bool, shapes: Shapes
+        self, before: Records, after: Records, info: Info, reward: Numbers | None, terminal: Flags, shapes: Shapes
     ) -> JudgedStep:
         verdict = self.relabeller.assess(self.goals_in(before), self.goals_in(after), info, reward, terminal)
-        return JudgedStep(verdict, self.infos.pick(info, verdict.read, shapes))
+        return JudgedStep(verdict, self.infos.pick(info, verdict.read, shapes, isinstance(terminal, np.ndarray)))
 
-    def _append(self, env: int, record: np.void, judged: JudgedStep | None) -> int:
+    def _append(self, episodes: Indices, records: Records, judged: JudgedStep | None) -> Indices:
         assert judged
         store, (verdict, fields) = self.store, judged
-        moved = self.focuses and self.movement.moved(store.newest(env), record)
-        slot = super()._append(env, record, judged)
-        if self.relabeller.learn(verdict):
-            store.episodes["crashed"][store.open[env]] = True
+        moved = self.focuses and self.movement.moved(store.newest(episodes), records)
+        slots = super()._append(episodes, records, judged)
+        if count(crashed := self.relabeller.learn(verdict)):
+            store.episodes["crashed"][pick(episodes, crashed)] = True
         if verdict.read or self.infos.needed:
             self.infos.needed |= verdict.read
-            self.infos.write(slot, fields)
-        self.costs.write(slot, verdict.cost)
-        self._flags.write(slot, 0 if verdict.flag is None else 2 * verdict.flag - 1)
-        if moved:
-            store.focus_so_far(env)
-        return slot
+            self.infos.write(slots, fields)
+        self.costs.write(slots, verdict.cost)
+        self._flags.write(slots, 0 if verdict.flag is None else 2 * verdict.flag - 1)
+        if count(moved):
+            store.focus_so_far(pick(episodes, moved))
+        return slots
 
     def _misses(self, shortfalls: np.ndarray) -> np.ndarray:
         return self.relabeller.evidence.misses(shortfalls)
@@ -127,11 +129,13 @@ class GoalEpisodes(Episodes):
         verdicts = [step.verdict for step in steps if step]
         if self._is_recording or not verdicts or relabeller.reward is None:
             return
-        if verdicts[-1].terminal and evidence.endings_are_unclear and not self.store.timed_length():
+        if count(verdicts[-1].terminal) and evidence.endings_are_unclear and not self.store.timed_length():
             relabeller.refuse_unclear_endings()
         if evidence.steps_with_cost or evidence.reads_info or not evidence.largest_shortfall:
-            successes = sum(verdict.success for verdict in verdicts)
-            if _is_due(evidence.steps, len(verdicts)) or _is_due(evidence.successes, successes):
+            sizes = [size(verdict.terminal) for verdict in verdicts]
+            successes = sum(count(verdict.success) for verdict in verdicts)
+            every = _STEPS_AUDITED * math.ceil(max(sizes) / _MOST_ENVS_ALL_AUDITED)
+            if _is_due(evidence.steps, sum(sizes), every) or _is_due(evidence.successes, successes, every):
                 self._audit()
 
     def _audit(self) -> None:
@@ -162,10 +166,10 @@ class GoalEpisodes(Episodes):
         return info
 
 
-def _is_due(count: int, added: int) -> bool:
-    """Whether a count has just passed a power of two, or a multiple of the steps that an audit covers."""
-    before = max(count - added, 0)
-    return count.bit_length() > before.bit_length() or count // _STEPS_AUDITED > before // _STEPS_AUDITED
+def _is_due(total: int, added: int, every: int) -> bool:
+    """Whether a total has just passed a power of two, or a multiple of `every`."""
+    before = max(total - added, 0)
+    return total.bit_length() > before.bit_length() or total // every > before // every
 
 
 def _goal_links(layout: TransitionLayout) -> dict[str, str]:

@@ -21,17 +21,19 @@ class InfoColumns(NamedColumns):
 
     needed: Set[str] = frozenset()
 
-    def pick(self, info: Info, read: Set[str], shapes: Shapes) -> Row:
-        """Copies of the fields to keep, of a step for which the functions have `read` these keys."""
+    def pick(self, info: Info, read: Set[str], shapes: Shapes, batched: bool = False) -> Row:
+        """Copies of the fields to keep, of steps for which the functions have `read` these keys."""
         if not read and not self.needed:
             return {}
         needed = {*read, *self.needed}
         needed |= {key for pair in linked_keys(info).items() if not needed.isdisjoint(pair) for key in pair}
         fields = {}
         for key, name, value in _leaves(info):
-            array = as_array(value) if key in needed or np.isscalar(value) else None
-            wanted = array is not None and (key in needed or array.dtype.kind != "U") and self.fits(name, array)
-            if array is not None and wanted and shapes.setdefault(name, array.shape) == array.shape:
+            is_lone = np.ndim(value) == 1 if batched else np.isscalar(value)  # type: ignore[call-overload]
+            array = as_array(value) if key in needed or is_lone else None
+            shape = () if array is None else array.shape[batched:]
+            wanted = array is not None and (key in needed or array.dtype.kind != "U") and self.fits(name, shape)
+            if array is not None and wanted and shapes.setdefault(name, shape) == shape:
                 fields[name] = array
             elif key in needed:
                 raise UsageError(

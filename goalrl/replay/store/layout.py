@@ -63,6 +63,16 @@ class RecordLayout:
                     read_array(name, view, view.shape, view.dtype)
         return self._record
 
+    def pack_all(self, columns: rows.Batch, count: int) -> np.ndarray:
+        """Columns `[count, ...]` as new records. Other keys are dropped."""
+        records = np.zeros(count, self.dtype)
+        for name, view in self._views.items():
+            if name not in columns:
+                raise UsageError(f"{name!r} is missing from rows with the keys {list(columns)}.")
+            column = np.ascontiguousarray(read_array(name, columns[name], (count, *view.shape), view.dtype))
+            as_items(records[name])[...] = as_items(column)
+        return records
+
 
 class TransitionLayout(RecordLayout):
     """The reward earned on arriving, the observation, and the action taken from there."""
@@ -111,6 +121,12 @@ class TransitionLayout(RecordLayout):
 
     def same_observation(self, one: np.void, other: np.void) -> bool:
         return all(one[name].tobytes() == other[name].tobytes() for name in self.observations)
+
+
+def as_items(column: np.ndarray) -> np.ndarray:
+    """A view of `[n, ...]` with each vector as one item. NumPy moves these several times faster than short vectors."""
+    is_short = column.ndim == 2 and column.shape[1] and column.strides[1] == column.itemsize
+    return column.view((np.void, column.itemsize * column.shape[1])) if is_short else column
 
 
 def bytes_per_transition(env_spec: EnvSpec) -> int:

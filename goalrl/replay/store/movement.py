@@ -6,6 +6,7 @@ import numpy as np
 
 from goalrl.goals.distances import goal_distance, goal_moved
 from goalrl.stateful import Stateful
+from goalrl.stepwise import Flags, total
 
 
 class Movement(Stateful):
@@ -18,15 +19,18 @@ class Movement(Stateful):
         self._steps = 0
         self._distances = dict.fromkeys(links, 0.0)
 
-    def moved(self, before: np.void, after: np.void) -> bool:
-        self._steps += 1
-        moved = False
+    def moved(self, before: np.void | np.ndarray, after: np.void | np.ndarray) -> Flags:
+        """For the records on each side of one step, or of a round of steps."""
+        batched = isinstance(after, np.ndarray)
+        steps = len(after) if batched else 1
+        self._steps += steps
+        moved: Flags = False
         for name, desired in self._links.items():
             achieved, usual = after[name], self._distances[name]
             if achieved.dtype.kind == "f":
-                usual += (float(goal_distance(achieved, before[desired], batched=False)) - usual) / self._steps
-                self._distances[name] = usual
-            moved |= bool(goal_moved(before[name], achieved, usual, batched=False))
+                distances = goal_distance(achieved, before[desired], batched=batched)
+                usual = self._distances[name] = usual + (total(distances) - steps * usual) / self._steps
+            moved = moved | goal_moved(before[name], achieved, usual, batched=batched)
         return moved
 
     def follow(self, records: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.replay.checks import number
 from goalrl.rows import State
+from goalrl.stepwise import Indices, listed
 
 FAN_OUT = 16
 """A wide tree is shallow, and NumPy pays for each level rather than for each child."""
@@ -29,9 +30,10 @@ class SumTree:
     def nbytes(self) -> int:
         return sum(level.nbytes for level in self._levels)
 
-    def set_one(self, leaf: int, value: float) -> None:
-        self.leaves[leaf] = value
-        self._changed.append(leaf)
+    def fill(self, leaves: Indices, value: float) -> None:
+        """The sums above wait until they are needed."""
+        self.leaves[leaves] = value
+        self._changed += listed(leaves)
         if len(self._changed) > 4096:
             self.total()
 
@@ -87,15 +89,12 @@ class Priorities:
             self._tree = SumTree(np.pad(self._tree.leaves[: len(self._reuses)], more))
             self._reuses = np.pad(self._reuses, more)
 
-    def add(self, slot: int) -> None:
-        self._tree.set_one(slot, self._highest)
+    def add(self, slots: Indices) -> None:
+        self._tree.fill(slots, self._highest)
 
-    def add_all(self, slots: np.ndarray) -> None:
-        self._tree.set(slots, np.array(self._highest))
-
-    def remove(self, slot: int) -> None:
-        self._tree.set_one(slot, 0.0)
-        self._reuses[slot] += 1
+    def remove(self, slots: Indices) -> None:
+        self._tree.fill(slots, 0.0)
+        self._reuses[slots] += 1
 
     def draw(self, count: int, size: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Slots `[count]` out of `size`, and importance weights on the scale where a uniform draw has 1."""

@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 
 from goalrl.rows import State
+from goalrl.stepwise import Indices, size
 
 Age = TypeVar("Age", int, np.ndarray)
 
@@ -23,36 +24,30 @@ class SlotQueue:
     def nbytes(self) -> int:
         return self._used().nbytes
 
-    def push(self, slot: int) -> None:
-        self._slots[self._position(self.size - self.kept)] = slot
-        self.size += 1
-        self.pushed += 1
+    def push(self, slots: Indices) -> None:
+        if count := size(slots):
+            self._slots[self._stretch(self.size - self.kept, count)] = slots
+            self.size += count
+            self.pushed += count
 
-    def push_all(self, slots: np.ndarray) -> None:
-        if len(slots):
-            self._slots[self._position(self.size - self.kept + np.arange(len(slots)))] = slots
-            self.size += len(slots)
-            self.pushed += len(slots)
+    def pop(self, count: int = 1) -> Indices:
+        """Take out the oldest, or an array of several."""
+        slots = self._slots.item(self.kept + self._head) if count == 1 else self._slots[self._stretch(0, count)].copy()
+        self._head = (self._head + count) % (len(self._slots) - self.kept)
+        self.size -= count
+        return slots
 
-    def pop(self) -> int:
-        slot = self._slots.item(self.kept + self._head)
-        self._head = (self._head + 1) % (len(self._slots) - self.kept)
-        self.size -= 1
-        return slot
-
-    def remove(self, slot: int) -> None:
-        """Take out a slot that is among the oldest. Only interleaved episodes put it behind the head."""
-        reach = 1
-        while self._slots[self._position(0)] != slot:
-            reach *= 16
-            positions = self._position(np.arange(min(reach, self.size - self.kept)))
-            (found,) = (self._slots[positions] == slot).nonzero()
-            if len(found):
-                before = positions[: found[0] + 1]
-                self._slots[before] = np.roll(self._slots[before], 1)
-            elif reach > self.size:
-                raise KeyError(slot)
-        self.pop()
+    def remove(self, slots: Indices) -> None:
+        """Take out slots that are among the oldest. Only interleaved episodes put them behind the head."""
+        count = reach = size(slots)
+        while (self._slots[self._stretch(0, count)] != slots).any():
+            reach = min(8 * reach, self.size - self.kept)
+            oldest = self._slots[self._stretch(0, reach)]
+            if np.count_nonzero(leaves := np.isin(oldest, slots)) == count:
+                self._slots[self._stretch(0, reach)] = np.append(slots, oldest[~leaves])
+            elif reach == self.size - self.kept:
+                raise KeyError(slots)
+        self.pop(count)
 
     def keep_newest(self, count: int) -> None:
         """Move the latest `count` slots out of the ring, for good."""
@@ -81,6 +76,12 @@ class SlotQueue:
 
     def _position(self, age: Age) -> Age:
         return self.kept + (self._head + age) % (len(self._slots) - self.kept)
+
+    def _stretch(self, age: int, count: int) -> slice | np.ndarray:
+        start = self._position(age)
+        if start + count <= len(self._slots):
+            return slice(start, start + count)
+        return self._position(age + np.arange(count))
 
     def _used(self) -> np.ndarray:
         return self._slots[: self._head + self.size]

@@ -3,7 +3,12 @@
 A row lives in any free *slot* of one table. An episode lists its slots, in order, in a stretch of the
 `index`, so only these small numbers move when episodes outgrow their room. `starts` queues the slots from
 which a window can be sampled, oldest first.
+
+What writes takes one env or episode and one record, or arrays of them with no env twice.
 """
+
+import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -12,6 +17,20 @@ from goalrl.replay.checks import total_memory
 from goalrl.replay.store.priorities import Priorities
 from goalrl.replay.store.slots import SlotQueue
 from goalrl.rows import State
+from goalrl.stepwise import (
+    Flags,
+    Indices,
+    Numbers,
+    count,
+    listed,
+    numbering,
+    pick,
+    size,
+    stretches,
+    total,
+    where,
+    with_room,
+)
 
 EPISODE = np.dtype(
     [
@@ -30,6 +49,9 @@ EPISODE = np.dtype(
     align=True,
 )
 EPISODE_FIELDS = EPISODE.names or ()
+Records = np.void | np.ndarray
+NO_EPISODE = -1
+_MOST_FIRST_ROOM = 1024
 
 
 class Store:
@@ -61,7 +83,10 @@ class Store:
         self.slots_used = self._episodes_used = self._index_used = self._serial = 0
         self._free_slots: list[int] = []
         self._free_episodes: list[int] = []
-        self._room_ends: dict[int, int] = {}
+        self._room_ends = np.zeros(len(self.episodes), np.int64)
+        """Where the stretch of the index that is set aside for each open episode ends. 0 for the others."""
+        self._first_room = 16
+        """That of a new episode: the rows of the latest that closed."""
 
     @property
     def nbytes(self) -> int:
@@ -91,39 +116,49 @@ class Store:
         terminal = self.used_episodes["terminal"][lengths == longest]
         return int(longest) if terminal.sum() > max(len(terminal) / 2, 2) else None
 
-    def begin(self, env: int, record: np.void, *, demo: bool = False, joined: bool = False) -> int:
-        """Close the env's episode, open another with its first row, and give that row's slot."""
-        self.close(env)
-        if not self._free_episodes:
-            self._free_episodes.append(self._episodes_used)
-            self._episodes_used += 1
-            self.episodes = with_room(self.episodes, self._episodes_used)
-        episode = self.open[env] = self._free_episodes.pop()
-        self.episodes[episode] = (self._index_used, 0, -1, self._serial, 0, False, False, demo, joined, 0, False)
-        self._room_ends[episode] = self._index_used
-        self._serial += 1
-        return self.append(env, record)
+    def episodes_of(self, envs: Indices) -> Indices:
+        """Their open ones, or `NO_EPISODE`."""
+        return _looked_up(self.open.get, envs)
 
-    def append(self, env: int, record: np.void) -> int:
-        """Add a row to the env's open episode, and give its slot."""
-        episode = self.open[env]
-        base, first, last = self.episodes.item(episode)[:3]
-        makes_start = last + 1 - self.span >= first
-        if makes_start and self.starts.size == self.capacity:
-            self.evict()
-        if base + last + 1 >= self._room_ends[episode]:
-            base = self._make_room(episode)
-        slot = self._take_slot()
-        self.table[slot] = record
-        self.places[slot, 0], self.places[slot, 1] = episode, last + 1
-        self.index[base + last + 1] = slot
-        self.episodes["last"][episode] = last + 1
-        if makes_start:
-            start = self.index.item(base + last + 1 - self.span)
-            self.starts.push(start)
+    def begin(self, envs: Indices, records: Records, *, demo: Flags = False, joined: bool = False) -> Indices:
+        """Close the envs' episodes, open others with their first rows, and give the slots of those."""
+        self.close(envs)
+        order, room = numbering(envs), self._first_room
+        bases = self._claim_index(room * size(envs)) + room * order
+        episodes, self._episodes_used = _reuse(self._free_episodes, self._episodes_used, envs)
+        self._reserve_episodes()
+        entries = self.episodes
+        entries.put(episodes, np.zeros((), EPISODE))
+        entries["base"][episodes], entries["last"][episodes], self._room_ends[episodes] = bases, -1, bases + room
+        entries["serial"][episodes] = self._serial + order
+        entries["demo"][episodes], entries["joined"][episodes] = demo, joined
+        self._serial += size(envs)
+        self.open.update(zip(listed(envs), listed(episodes), strict=True))
+        return self.append(episodes, records)
+
+    def append(self, episodes: Indices, records: Records) -> Indices:
+        """Add a row to each of these open episodes, and give the slots."""
+        if isinstance(episodes, np.ndarray) and len(episodes) > (most := self.capacity - self.starts.kept):
+            parts = (np.s_[start : start + most] for start in range(0, len(episodes), most))
+            return np.concatenate([self.append(episodes[part], records[part]) for part in parts])
+        bases, firsts, lasts = self._bounds(episodes)
+        steps = lasts + 1
+        starts = count(makes_start := steps - self.span >= firsts)
+        if (excess := self.starts.size + starts - self.capacity) > 0:
+            self.evict(excess)
+        if count(is_full := bases + steps >= self._room_ends[episodes]):
+            self._make_room(pick(episodes, is_full))
+            bases = self._bounds(episodes)[0]
+        slots = self._take_slots(episodes)
+        self.table.put(slots, records)
+        self.places[slots, 0], self.places[slots, 1] = episodes, steps
+        self.index[bases + steps] = slots
+        self.episodes["last"][episodes] = steps
+        if starts:
+            self.starts.push(new := self.index[pick(bases + steps, makes_start) - self.span])
             if self.priorities:
-                self.priorities.add(start)
-        return slot
+                self.priorities.add(new)
+        return slots
 
     def spare_rows(self, count: int) -> np.ndarray:
         """Rows of the table that were never used, in which to stage whole episodes."""
@@ -142,54 +177,60 @@ class Store:
         self.places[taken, 0], self.places[taken, 1] = (self._episodes_used + np.arange(count)).repeat(lengths), steps
         self.index[self._index_used : self._index_used + rows] = slots
         entries["base"], entries["serial"] = self._index_used + firsts, self._serial + np.arange(count)
-        self.episodes = with_room(self.episodes, self._episodes_used + count)
+        self._reserve_episodes(count)
         self.episodes[self._episodes_used : self._episodes_used + count] = entries
-        self.starts.push_all(starts := slots[steps < entries["last"].repeat(lengths)])
-        self.focus.push_all(slots[steps < entries["focus_end"].repeat(lengths)])
+        self.starts.push(starts := slots[steps < entries["last"].repeat(lengths)])
+        self.focus.push(slots[steps < entries["focus_end"].repeat(lengths)])
         if self.priorities:
             self.priorities.reserve(taken.stop - 1)
-            self.priorities.add_all(starts)
+            self.priorities.add(starts)
         self.slots_used, self._index_used = taken.stop, self._index_used + rows
         self._episodes_used, self._serial = self._episodes_used + count, self._serial + count
         return taken
 
-    def close(self, env: int, *, terminal: bool = False, miss: float = 0.0) -> None:
-        if (episode := self.open.pop(env, None)) is not None:
-            del self._room_ends[episode]
-            self.episodes["terminal"][episode], self.episodes["miss"][episode] = terminal, miss
-            if self.closed is not None:
-                self.closed.append((episode, self.episodes["serial"][episode]))
-            self._free_if_spent(episode)
+    def close(self, envs: Indices, *, terminal: Flags = False, miss: Numbers = 0.0) -> None:
+        episodes = _looked_up(self.open.pop, envs)
+        if not count(were_open := episodes != NO_EPISODE):
+            return
+        episodes, entries = pick(episodes, were_open), self.episodes
+        entries["terminal"][episodes], entries["miss"][episodes] = pick(terminal, were_open), pick(miss, were_open)
+        self._room_ends[episodes] = 0
+        if self.closed is not None:
+            self.closed += zip(listed(episodes), listed(entries["serial"][episodes]), strict=True)
+        _, firsts, lasts = self._bounds(episodes)
+        self._first_room = min(int(total(lasts) / size(lasts)) + 1, _MOST_FIRST_ROOM)
+        if count(is_spent := lasts - firsts < self.span):
+            self._free(pick(episodes, is_spent))
 
-    def evict(self) -> None:
-        """Drop the oldest start that is not kept."""
-        slot = self.starts.pop()
-        episode, step = self.places[slot].tolist()
-        if step < self.episodes["focus_end"][episode]:
-            self.focus.remove(slot)
+    def evict(self, starts: int = 1) -> None:
+        """Drop the oldest starts that are not kept."""
+        slots, entries = self.starts.pop(starts), self.episodes
+        episodes, steps = self.places[slots, 0], self.places[slots, 1]
+        if count(is_focused := steps < entries["focus_end"][episodes]):
+            self.focus.remove(pick(slots, is_focused))
         if self.priorities:
-            self.priorities.remove(slot)
-        self._free_slots.append(slot)
-        self.episodes["first"][episode] = step + 1
-        if episode not in self._room_ends:
-            self._free_if_spent(episode)
+            self.priorities.remove(slots)
+        self._free_slots += listed(slots)
+        entries["first"][episodes] = steps + 1  # Of several steps of one episode, the latest is written last.
+        if count(is_spent := (entries["last"][episodes] - steps <= self.span) & (self._room_ends[episodes] == 0)):
+            self._free(pick(episodes, is_spent))
 
-    def focus_so_far(self, env: int) -> None:
-        """Put every step that the env's episode has taken in the focus queue."""
-        episode = self.open[env]
-        base, first, last, _, focus_end, *_ = self.episodes.item(episode)
-        for slot in self.index[base + max(first, focus_end) : base + last].tolist():
-            self.focus.push(slot)
-        self.episodes["focus_end"][episode] = last
+    def focus_so_far(self, episodes: Indices) -> None:
+        """Put every step that these episodes have taken in the focus queue."""
+        bases, firsts, lasts = self._bounds(episodes)
+        focus_ends = self.episodes["focus_end"]
+        since = where((ends := focus_ends[episodes]) > firsts, ends, firsts)
+        self.focus.push(self.index[stretches(bases + since, lasts - since)])
+        focus_ends[episodes] = lasts
 
-    def oldest(self, env: int) -> np.void:
-        base, first, *_ = self.episodes.item(self.open[env])
-        return self.table[self.index[base + first]]
+    def newest(self, episodes: Indices) -> Records:
+        """The last row of each. That of a lone episode is a view."""
+        slots = self.newest_slots(episodes)
+        return self.table.take(slots) if isinstance(slots, np.ndarray) else self.table[slots]
 
-    def newest(self, env: int) -> np.void:
-        """A view of the last row of the env's open episode."""
-        base, _, last = self.episodes.item(self.open[env])[:3]
-        return self.table[self.index.item(base + last)]
+    def newest_slots(self, episodes: Indices) -> Indices:
+        bases, _, lasts = self._bounds(episodes)
+        return self.index[bases + lasts]
 
     def slots_of(self, episode: int) -> np.ndarray:
         base, first, last, *_ = self.episodes.item(episode)
@@ -249,7 +290,7 @@ class Store:
         self._reserve_slots()
         self._table_bytes()[: self.slots_used] = state["table"]
         self.places[: self.slots_used] = state["places"]
-        self.episodes = with_room(self.episodes, self._episodes_used)
+        self._reserve_episodes()
         for name in EPISODE_FIELDS:
             self.used_episodes[name] = state["episodes"][name]
         self.index, self._index_used = np.array(state["index"]), len(state["index"])
@@ -258,68 +299,93 @@ class Store:
         if self.priorities:
             self.priorities.load(state["priorities"])
         self.open = dict(state["open"])
-        ends = self.used_episodes["base"] + self.used_episodes["last"] + 1
-        self._room_ends = {episode: int(ends[episode]) for episode in self.open.values()}
+        growing = self.episodes[episodes := list(self.open.values())]
+        self._room_ends[episodes] = growing["base"] + growing["last"] + 1
         self._free_slots, self._free_episodes = state["free_slots"].tolist(), state["free_episodes"].tolist()
         self._serial = state["serial"]
 
     def _table_bytes(self) -> np.ndarray:
         return self.table.view(np.uint8).reshape(len(self.table), -1)
 
-    def _take_slot(self) -> int:
-        if self._free_slots:
-            return self._free_slots.pop()
-        self.slots_used += 1
+    def _bounds(self, episodes: Indices) -> tuple[Indices, Indices, Indices]:
+        """Their `base`, `first` and `last`."""
+        if not isinstance(episodes, np.ndarray):
+            return self.episodes.item(episodes)[:3]
+        return self.episodes["base"][episodes], self.episodes["first"][episodes], self.episodes["last"][episodes]
+
+    def _take_slots(self, episodes: Indices) -> Indices:
+        slots, self.slots_used = _reuse(self._free_slots, self.slots_used, episodes)
         if self.slots_used > len(self.table):
             self._reserve_slots()
         if self.priorities:
             self.priorities.reserve(self.slots_used - 1)
-        return self.slots_used - 1
+        return slots
 
     def _reserve_slots(self) -> None:
         self.table = with_room(self.table, self.slots_used)
         self.places = with_room(self.places, self.slots_used)
 
-    def _free_if_spent(self, episode: int) -> None:
-        _, first, last, *_ = self.episodes.item(episode)
-        if last - first < self.span:
-            self._free_slots.extend(self.slots_of(episode).tolist())
-            self._free_episodes.append(episode)
-            self.episodes["last"][episode] = first - 1
+    def _reserve_episodes(self, more: int = 0) -> None:
+        self.episodes = with_room(self.episodes, self._episodes_used + more)
+        self._room_ends = with_room(self._room_ends, len(self.episodes))
 
-    def _make_room(self, episode: int) -> int:
-        """Let the episode's full stretch of the index take one more row, and give its base."""
-        base, first, last, *_ = self.episodes.item(episode)
-        count, at_top = last + 1 - first, self._room_ends[episode] == self._index_used
-        new_end = self._index_used + (1 if at_top else 2 * count + 8)
-        if new_end > len(self.index):
-            self._compact()
-            return int(self.episodes["base"][episode])
-        if not at_top:
-            self.index[self._index_used : self._index_used + count] = self.slots_of(episode)
-            base = self.episodes["base"][episode] = self._index_used - first
-        self._room_ends[episode] = self._index_used = new_end
-        return base
+    def _free(self, episodes: Indices) -> None:
+        """Closed ones from which no window starts."""
+        bases, firsts, lasts = self._bounds(episodes)
+        self._free_slots += self.index[stretches(bases + firsts, lasts + 1 - firsts)].tolist()
+        self._free_episodes += listed(episodes)
+        self.episodes["last"][episodes] = firsts - 1
 
-    def _compact(self) -> None:
-        """Rebuild the index without its gaps, with room for the open episodes and a fifth to spare."""
-        episodes, growing = self.used_episodes, list(self._room_ends)
-        counts = episodes["last"] + 1 - episodes["first"]
-        rooms = counts.copy()
-        rooms[growing] += counts[growing] // 4 + 8
-        ends = rooms.cumsum()
-        within = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-        old = self.index[(episodes["base"] + episodes["first"]).repeat(counts) + within]
-        self._index_used = int(ends[-1])
-        self.index = np.zeros(self._index_used * 6 // 5 + 64, np.int32)
-        self.index[(ends - rooms).repeat(counts) + within] = old
-        episodes["base"] = ends - rooms - episodes["first"]
-        self._room_ends = {episode: int(ends[episode]) for episode in growing}
+    def _make_room(self, episodes: Indices) -> None:
+        """Move episodes that have filled their stretches of the index to longer ones."""
+        episodes = np.atleast_1d(episodes)
+        firsts = self.episodes["first"][episodes]
+        rows = self.episodes["last"][episodes] + 1 - firsts
+        rooms = rows + rows // 2 + 16
+        ends = self._claim_index(int(rooms.sum())) + rooms.cumsum()
+        self._move(self.index, episodes, ends - rooms, rows)
+        self._room_ends[episodes] = ends
+
+    def _claim_index(self, length: int) -> int:
+        """Set aside a stretch of the index, and give its start. This may move every episode."""
+        if self._index_used + length > len(self.index):
+            self._compact(length)
+        self._index_used += length
+        return self._index_used - length
+
+    def _compact(self, more: int) -> None:
+        """Rebuild the index with room for `more` and a fifth to spare, and without its gaps unless they are few."""
+        entries, room_ends = self.used_episodes, self._room_ends[: self._episodes_used]
+        rows = entries["last"] + 1 - entries["first"]
+        rooms = np.where(room_ends > 0, room_ends - entries["base"] - entries["first"], rows)
+        has_gaps = rooms.sum() < 0.95 * self._index_used
+        self._index_used = used = int(rooms.sum()) if has_gaps else self._index_used
+        index = np.zeros((used + more) * 6 // 5 + 64, np.int32)
+        if has_gaps:
+            ends = rooms.cumsum()
+            self._move(index, np.arange(len(entries)), ends - rooms, rows)
+            room_ends[:] = ends * (room_ends > 0)
+        else:
+            index[:used] = self.index[:used]
+        self.index = index
+
+    def _move(self, index: np.ndarray, episodes: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> None:
+        bases, firsts, _ = self._bounds(episodes)
+        index[stretches(starts, rows)] = self.index[stretches(bases + firsts, rows)]
+        self.episodes["base"][episodes] = starts - firsts
 
 
-def with_room(array: np.ndarray, length: int) -> np.ndarray:
-    if length <= len(array):
-        return array
-    grown = np.zeros((length * 5 // 4, *array.shape[1:]), array.dtype)
-    grown[: len(array)] = array
-    return grown
+def _looked_up(find: Callable[[int, int], int], envs: Indices) -> Indices:
+    if not isinstance(envs, np.ndarray):
+        return find(envs, NO_EPISODE)
+    return np.fromiter(map(find, envs.tolist(), itertools.repeat(NO_EPISODE)), np.intp, len(envs))
+
+
+def _reuse(free: list[int], used: int, takers: Indices) -> tuple[Indices, int]:
+    """A number for each taker: the latest that were freed, and then unused ones. Also gives how many are used now."""
+    if not isinstance(takers, np.ndarray):
+        return (free.pop(), used) if free else (used, used + 1)
+    reused = free[-len(takers) :]
+    del free[-len(takers) :]
+    end = used + len(takers) - len(reused)
+    return np.concatenate([np.array(reused, np.intp), np.arange(used, end)]), end

@@ -4,12 +4,10 @@ import collections
 
 import numpy as np
 
-from goalrl.goals.fields import Info
-from goalrl.goals.success import EpisodeSuccess
-from goalrl.rows import Row
-from goalrl.run.protocols import Arrival, Metrics
-from goalrl.run.stepping import LEFT_OUT
-from goalrl.spaces.reading import EnvResult
+from goalrl.goals.fields import DESIRED
+from goalrl.goals.success import Outcomes, success_sign, success_signs
+from goalrl.run.protocols import Logs, Metrics, Round
+from goalrl.stepwise import FEWEST_IN_BULK, Flags, Indices, Numbers, count, listed, pick, size, total, with_room
 
 
 def is_scalar(value: object) -> bool:
@@ -53,6 +51,18 @@ class Averages:
             else:
                 self._latest[key] = value
 
+    def add_logs(self, logs: Logs) -> None:
+        for key, values in logs.items():
+            if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and values.ndim == 1:
+                self.add_each(key, values)
+            else:
+                for value in values[-1:] if getattr(values, "ndim", 1) > 1 else values:
+                    self.add({key: value})
+
+    def add_each(self, key: str, values: Numbers | Flags) -> None:
+        self._sums[key] += total(values)
+        self._counts[key] += size(values)
+
     def pop(self) -> dict[str, object]:
         """The figures since the last call."""
         result = {key: total / self._counts[key] for key, total in self._sums.items()} | self._latest
@@ -65,41 +75,68 @@ class EpisodeTracker:
     """Follows each env's rows: counts its episodes, and adds the figures of finished ones to `averages`."""
 
     def __init__(self, averages: Averages) -> None:
-        self.begun: dict[int, int] = {}
-        self.open: dict[int, dict[str, float]] = {}
+        self.begun: collections.Counter[int] = collections.Counter()
         self.worker_steps: collections.Counter[int] = collections.Counter()
         self.ends_unseen = False
         """Whether an episode has ended without a last row."""
-        self._outcomes: dict[int, EpisodeSuccess] = {}
+        self._returns, self._is_open, self._outcomes = np.zeros(0), np.zeros(0, bool), Outcomes()
+        self._goal_keys: list[str] | None = None
         self._averages = averages
 
-    def add(self, arrival: Arrival) -> None:
-        row, env, info, logs, worker = arrival
-        if logs:
-            self._averages.add(logs)
-        if row["is_first"]:
-            if isinstance(last := info.get(LEFT_OUT), EnvResult) and env in self.open:
-                self.ends_unseen = True
-                self._step(env, None, last.reward, last.info, last.terminated)
-                self._finish(env, worker)
-            self.begun[env] = self.begun.get(env, 0) + 1
-            self.open[env], self._outcomes[env] = {"return": 0.0, "length": 0}, EpisodeSuccess(row)
+    @property
+    def lone_length(self) -> int | None:
+        """The steps of the open episode so far, if the run has one env alone and is within an episode."""
+        (envs,) = self._is_open.nonzero() if len(self.begun) == 1 else ([],)
+        return int(self._outcomes.lengths[envs[0]]) if len(envs) else None
+
+    def add(self, round_: Round) -> None:
+        if round_.logs:
+            self._averages.add_logs(round_.logs)
+        if round_.left_out:
+            self.ends_unseen = True
+            self._follow(round_.left_out, round_.worker)
+        self._follow(round_, round_.worker)
+        if round_.worker is not None and round_.steps:
+            self.worker_steps[round_.worker] += round_.steps
+
+    def _follow(self, round_: Round, worker: int | None) -> None:
+        rows, is_first = round_.rows, round_.rows["is_first"]
+        if self._goal_keys is None:
+            self._goal_keys = [key for key in rows if key.partition("/")[0] == DESIRED]
+        if len(round_) < FEWEST_IN_BULK:
+            for row, env in enumerate(round_.envs.tolist()):
+                if is_first[row]:
+                    self._begin(round_, row, env)
+                else:
+                    self._step(round_, row, env, success_sign(round_.infos[row]), worker)
             return
-        self._step(env, row, float(row["reward"]), info, bool(row["is_terminal"]))
-        if worker is not None:
-            self.worker_steps[worker] += 1
-        if row["is_last"]:
-            self._finish(env, worker)
+        if firsts := count(is_first):
+            self._begin(round_, is_first, round_.envs[is_first])
+        if firsts < len(round_):
+            steps = np.flatnonzero(~is_first) if firsts else slice(None)
+            self._step(round_, steps, round_.envs[steps], success_signs(round_.infos)[steps], worker)
 
-    def _step(self, env: int, row: Row | None, reward: float, info: Info, terminated: bool) -> None:
-        self.open[env]["return"] += float(reward)
-        self.open[env]["length"] += 1
-        self._outcomes[env].add(row, info, terminated)
+    def _begin(self, round_: Round, rows: Indices, envs: Indices) -> None:
+        self.begun.update(indices := listed(envs))
+        self._returns, self._is_open = (with_room(part, max(indices) + 1) for part in (self._returns, self._is_open))
+        self._returns[envs], self._is_open[envs] = 0, True
+        self._outcomes.begin(envs, self._goals(round_, rows))
 
-    def _finish(self, env: int, worker: int | None) -> None:
-        episode, outcome = self.open.pop(env), self._outcomes.pop(env)
-        if outcome.success is not None:
-            episode |= {"success": outcome.success, "any_success": bool(outcome.any_success)}
-        self._averages.add(episode, "episode/")
-        if worker is not None:
-            self._averages.add(episode, f"worker/{worker}/")
+    def _step(self, round_: Round, rows: Indices | slice, envs: Indices, signs: Indices, worker: int | None) -> None:
+        self._returns[envs] += round_.rows["reward"][rows]
+        self._outcomes.add(envs, self._goals(round_, rows), signs)
+        if count(is_last := round_.rows["is_last"][rows]):
+            self._finish(pick(envs, is_last), pick(round_.rows["is_terminal"][rows], is_last), worker)
+
+    def _finish(self, envs: Indices, terminated: Flags, worker: int | None) -> None:
+        self._is_open[envs] = False
+        figures = {"return": self._returns[envs], "length": self._outcomes.lengths[envs]}
+        is_flagged, success, any_success = self._outcomes.of(envs, terminated)
+        if count(is_flagged):
+            figures |= {"success": pick(success, is_flagged), "any_success": pick(any_success, is_flagged)}
+        for prefix in ["episode/"] if worker is None else ["episode/", f"worker/{worker}/"]:
+            for name, values in figures.items():
+                self._averages.add_each(prefix + name, values)
+
+    def _goals(self, round_: Round, rows: Indices | slice) -> list[np.ndarray]:
+        return [round_.rows[key][rows] for key in self._goal_keys or ()]

@@ -17,7 +17,7 @@ from goalrl.errors import UsageError, require
 from goalrl.rows import State
 from goalrl.run.args import LoopArgs
 from goalrl.run.guard import StoppedError
-from goalrl.run.protocols import Agent, Arrival, Distributable, EnvMaker, Scheduled
+from goalrl.run.protocols import NO_ROUND, Agent, Distributable, EnvMaker, Round, Scheduled
 from goalrl.run.ray.session import ray_session
 from goalrl.run.ray.worker import Fragment, Job, Worker
 
@@ -69,7 +69,7 @@ class RayDriver:
         self._set_step = agent.set_step if isinstance(agent, Scheduled) else None
         self._factories = _pickle_factories(make_agent, make_env)
         self._seats = [_Seat(worker) for worker in range(args.workers)]
-        self._rounds: collections.deque[list[Arrival]] = collections.deque()
+        self._rounds: collections.deque[Round] = collections.deque()
         self._published: tuple[object, int] = (None, -1)
         self._stack = contextlib.ExitStack()
 
@@ -85,7 +85,7 @@ class RayDriver:
             self._ray.wait(awaited, timeout=_POLL_SECONDS)
             self._follow_starts()
 
-    def act(self, step: int, updates: int) -> list[Arrival]:
+    def act(self, step: int, updates: int) -> Round:
         """The next round, or none if no worker has answered yet."""
         if self._set_step:
             self._set_step(step)
@@ -93,7 +93,7 @@ class RayDriver:
             self._follow_starts()
             self._request(step, updates)
             self._take_fragment(step)
-        return self._rounds.popleft() if self._rounds else []
+        return self._rounds.popleft() if self._rounds else NO_ROUND
 
     def advance(self) -> None:
         """The workers step by themselves."""
@@ -146,7 +146,7 @@ class RayDriver:
             self._replace(seat, step, fragment)
             return
         seat.deaths = 0
-        self._rounds.extend(fragment.unpack(seat.worker))
+        self._rounds.extend(pickle.loads(fragment.rounds))
         if (exploration := pickle.loads(fragment.exploration)) is not None:
             self._exploration[seat.worker] = exploration
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.rows import Batch
 from goalrl.run.local_driver import LocalDriver
-from goalrl.run.protocols import Arrival, Distributable, Exploring
+from goalrl.run.protocols import Distributable, Exploring, Round
 from goalrl.run.stepping import training_seed
 from goalrl.seeding import set_seed
+from goalrl.spaces.infos import Group, Infos
+from goalrl.stepwise import FEWEST_IN_BULK
 
 _LONGEST_FRAGMENT_SECONDS = 0.5
 _PLAIN_TYPES = (bool, int, float, str, bytes, np.generic, type(None))
@@ -35,20 +36,10 @@ class Job(NamedTuple):
 
 
 class Fragment(NamedTuple):
-    """Rounds of one worker. The rows are stacked, since many small arrays are slow to pickle.
+    """Rounds of one worker. They travel pickled, as state does, since Ray would hand their arrays over read-only."""
 
-    State travels pickled, here and in a job, since Ray would hand its arrays over read-only.
-    """
-
-    columns: Batch
-    rounds: list[list[tuple[int, dict[str, object], dict[str, object]]]]
+    rounds: bytes
     exploration: bytes
-
-    def unpack(self, worker: int) -> list[list[Arrival]]:
-        # Ray's arrays are read-only views that would pin its object store.
-        columns = [np.array(column) for column in self.columns.values()]
-        rows = (dict(zip(self.columns, values, strict=True)) for values in zip(*columns, strict=True))
-        return [[Arrival(next(rows), *details, worker) for details in round_] for round_ in self.rounds]
 
 
 class Worker:
@@ -94,31 +85,45 @@ class Worker:
         if updates != self._updates:
             (agent.load_actor if isinstance(agent, Distributable) else agent.load)(pickle.loads(weights))
             self._updates = updates
-        rows, details = [], []
+        played = []
         deadline = time.monotonic() + _LONGEST_FRAGMENT_SECONDS
         for _ in range(rounds):
             driver.advance()
-            arrivals = driver.act(step)
-            rows += [arrival.row for arrival in arrivals]
-            details.append([(each.env, _snapshot(each.info), _snapshot(each.logs)) for each in arrivals])
+            played.append(_for_travel(driver.act(step), self._job.worker))
             if time.monotonic() > deadline:
                 break
-        exploration = pickle.dumps(agent.save_exploration() if isinstance(agent, Exploring) else None)
-        return Fragment({key: np.array([row[key] for row in rows]) for key in rows[0]}, details, exploration)
+        exploration = agent.save_exploration() if isinstance(agent, Exploring) else None
+        return Fragment(pickle.dumps(played, pickle.HIGHEST_PROTOCOL), pickle.dumps(exploration))
 
     def close(self) -> None:
         if self._driver is not None:
             self._driver.close()
 
 
+def _for_travel(round_: Round, worker: int) -> Round:
+    """With its infos in the form in which the learner will read them."""
+    if len(round_) < FEWEST_IN_BULK:
+        infos = Infos.listed(list(map(_snapshot, round_.infos)))
+    else:
+        infos = Infos(len(round_), [Group(rows, _snapshot(fields)) for rows, fields in round_.infos.groups])
+    logs = {key: copy.deepcopy(values) for key, values in round_.logs.items() if _is_data(values)}
+    return Round(
+        round_.rows, round_.envs, infos, logs, worker, round_.left_out and _for_travel(round_.left_out, worker)
+    )
+
+
 def _snapshot(info: Mapping[str, object]) -> dict[str, object]:
     """A copy of the data in `info`, which the env may reuse. Other objects may not pickle, so they stay."""
-    kept: dict[str, object] = {}
-    for key, value in info.items():
-        if isinstance(value, _PLAIN_TYPES):
-            kept[key] = value
-        elif isinstance(value, Mapping):
-            kept[key] = _snapshot(value)
-        elif isinstance(value, np.ndarray | list | tuple):
-            kept[key] = copy.deepcopy(value)
-    return kept
+    return {
+        key: _snapshot(value) if isinstance(value, Mapping) else copy.deepcopy(value)
+        for key, value in info.items()
+        if isinstance(value, Mapping) or _is_data(value)
+    }
+
+
+def _is_data(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype != object or all(map(_is_data, value.flat))
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, _PLAIN_TYPES)

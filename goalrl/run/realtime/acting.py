@@ -10,9 +10,10 @@ from typing import NamedTuple
 from goalrl.rows import State
 from goalrl.run.guard import Faults
 from goalrl.run.local_driver import LocalDriver
-from goalrl.run.protocols import Arrival
+from goalrl.run.protocols import Round
 from goalrl.run.realtime.pace import Pace, Timing
 from goalrl.run.realtime.protocols import LiveActor
+from goalrl.spaces.infos import Infos
 from goalrl.spaces.reading import copied
 from goalrl.stored.journal import Entry, EpisodeWriter
 
@@ -33,7 +34,7 @@ class Acting:
         self._actor, self._driver, self._logdir = actor, driver, logdir
         self._file: EpisodeWriter | None = None
         self.faults, self.pace = Faults(OSError), Pace()
-        self.outbox = queue.SimpleQueue[Arrival | Ending | None]()
+        self.outbox = queue.SimpleQueue[Round | Ending | None]()
         self.attributes = queue.SimpleQueue[tuple[str, object]]()
         """To be set on the env before its next step."""
 
@@ -64,15 +65,16 @@ class Acting:
             self._end_episode()
 
     def _choose(self, step: int) -> Mapping[str, object]:
-        (arrival,) = self._driver.act(step)
-        arrival = arrival._replace(info=copied(arrival.info), logs=copied(arrival.logs))
+        round_ = self._driver.act(step)
+        row, info = {key: column[0] for key, column in round_.rows.items()}, copied(round_.infos[0])
+        round_.infos, round_.logs = Infos.listed([info]), {key: [copied(own[0])] for key, own in round_.logs.items()}
         if self._file:  # One that has failed gets no more rows, since they must follow each other.
             with self.faults.survived(*UNWRITTEN):
                 file, self._file = self._file, None
-                file.write(Entry(arrival.row, arrival.info))
+                file.write(Entry(row, info))
                 self._file = file
-        self.outbox.put(arrival)
-        return arrival.row
+        self.outbox.put(round_)
+        return row
 
     def _open(self, step: int) -> None:
         if self._logdir:

@@ -12,13 +12,14 @@ from gymnasium.vector import VectorEnv
 from goalrl.errors import UsageError
 from goalrl.run.args import LoopArgs
 from goalrl.run.local_driver import LocalDriver
-from goalrl.run.protocols import Agent, Arrival, EnvMaker
+from goalrl.run.protocols import Agent, EnvMaker, Round
 from goalrl.run.realtime.acting import UNWRITTEN, Acting, Ending
 from goalrl.run.realtime.interpreter import prompt_interpreter
 from goalrl.run.realtime.protocols import Concurrent
 from goalrl.run.state import LoopState
 from goalrl.run.trainer import Trainer
 from goalrl.run.upkeep import Upkeep
+from goalrl.spaces.infos import Infos
 from goalrl.stored.journal import read_episodes
 
 _OFFER_SECONDS, _OFFER_SHARE = 0.1, 0.05
@@ -81,7 +82,8 @@ class RealtimeDriver:
             state.steps, entries[0].row["is_first"] = first, np.True_
             try:
                 for row, info in entries:
-                    self._owed += self._trainer.add([Arrival(row, 0, info, {})])
+                    rows = {key: np.array([value]) for key, value in row.items()}
+                    self._owed += self._trainer.add(Round(rows, np.zeros(1, np.intp), Infos.listed([dict(info)])))
             except UsageError as error:  # It stopped the run then, and must not stop every resume.
                 warnings.warn(f"The episode on disk is used up to step {state.steps:,}. {error}", stacklevel=1)
                 state.steps = first + len(entries) - 1
@@ -113,7 +115,7 @@ class RealtimeDriver:
                     if news.file:
                         news.file.sync()
                 return True
-            self._owed += self._trainer.add([news])
+            self._owed += self._trainer.add(news)
             if outbox.empty():
                 return True
         return False
