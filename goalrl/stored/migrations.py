@@ -4,6 +4,7 @@ A step takes a dict of one version to the next, and leaves its argument as it wa
 the first steps fill in what the earlier of them lacked.
 """
 
+import pkgutil
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -130,6 +131,23 @@ def _planner_2(state: State) -> State:
     return {"probation": dict.fromkeys(counts, 0) | {"misleads": False}} | state
 
 
+def _agent_3(state: State) -> State:
+    return state | {key: _planner_3(part) for key, part in state.items() if key.startswith("explorer/Planner/")}
+
+
+def _planner_3(state: State) -> State:
+    return {"failed": np.zeros(0, np.int64)} | state
+
+
+def _planner_attributes(old: State) -> State:
+    return _planner_3({"probation": pkgutil.resolve_name("goalrl.planning.probation:Probation")()} | old)
+
+
+def _network_3(state: State) -> State:
+    """A pickled policy's routes are found again at its next step."""
+    return state | {"memory": _without(state["memory"], "SubgoalPlanner")} if "memory" in state else state
+
+
 def networks_given(state: State, record: State) -> State:
     """Descriptions of the networks that a run was given. In the first checkpoints only its record tells of them."""
     if state.get("given") is not None:
@@ -183,9 +201,9 @@ def _env_spec_2(spec: State) -> State:
 STEPS: Mapping[str, tuple[Step, ...]] = {
     "run": (_run_2, _run_3),
     "checkpoint": (_checkpoint_2,),
-    "agent": (_agent_2,),
+    "agent": (_agent_2, _agent_3),
     "settings": (_settings_2,),
-    "network": (_network_2,),
+    "network": (_network_2, _network_3),
     "buffer": (_buffer_2,),
     "pickled buffer": (_pickled_buffer_2,),
     "env spec": (_env_spec_2,),
@@ -202,6 +220,7 @@ ATTRIBUTES: Mapping[str, Step] = {
     "Approach": _approach_2,
     "FallingEpsilon": lambda old: {name.lstrip("_"): value for name, value in old.items()},
     "GoalWrapper": lambda old: dict.fromkeys(("_desired_goal", "_observation", "_own_reward")) | old,
+    "Planner": _planner_attributes,
 }
 """By the name of a class. These have no version, so a step must leave present attributes as they are."""
 
