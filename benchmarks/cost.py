@@ -16,12 +16,13 @@ from unittest import mock
 import numpy as np
 
 import goalrl
+from benchmarks.commits import ROOT, extract
 from benchmarks.common import in_processes, seconds_per_call, write
 from goalrl.fused.function import Fused
 from goalrl.networks.compute.backends import load_backend
 from goalrl.training.scheduled_evaluation import ScheduledEvaluation
 
-ROOT, WIDTH, BATCH, ROUNDS = Path(__file__).parents[1], 128, 256, 3
+WIDTH, BATCH, ROUNDS = 128, 256, 3
 SIZES = {"hidden_sizes": [WIDTH] * 3, "batch_size": BATCH, "updates_per_step": 1}
 
 
@@ -83,8 +84,7 @@ def evaluation_share(seed: int) -> dict[str, float]:
 
 def against(commit: str) -> None:
     with tempfile.TemporaryDirectory() as earlier:
-        archive = subprocess.run(["git", "archive", commit, "goalrl"], cwd=ROOT, stdout=subprocess.PIPE, check=True)
-        subprocess.run(["tar", "x", "-C", earlier], input=archive.stdout, check=True)
+        extract(commit, Path(earlier), "goalrl")
         cases = {
             "earlier, torch": partial(timed_run, earlier, steps=1500, **SIZES),
             "torch": partial(timed_run, steps=3000, **SIZES),

@@ -12,8 +12,7 @@ import numpy as np
 
 from goalrl.agents.core.declaring import Declarations
 from goalrl.agents.core.transitions import Data, Transitions
-from goalrl.goals.distances import goal_distance, goal_moved
-from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals
+from goalrl.goals.fields import ACHIEVED, DESIRED, MOVEMENT, has_float_goals
 from goalrl.maths import Tensor
 from goalrl.networks.coding.observation import Observation
 from goalrl.networks.q_functions import ContinuousMLPQFunction
@@ -65,15 +64,19 @@ class Foresight:
             goals.reshape(len(goals), -1).astype(np.float64)
             for goals in (batch[ACHIEVED][:, 0], batch[ACHIEVED][:, 1], batch[DESIRED][:, 0])
         )
+        # With the windows along the last axis, NumPy is twice as fast.
+        gap, move = (np.subtract(goals.T, before.T, order="C") for goals in (desired, after))
         # Every window may start on its goal, and may stay there.
-        usual = goal_distance(before, desired).mean() or goal_distance(after, desired).mean() or 1.0
-        move = (after - before) / usual
-        stride = np.sqrt((move * move).mean(axis=0)) + _LEAST_CHANGE
+        usual = _mean_length(gap) or _mean_length(move) or 1.0
+        move /= usual
+        squares = move * move
+        stride = np.sqrt(squares.sum(axis=1) / len(before)) + _LEAST_CHANGE
+        moving = np.count_nonzero(squares.sum(axis=0) > MOVEMENT**2) / len(before)
         return {
-            "gap": (desired - before) / usual,
+            "gap": (gap / usual).T,
             "stride": stride,
-            "move": (move / stride).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE),
-            "directness": np.array(is_straight * max(2 * goal_moved(before, after, usual).mean() - 1, 0)),
+            "move": (move / stride[:, None]).clip(-_LARGEST_CHANGE, _LARGEST_CHANGE).T,
+            "directness": np.array(is_straight * max(2 * moving - 1, 0)),
         }
 
     def look(self, observation: Observation, action: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,3 +104,8 @@ class Foresight:
         """The logarithm `[B]` of the distance to the goal after the foreseen move. It stays steep close to the goal."""
         gap = batch["gap"] - _STEPS_AHEAD * foreseen[:, self._changes :] * batch["stride"]
         return 0.5 * batch["directness"] * self._ops.log(self._ops.sum(gap * gap, axis=-1) + NEAR_ENOUGH**2)
+
+
+def _mean_length(vectors: np.ndarray) -> float:
+    """Of `[size, n]`."""
+    return np.sqrt((vectors * vectors).sum(axis=0)).sum() / vectors.shape[1]
