@@ -93,6 +93,7 @@ def _run_rounds(state: LoopState, trainer: Trainer, driver: Driver, upkeep: Upke
 
 
 def _round(state: LoopState, trainer: Trainer, driver: Driver, args: LoopArgs) -> None:
+    trainer.start_paused()
     round_ = driver.act(state.steps, state.updates)
     if isinstance(driver, NoDriver):
         trainer.train(1)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -16,11 +17,23 @@ from goalrl.run.state import LoopState
 _MOST_UNREAD = 100
 
 
+@runtime_checkable
+class Pausing(Protocol):
+    """A `Split` agent whose update can begin before it acts, since it first only reads the weights."""
+
+    @property
+    def can_pause_updates(self) -> bool: ...
+
+    def start_paused(self, prepared: object) -> tuple[Callable[[], None], Callable[[], tuple[Batch, Metrics]]]:
+        """Gives a function that lets the update change weights, and the one that `start_update` gives."""
+
+
 class Trainer:
     """Feeds the buffer and trains the agent of `state`, and keeps its counts.
 
-    A `Split` agent's last update of a round is prepared and *held*. It starts once the next actions are chosen, and
-    runs while their rows are stored, the envs step and the next batch is prepared.
+    A `Split` agent's last update of a round is prepared and *held*. It runs while the next actions are chosen,
+    their rows are stored, the envs step and the next batch is prepared. It changes no weight until those actions are
+    chosen: if the agent is not `Pausing`, it does not even start before.
     """
 
     def __init__(self, state: LoopState, args: LoopArgs) -> None:
@@ -45,9 +58,11 @@ class Trainer:
             self._rows_for_a_step = args.updates_per_step * self._rows_in_a_batch
         agent = state.agent
         self._split = agent if isinstance(agent, Split) and agent.can_split_training else None
+        self._pausing = agent if isinstance(agent, Pausing) else None
         self._sampler = Sampler(state.replay, args.batch_size, may_draw_ahead=self._split is not None)
         self._held: tuple[Batch, object] | None = None
         self._running: tuple[Batch, Callable[[], tuple[Batch, Metrics]]] | None = None
+        self._resume: Callable[[], None] | None = None
         self._unread: list[Metrics] = []
         """Reading a metric would wait for a GPU."""
         self._due = 0
@@ -94,7 +109,20 @@ class Trainer:
             if len(self.episodes.begun) == 1:  # Only then can a run resume exactly.
                 self._sampler.forget()
 
+    def start_paused(self) -> None:
+        """Begin the held update, if the agent can act meanwhile. `start_held` lets it go on."""
+        if self._held and self._pausing and self._pausing.can_pause_updates:
+            self.wait()
+            (batch, prepared), self._held = self._held, None
+            self.is_whole = False
+            self._resume, result = self._pausing.start_paused(prepared)
+            self._running = batch, result
+
     def start_held(self) -> None:
+        if self._resume:
+            (resume, running), self._resume, self._running = (self._resume, self._running), None, None
+            resume()  # If this fails, there is nothing to wait for.
+            self._running = running
         if self._held and self._split:
             self.wait()
             (batch, prepared), self._held = self._held, None
@@ -104,7 +132,7 @@ class Trainer:
     def wait(self) -> None:
         """Afterwards nothing is running, and anyone may touch the agent."""
         if self._running:
-            (batch, result), self._running = self._running, None
+            (batch, result), self._running, self._resume = self._running, None, None
             outs, metrics = result()
             self._unread.append(metrics)
             is_at_hand = isinstance(next(iter(metrics.values()), 0.0), float | np.ndarray | np.generic)

@@ -17,6 +17,7 @@ from goalrl.exploration.actor import Actor, Explorer
 from goalrl.exploration.explorers import ActionNoise, RandomActions, describe_explorer, rebuild_explorer
 from goalrl.exploration.live import LiveActor
 from goalrl.exploration.planner import Planner
+from goalrl.fused.function import Pause
 from goalrl.goals.fields import has_float_goals, under_goal
 from goalrl.goals.strategies import Strategy
 from goalrl.maths import Tensor, distributions, returns
@@ -270,6 +271,20 @@ class Algorithm(Declarations):
             return outs, {**metrics, "return_bound": np.float64(max(map(abs, bounds)))}  # type: ignore[dict-item]
 
         return finish
+
+    @property
+    def can_pause_updates(self) -> bool:
+        """Whether acting is known only to read the weights. A user's own code might change them."""
+        parts = (self.policy, *map(type, self.explorers), *map(type, self.actor.stages))
+        return all(part.__module__.startswith("goalrl.") for part in parts)
+
+    def start_paused(self, data: Data) -> tuple[Callable[[], None], Callable[[], tuple[Batch, Metrics]]]:
+        """`start_update`, which changes no weight until the first of these two is called."""
+        self._update.pause = pause = Pause()
+        try:
+            return pause.end, self.start_update(data)
+        finally:
+            self._update.pause = None
 
     def _learn(
         self, data: Data, numbers: Tensor, due: tuple[bool, ...], move_targets: bool, is_dense: bool
