@@ -23,10 +23,6 @@ def n_step_return(
         steps = ~is_last[:, 0]
         factors = np.where(steps, discount * ~is_terminal[:, 1], ~is_terminal[:, 0])
         return np.multiply(reward[:, 1], steps, dtype=np.float64), factors, steps.astype(np.intp)
-    if is_last.shape[1] == 2:  # The usual case, at a third of the cost.
-        steps = ~is_last[:, 0]
-        factors = np.where(steps, discount * ~is_terminal[:, 1], ~is_terminal[:, 0])
-        return np.multiply(reward[:, 1], steps, dtype=np.float64), factors, steps.astype(np.intp)
     taken = steps_taken(is_last)
     end = taken.sum(axis=1)
     rewards = (reward[:, 1:] * taken) @ discount ** np.arange(taken.shape[1])

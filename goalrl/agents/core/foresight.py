@@ -66,8 +66,6 @@ class Foresight:
         )
         # With the windows along the last axis, NumPy is twice as fast.
         gap, move = (np.subtract(goals.T, before.T, order="C") for goals in (desired, after))
-        # With the windows along the last axis, NumPy is twice as fast.
-        gap, move = (np.subtract(goals.T, before.T, order="C") for goals in (desired, after))
         # Every window may start on its goal, and may stay there.
         usual = _mean_length(gap) or _mean_length(move) or 1.0
         move /= usual
