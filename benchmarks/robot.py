@@ -43,7 +43,12 @@ class UpdateRate:
 
 def pace(backend: str, seconds: int, **settings: Any) -> dict[str, Any]:
     """With no ceiling, a checkpoint after every episode, and compilation under way during the first steps."""
-    settings = {"demonstrations": demonstrations(0), "backend": backend, "progress": False, "warmup_steps": 0} | settings
+    settings = {
+        "demonstrations": demonstrations(0),
+        "backend": backend,
+        "progress": False,
+        "warmup_steps": 0,
+    } | settings
     robot, beside, alone = Paced(Supervised(make_env(ENV)), RATE), UpdateRate(0), UpdateRate(100)
     with tempfile.TemporaryDirectory() as logdir:
         options = {"logdir": logdir, "save_every": 0, "updates_per_step": 10_000, "pretrain_updates": 0}
