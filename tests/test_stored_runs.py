@@ -151,3 +151,8 @@ def test_the_study_and_the_episodes_of_a_release_are_read(release, inside):
     assert [row["replay_k"] for row in goalrl.table("study").rows] == [1, 2]
     for dataset, steps in ((samples.COLLECTED, 60), ("study/replay_k=1/seed-0", 20)):
         assert goalrl.train(dataset=dataset, updates=0, **samples.SMALL).replay.n_transitions_stored == steps
+
+
+@each_of("runs/realtime")
+def test_the_steps_on_disk_of_a_release_are_read(release, name, inside):
+    assert goalrl.train(dataset=name, updates=0, **samples.SMALL).replay.n_transitions_stored in (30, 36)

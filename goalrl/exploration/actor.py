@@ -16,7 +16,7 @@ from goalrl.networks.coding.actions import Actions
 from goalrl.networks.custom import Custom, adopt_policy
 from goalrl.networks.pickling import portable
 from goalrl.networks.policy import Policy
-from goalrl.rows import ACTION, Batch, State
+from goalrl.rows import ACTION, Batch, Row, State
 from goalrl.seeding import make_generator
 from goalrl.stateful import Stateful
 
@@ -130,6 +130,17 @@ class Actor:
         memories = {id(explorer): turn.memory for explorer, turn in zip(self.explorers, turns, strict=True)}
         extras = {name: choice[key] for key, name in _RECORDED.items() if key in choice} if self.records else {}
         return Carry(network.remember(memory, action), action, memories), network.actions.decode(action), extras
+
+    def correct(self, carry: Carry, env: int, action: Row) -> Carry:
+        """The carry after this action was taken in one env, in place of the chosen one.
+
+        An on-policy agent, which `records`, learns from its own choice, and so takes the other for the env's doing.
+        """
+        if self.records:
+            return carry
+        taken = carry.action.copy()
+        taken[env] = self.network.actions.encode({name: value[None] for name, value in action.items()})[0]
+        return carry._replace(memory=self.network.remember(carry.memory, taken), action=taken)
 
     # In a worker
 

@@ -13,7 +13,7 @@ import numpy as np
 from goalrl import rows
 from goalrl.exploration.actor import Actor, Carry, Explorer
 from goalrl.networks.policy import Policy
-from goalrl.rows import Batch, State
+from goalrl.rows import Batch, Row, State
 
 
 class _Offer(NamedTuple):
@@ -72,6 +72,9 @@ class LiveActor:
             carry.explorers[id(explorer)] = carry.explorers.pop(id(actor.explorers[place]), {})
             actor.explorers[place] = explorer
         return actor.policy(carry, obs)
+
+    def correct(self, carry: Carry, env: int, action: Row) -> Carry:
+        return self._actor.correct(carry, env, action)
 
     def save_exploration(self) -> State:
         return self._actor.save_exploration()

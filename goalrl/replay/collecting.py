@@ -37,7 +37,7 @@ class Collector:
     def add_round(self, rows: Batch, envs: np.ndarray, infos: Infos) -> None:
         """The loop's way in: `add` for the columns of a row of each of these envs."""
         is_plain = len(envs) >= FEWEST_IN_BULK and getattr(self.add, "__func__", None) is Collector.add
-        if is_plain and not any(TAKEOVER in group.fields for group in infos.groups):
+        if is_plain and not infos.has(TAKEOVER):
             self._episodes.add_round(rows, envs, infos)
         else:
             add_singly(self.add, rows, envs, infos)
@@ -127,6 +127,9 @@ class Collector:
                     self._write_path(path, demo=demo)
         for queue, pushed in marks if keep else ():
             queue.keep_newest(queue.pushed - pushed)
+
+    def _keep_takeovers(self, keep: bool) -> None:
+        self._episodes.takeovers.are_kept = keep
 
     def _check_room(self, steps: int) -> None:
         store = self._episodes.store

@@ -9,8 +9,9 @@ from gymnasium.vector import VectorEnv
 from goalrl.errors import UsageError
 from goalrl.rows import Batch
 from goalrl.run.layout import EnvColumns, split_logs
-from goalrl.run.protocols import NO_ROUND, Agent, EnvMaker, Round, Scheduled
+from goalrl.run.protocols import NO_ROUND, Agent, Correctable, EnvMaker, Round, Scheduled
 from goalrl.run.stepping import EnvList, ResetSeeds, Vectorised, set_attribute
+from goalrl.spaces.takeovers import TAKEOVER, read_takeover
 
 
 class LocalDriver:
@@ -45,6 +46,8 @@ class LocalDriver:
         except BaseException:
             self.close()
             raise
+        self._action_space = first.single_action_space if isinstance(first, VectorEnv) else first.action_space
+        self._logs_takeovers = False
         self._actions: Batch = {}
         self._outputs: Batch = {}
 
@@ -90,6 +93,7 @@ class LocalDriver:
         """Add the policy's actions and extras."""
         if self._set_step:
             self._set_step(step)
+        self._follow_takeovers(round_)
         observed = {key: column.copy() for key, column in round_.rows.items()}  # A policy may work in place.
         self._carry, actions, extras = self._agent.policy(self._carry, observed, mode="train")
         self._outputs = self._actions = self._columns.check_actions(actions, len(round_), step)
@@ -101,6 +105,21 @@ class LocalDriver:
             round_.logs |= {key: column if column.ndim else column.repeat(len(round_)) for key, column in logs.items()}
         round_.rows |= self._outputs
         return round_
+
+    def _follow_takeovers(self, round_: Round) -> None:
+        """The buffer reads them for itself. Their share of the steps is logged from the first one on."""
+        has_any = round_.infos.has(TAKEOVER)
+        self._logs_takeovers |= has_any
+        if not self._logs_takeovers:
+            return
+        is_step, is_taken = ~round_.rows["is_first"], np.zeros(len(round_))
+        for slot in np.flatnonzero(is_step).tolist() if has_any else ():
+            if action := read_takeover(self._action_space, round_.infos[slot]):
+                is_taken[slot] = True
+                if isinstance(self._agent, Correctable):
+                    self._carry = self._agent.correct(self._carry, slot, action)
+        if is_step.any():
+            round_.logs |= {"episode/takeover_share": is_taken[is_step]}
 
     def _pass_over(self, endings: Round) -> Round:
         """Last rows that get no turn at the policy, since their envs have been reset already."""

@@ -65,6 +65,14 @@ class Split(Protocol):
 
 
 @runtime_checkable
+class Correctable(Protocol):
+    """An agent whose carry holds its last actions."""
+
+    def correct(self, carry: Carry, env: int, action: Row) -> Carry:
+        """Told before `policy`, where somebody else's action was carried out in place of the agent's."""
+
+
+@runtime_checkable
 class Distributable(Protocol):
     """An agent whose copies in workers need less than `save()` gives."""
 

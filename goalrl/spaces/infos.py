@@ -73,6 +73,11 @@ class Infos:
             alike.setdefault(_keys(info), []).append(row)
         return [Group(np.array(rows), _stack([self.dicts[row] for row in rows])) for rows in alike.values()]
 
+    def has(self, key: str) -> bool:
+        """Whether any row has it."""
+        parts = self.dicts if self._is_listed else [group.fields for group in self.groups]
+        return any(part.get(key) is not None for part in parts)
+
     def take(self, chosen: np.ndarray) -> "Infos":
         """The rows where this mask is true."""
         if self._is_listed:

@@ -170,6 +170,11 @@ def _buffer_2(state: State) -> State:
     return state | {part: step(state[part]) for part, step in steps.items() if part in state}
 
 
+def _buffer_3(state: State) -> State:
+    before = {"takeovers": None, "keeps_takeovers": True}
+    return state | {part: before | state[part] for part in ("experience", "played") if part in state}
+
+
 def _episodes_2(state: State) -> State:
     hindsight = state["hindsight"] and {"flags": None} | state["hindsight"]
     store = _store_2(state["store"], bool(hindsight) and _tells_crashes(hindsight["judge"]["evidence"]))
@@ -204,7 +209,7 @@ STEPS: Mapping[str, tuple[Step, ...]] = {
     "agent": (_agent_2, _agent_3),
     "settings": (_settings_2,),
     "network": (_network_2, _network_3),
-    "buffer": (_buffer_2,),
+    "buffer": (_buffer_2, _buffer_3),
     "pickled buffer": (_pickled_buffer_2,),
     "env spec": (_env_spec_2,),
     "trial": (),

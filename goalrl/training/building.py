@@ -83,7 +83,7 @@ def build(origin: Origin, source: Source, plan: Plan) -> Built:
         source.hide_goal_numbers(agent)
     replay = _make_replay(source, plan, agent, call.replay)
     if not origin.resumed:
-        _warn_of_idleness(agent, plan)
+        _warn_of_idleness(agent, plan, sum(recording.steps for recording in recordings.values()))
         _add_episodes(source, agent, replay, plan, recordings)
 
     plan = dataclasses.replace(plan, agent=agent.settings)
@@ -235,7 +235,7 @@ def _with_room_for(recordings: Mapping[str, Recording], spec: EnvSpec, plan: Pla
     return dataclasses.replace(plan, replay=dataclasses.replace(plan.replay, capacity=usual + steps))
 
 
-def _warn_of_idleness(agent: Trainable, plan: Plan) -> None:
+def _warn_of_idleness(agent: Trainable, plan: Plan, recorded_steps: int) -> None:
     """Of a run that would spend its steps without learning, as a loop of short calls on one agent does."""
     if not isinstance(agent, Algorithm) or plan.run.updates is not None:
         return
@@ -247,7 +247,7 @@ def _warn_of_idleness(agent: Trainable, plan: Plan) -> None:
             "a run, give it a logdir and a larger steps; or else pass warmup_steps=0 and another seed.",
             stacklevel=4,
         )
-    if settings.warmup_steps < plan.run.steps < settings.batch_size:
+    if settings.warmup_steps < plan.run.steps < settings.batch_size - recorded_steps:
         warnings.warn(
             f"Updates begin once the buffer holds a batch, and {plan.run.steps:,} steps do not fill one of "
             f"{settings.batch_size:,}. Lower batch_size, or raise steps.",
@@ -261,6 +261,8 @@ def _add_episodes(
     """Put a dataset and demonstrations into the buffer of a new run, and let the agent learn before it acts."""
     given = [*recordings.items(), *(("demonstrations", own) for own in [getattr(agent, "demonstrations", None)] if own)]
     keep = plan.replay is None or plan.replay.keep_demonstrations
+    if isinstance(replay, ReplayBuffer):
+        replay._keep_takeovers(keep)
     for role, episodes in given:
         if not hasattr(replay, "add_demonstrations"):
             raise UsageError(

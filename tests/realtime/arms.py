@@ -10,6 +10,7 @@ import goalrl
 from goalrl.envs.tasks.point_reach import PointReach
 
 SMALL = {"hidden_sizes": (8,), "batch_size": 8, "progress": False, "realtime": True, "updates_per_step": 1}
+SMALL |= {"hold_probability": 0}
 LENGTH = 6
 
 
@@ -41,6 +42,17 @@ class Arm(gymnasium.Wrapper):
         observation, *outcome, info = self.env.step(self.actions[-1])
         self.places.append(observation["achieved_goal"])
         return observation, *outcome, info | taken
+
+
+class Notes:
+    def __init__(self):
+        self.metrics = {}
+
+    def write(self, step, metrics):
+        self.metrics |= metrics
+
+    def close(self):
+        pass
 
 
 def train(env=None, **settings):

@@ -14,18 +14,7 @@ from goalrl import UsageError
 from goalrl.agents import DDPG
 from goalrl.run.checkpoints import RunFolder
 from goalrl.trees import map_leaves
-from tests.realtime.arms import LENGTH, Arm, demonstrations, stored, train
-
-
-class Notes:
-    def __init__(self):
-        self.metrics = {}
-
-    def write(self, step, metrics):
-        self.metrics |= metrics
-
-    def close(self):
-        pass
+from tests.realtime.arms import LENGTH, Arm, Notes, demonstrations, stored, train
 
 
 def test_the_env_is_made_once_and_moves_only_in_episodes_on_the_callers_thread(backend_name, tmp_path):
@@ -97,6 +86,34 @@ def test_new_weights_and_settings_of_the_env_reach_the_acting_thread(backend_nam
     options = {"demonstrations": demonstrations(), "pretrain_updates": 2, "action_noise": 0, "updates_per_step": 1e-6}
     train(arm, callback=callback, backend=backend_name, **options)
     assert (arm.commands[0].any(), arm.commands[-1].any(), arm.pause) == (True, False, 0.002)
+
+
+def test_a_curriculum_may_change_the_reward_but_the_reward_may_not_read_the_env():
+    class Narrowing(Arm):
+        tolerance = 3.0
+
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < self.tolerance) - 1.0
+
+        def step(self, action):
+            seen, _, *rest = super().step(action)
+            return seen, self.compute_reward(seen["achieved_goal"], seen["desired_goal"], {}), *rest[:2], {}
+
+    def curriculum(state):
+        state.set_env_attr("tolerance", 0.01 if state.steps > 40 else 3.0)
+        with pytest.raises(UsageError, match="an attribute 'nothing'"):
+            state.set_env_attr("nothing", 0)
+
+    with pytest.warns(UserWarning, match="does not say when it succeeds"):
+        assert train(arm := Narrowing(), steps=60, callback=curriculum).steps == 60
+    assert arm.tolerance == 0.01
+
+    class Peeking(Arm):
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return self.unwrapped.compute_reward(achieved_goal, self.unwrapped._goal)
+
+    with pytest.raises(UsageError, match="reads the live env"):
+        train(Peeking(), steps=5000)
 
 
 def test_a_fault_of_the_learner_stops_the_env():

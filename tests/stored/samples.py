@@ -47,6 +47,7 @@ RUNS = {
     "dataset": {"dataset": COLLECTED, "updates": 5},
     "dataset_gcbc": {"algo": "gcbc", "updates": 5},
     "dataset_crl": {"algo": "crl", "dataset": COLLECTED, "updates": 5},
+    "realtime": _POINT | {"realtime": True, "warmup_steps": 100},
     "given_policy": _POINT,
     "own_explorer": _POINT,
     "own_algorithm": _POINT,

@@ -13,7 +13,7 @@ from goalrl.agents.core.settings import AlgorithmSettings
 from goalrl.agents.core.transitions import Data, Transitions, as_transitions
 from goalrl.agents.core.trial import try_out
 from goalrl.errors import UsageError
-from goalrl.exploration.actor import Actor, Explorer
+from goalrl.exploration.actor import Actor, Carry, Explorer
 from goalrl.exploration.explorers import ActionNoise, RandomActions, describe_explorer, rebuild_explorer
 from goalrl.exploration.live import LiveActor
 from goalrl.exploration.planner import Planner
@@ -33,7 +33,7 @@ from goalrl.replay.crashes import charge_crashes
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.reward_scale import rescaled
 from goalrl.replay.trail import Trail
-from goalrl.rows import Batch, State
+from goalrl.rows import Batch, Row, State
 from goalrl.settings import Settings
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import upgrade
@@ -174,6 +174,9 @@ class Algorithm(Declarations):
     @property
     def explorers(self) -> list[Explorer]:
         return self.collector.explorers
+
+    def correct(self, carry: Carry, env: int, action: Row) -> Carry:
+        return self.collector.correct(carry, env, action)
 
     def live_actor(self) -> LiveActor:
         """For a real-time run."""

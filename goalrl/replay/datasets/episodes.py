@@ -27,6 +27,7 @@ from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.replay.store.layout import TransitionLayout
 from goalrl.replay.store.store import Store
 from goalrl.spaces.base import as_numbers
+from goalrl.spaces.takeovers import TAKEOVER
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import upgrade
 
@@ -93,7 +94,7 @@ class PathList(Recording):
             path = read_path(layout, given)
         except UsageError as error:
             raise EpisodeError(number, error) from None
-        if any(path.extras) and layout.keeps_extras:
+        if layout.keeps_extras and (any(path.extras) or any(TAKEOVER in info for info in path.infos)):
             raise NeedsSingleSteps
         return _as_block(layout, number, path)
 
@@ -160,7 +161,7 @@ class Stored(Recording):
 
     def blocks(self, layout: TransitionLayout) -> Iterator[Block]:
         played, store = self._played, self._played.store
-        if played.extras.values and layout.keeps_extras:
+        if layout.keeps_extras and (played.extras.values or len(played.takeovers.values)):
             raise NeedsSingleSteps
         entries = store.episodes[self._live]
         lengths = entries["last"] + 1 - entries["first"]

@@ -10,7 +10,6 @@ from goalrl.replay.datasets.episodes import PathList, Stored
 from goalrl.replay.paths import Path, write_path
 from goalrl.replay.store.layout import TransitionLayout
 from goalrl.rows import State
-from goalrl.spaces.takeovers import read_takeover
 from goalrl.spec import EnvSpec
 from goalrl.stored.journal import Entry, read_episodes
 
@@ -34,10 +33,9 @@ class Journaled(PathList):
 def _as_path(layout: TransitionLayout, entries: list[Entry]) -> Iterator[State]:
     """Up to the first row that the run's buffer refused, if there was one."""
     records = np.zeros(len(entries), layout.dtype)
-    for number, (row, info) in enumerate(entries):
+    for number, (row, _) in enumerate(entries):
         try:
             records[number] = layout.pack(row)
-            read_takeover(layout.env_spec.action_space, info)
         except UsageError:
             entries, records = entries[:number], records[:number]
             break

@@ -15,10 +15,11 @@ from goalrl.replay.store.columns import NamedColumns, SparseColumn, as_array
 from goalrl.replay.store.infos import Shapes
 from goalrl.replay.store.layout import RESERVED, TransitionLayout
 from goalrl.replay.store.store import NO_EPISODE, Records, Store
-from goalrl.rows import Batch, Row, State
+from goalrl.replay.store.takeovers import Takeovers
+from goalrl.rows import ACTION, Batch, Row, State, from_columns
 from goalrl.spaces.infos import Infos
-from goalrl.spaces.takeovers import read_takeover
-from goalrl.stepwise import Flags, Indices, Numbers, count, negated, where
+from goalrl.spaces.takeovers import TAKEOVER, read_takeover
+from goalrl.stepwise import Flags, Indices, Numbers, count, negated, size, where
 
 NO_ENV = -1
 """Whole paths are written under an index that no env has."""
@@ -41,12 +42,13 @@ class Episodes:
         self.layout, self.store = layout, store
         self.has_demonstrations = False
         self.extras, self._shown_late = NamedColumns(store), SparseColumn(store, bool)
-        self.sparse_columns = {"shown_late": self._shown_late}
+        self.takeovers = Takeovers(store)
+        self.sparse_columns = {"shown_late": self._shown_late, "takeovers": self.takeovers}
         self._last_row_blanks, self._not_extras = set(layout.actions), {*layout.names, *RESERVED}
 
     @property
     def nbytes(self) -> int:
-        return self.store.nbytes + self.extras.nbytes + self._shown_late.save().nbytes
+        return self.store.nbytes + self.extras.nbytes + self._shown_late.save().nbytes + self.takeovers.save().nbytes
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
@@ -76,6 +78,8 @@ class Episodes:
         for name, value in (taken or {}).items():
             store.newest(episode)[name] = value
         slot = store.begin(env, record) if episode == NO_EPISODE else self._append(episode, record, judged)
+        if taken:
+            self._mark_takeover(slot)
         if ends:
             store.close(env, terminal=terminal, miss=self._miss(terminal, judged, info or {}))
         if extras is not None:
@@ -137,6 +141,8 @@ class Episodes:
             if slot is not None:
                 self.extras.write(slot, self._extras_of(path.extras[step], {}))
             slot = self._append(store.open[env], after, judged)
+            if path.infos[step].get(TAKEOVER) is not None:
+                self._mark_takeover(slot)
             self.extras.write(slot, {})
             if path.terminals[step] or path.truncations[step]:
                 terminal = path.terminals[step]
@@ -177,6 +183,8 @@ class Episodes:
         batch["stepid"] = store.stepids(slots)
         if self.has_demonstrations:
             batch["is_demo"] = episodes["demo"][:, None].repeat(length, axis=1)
+        if len(self.takeovers.values):
+            batch["is_demo"] |= self.takeovers.leaving(slots, batch["is_last"])
         if len(self._shown_late.values):
             # A step starts from the goal under which it was paid, even if the env showed that only afterwards.
             late = self._shown_late.values[slots[:, 1:]]
@@ -196,6 +204,9 @@ class Episodes:
         slots, terminal = self.store.slots_of(episode), bool(self.store.episodes["terminal"][episode])
         records, earlier = self.store.table[slots], [False] * (len(slots) - 2)
         infos, extras = [self._info(slot) for slot in slots[1:]], [self.extras.read(slot) for slot in slots[:-1]]
+        for step in np.flatnonzero(self.takeovers.values[slots[1:]]) if len(self.takeovers.values) else ():
+            action = from_columns(self.layout.env_spec.action_space, records[step].copy(), ACTION)
+            infos[step] = {**infos[step], TAKEOVER: action}
         return Path(records[:-1], records[1:], [*earlier, terminal], [*earlier, not terminal], infos, extras)
 
     def success_flags(self, slots: np.ndarray) -> np.ndarray | None:
@@ -203,6 +214,7 @@ class Episodes:
 
     def save(self) -> State:
         sides = {"extras": self.extras.save(), "shown_late": self._shown_late.save()}
+        sides |= {"takeovers": self.takeovers.save(), "keeps_takeovers": self.takeovers.are_kept}
         return {"store": self.store.save(), "hindsight": None, "has_demonstrations": self.has_demonstrations, **sides}
 
     def load(self, state: State) -> None:
@@ -210,7 +222,12 @@ class Episodes:
         self.store.load(state["store"])
         self.extras.load(state["extras"])
         self._shown_late.load(state["shown_late"])
-        self.has_demonstrations = state["has_demonstrations"]
+        self.takeovers.load(state["takeovers"])
+        self.has_demonstrations, self.takeovers.are_kept = state["has_demonstrations"], state["keeps_takeovers"]
+
+    def _mark_takeover(self, slot: Indices) -> None:
+        self.takeovers.write(slot, True)
+        self.has_demonstrations = True
 
     # Of one step, or of steps `[n]` with an `info` of arrays
 
@@ -220,7 +237,9 @@ class Episodes:
         return None
 
     def _append(self, episodes: Indices, records: Records, judged: JudgedStep | None) -> Indices:
+        self.takeovers.keep(size(episodes))
         slots = self.store.append(episodes, records)
+        self.takeovers.write(slots, False)
         self._shown_late.write(slots, judged is not None and judged.verdict.shown_late)
         return slots
 

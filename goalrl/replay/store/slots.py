@@ -55,6 +55,16 @@ class SlotQueue:
         self.kept += count
         self._head = 0
 
+    def keep(self, slots: np.ndarray) -> None:
+        """The same for those of these slots that are in the ring."""
+        stays = np.isin(ring := self.newest(self.size - self.kept), slots)
+        self._slots[self.kept : self.size] = np.concatenate([ring[stays], ring[~stays]])
+        self.kept += int(np.count_nonzero(stays))
+        self._head = 0
+
+    def oldest(self, count: int) -> np.ndarray:
+        return self._slots[self._stretch(0, min(count, self.size - self.kept))]
+
     def newest(self, count: int) -> np.ndarray:
         """Up to `count` of the latest slots in the ring, oldest first."""
         in_ring = self.size - self.kept

@@ -9,7 +9,8 @@ from goalrl.run.protocols import Metrics
 
 _LINE_SECONDS = 10.0
 _PACE = ("realtime/control_rate", "realtime/late_steps", "realtime/weight_age")
-_SHOWN = ("time/steps_per_second", "eval/success_rate", "episode/success", "episode/return", *_PACE)
+_TAKEOVERS = "episode/takeover_share"
+_SHOWN = ("time/steps_per_second", "eval/success_rate", "episode/success", "episode/return", _TAKEOVERS, *_PACE)
 
 
 class _Status:
@@ -47,6 +48,8 @@ class _Status:
             parts.append(f"success {success:.0%}")
         elif "episode/return" in self._figures:
             parts.append(f"return {self._figures['episode/return']:.4g}")
+        if _TAKEOVERS in self._figures:
+            parts.append(f"takeovers {self._figures[_TAKEOVERS]:.0%}")
         return "  ".join(parts)
 
 

@@ -4,11 +4,12 @@ import gc
 import queue
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
 from goalrl.rows import State
-from goalrl.run.guard import Faults
+from goalrl.run.guard import Faults, Interrupts
 from goalrl.run.local_driver import LocalDriver
 from goalrl.run.protocols import Round
 from goalrl.run.realtime.pace import Pace, Timing
@@ -35,10 +36,24 @@ class Acting:
         self._file: EpisodeWriter | None = None
         self.faults, self.pace = Faults(OSError), Pace()
         self.outbox = queue.SimpleQueue[Round | Ending | None]()
-        self.attributes = queue.SimpleQueue[tuple[str, object]]()
-        """To be set on the env before its next step."""
+        self._requests = queue.SimpleQueue[tuple[Future[None], str, object] | None]()
 
-    def play(self, step: int, episodes: Mapping[int, int], is_over: Callable[[int], bool]) -> None:
+    def set_env_attr(self, name: str, value: object) -> None:
+        """Called on the learner's thread. It waits until this one has done it, between two steps."""
+        self._requests.put((done := Future[None](), name, value))
+        done.result()
+
+    def wait_for(self, learning: Future[None]) -> None:
+        """Tell the learner that acting is over, and serve it until it has ended."""
+        self.outbox.put(None)
+        learning.add_done_callback(lambda _: self._requests.put(None))
+        while request := self._requests.get():
+            self._serve(*request)
+        learning.result()
+
+    def play(
+        self, step: int, episodes: Mapping[int, int], interrupts: Interrupts, is_over: Callable[[int], bool]
+    ) -> None:
         """Until `is_over(steps)`. Every reset begins an episode, and every step that returns is passed on."""
         self._open(step)
         try:
@@ -49,20 +64,30 @@ class Acting:
                 step += not row["is_first"]
                 if is_over(step):
                     return
-                while not self.attributes.empty():
-                    self._driver.set_env_attr(*self.attributes.get())
+                while not self._requests.empty() and (request := self._requests.get()):
+                    self._serve(*request)
                 if row["is_last"]:
                     self._end_episode()
                     gc.collect()
                     self._open(step)
                 commanded = time.perf_counter()
+                interrupts.is_in_env = True
                 self._driver.advance()
+                interrupts.is_in_env = bool(row["is_last"])  # Then the reset is still to come.
                 before, returned = returned, time.perf_counter()
                 if before and not (row["is_first"] or row["is_last"]):
                     age = commanded - self._actor.weights_time
                     self.pace.timings.append(Timing(commanded - before, returned - before, age))
         finally:
+            interrupts.is_in_env = False
             self._end_episode()
+
+    def _serve(self, done: Future[None], name: str, value: object) -> None:
+        try:
+            self._driver.set_env_attr(name, value)
+            done.set_result(None)
+        except BaseException as error:
+            done.set_exception(error)
 
     def _choose(self, step: int) -> Mapping[str, object]:
         round_ = self._driver.act(step)

@@ -50,7 +50,7 @@ class RealtimeDriver:
         self._trainer.gauges.append(self._acting.pace)
 
     def set_env_attr(self, name: str, value: object) -> None:
-        self._acting.attributes.put((name, value))
+        self._acting.set_env_attr(name, value)
 
     def close(self) -> None:
         if self._args.close_envs:
@@ -62,16 +62,13 @@ class RealtimeDriver:
         if state.steps >= total or state.interrupted:
             return
         self._actor.offer_weights()
-        start = state.steps, dict(self._trainer.episodes.begun)
+        start = state.steps, dict(self._trainer.episodes.begun), state._interrupts
         with prompt_interpreter(), ThreadPoolExecutor(1, "goalrl-learner") as pool:
             learning = pool.submit(self._learn)
-            state._interrupts.is_in_env = True  # Nothing that a checkpoint holds is changed on this thread.
             try:
                 self._acting.play(*start, lambda steps: steps >= total or state.interrupted or learning.done())
             finally:
-                state._interrupts.is_in_env = False
-                self._acting.outbox.put(None)
-                learning.result()
+                self._acting.wait_for(learning)
                 while not self._acting.outbox.empty():
                     self._take_in()
 
