@@ -1,10 +1,12 @@
 """A real-time run on FetchPush at 25 Hz: how well it keeps time, how soon it learns, and what a kill costs."""
 
 import argparse
+import functools
 import multiprocessing
+import pickle
 import tempfile
 import time
-from functools import partial
+from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from goalrl.envs.instances.making import make_env
 from goalrl.run import LoopState
 from goalrl.training.training import Run
 
-ENV, RATE, DEMONSTRATIONS = "FetchPush-v4", 25, 20
+ENV, RATE, DEMONSTRATIONS, JUDGE_EVERY = "FetchPush-v4", 25, 20, 1000
 
 
 def demonstrations(seed: int) -> list[dict[str, list]]:
@@ -38,7 +40,7 @@ class UpdateRate:
 
     def result(self) -> float:
         updates, seconds = np.subtract(self._marks[-1], self._marks[0])
-        return round(updates / seconds, 1)
+        return round(float(updates / seconds), 1)
 
 
 def pace(backend: str, seconds: int, **settings: Any) -> dict[str, Any]:
@@ -55,26 +57,38 @@ def pace(backend: str, seconds: int, **settings: Any) -> dict[str, Any]:
         goalrl.train(robot, realtime=True, steps=seconds * RATE, callback=beside, **options, **settings)
     goalrl.train(ENV, steps=12, updates_per_step=100, callback=alone, check=False, **settings | {"threads": 1})
     shares = {"median_ms": 50, "percentile_99_ms": 99, "longest_ms": 100}
-    delays = {name: round(1000 * np.percentile(robot.delays, share), 2) for name, share in shares.items()}
+    delays = {name: round(1000 * float(np.percentile(robot.delays, share)), 2) for name, share in shares.items()}
     rates = {"updates_per_second": beside.result(), "on_one_core_alone": alone.result()}
     return {"backend": backend, "steps": len(robot.delays), **delays, **rates}
 
 
+@functools.cache
+def _judge() -> Judge:
+    return Judge(ENV, every=1)
+
+
+def _judged(policy: bytes, steps: int) -> float:
+    _judge()(pickle.loads(policy), steps, 0)
+    return _judge().curve[-1]["success"]
+
+
 def learn(seed: int, logdir: str | None = None) -> dict[str, Any]:
-    """The judge has no operator, and takes the learner's time while the robot goes on."""
-    robot, judge = Paced(cell := Supervised(make_env(ENV)), RATE), Judge(ENV, every=1000)
-    marks: list[dict[str, float]] = []
+    """Every 1,000 steps another process judges the policy, with no operator, while the robot goes on."""
+    robot, marks, verdicts = Paced(cell := Supervised(make_env(ENV)), RATE), list[dict](), list[Future]()
 
     def callback(state: LoopState) -> bool:
-        now = {"robot_seconds": time.perf_counter() - robot.began, "updates": state.agent.updates}
-        marks.append(now | {"takeover_steps": cell.takeovers})
-        return judge(state.agent.policy_network, state.steps, now["robot_seconds"])
+        if state.steps // JUDGE_EVERY > len(marks):
+            mark = {"steps": state.steps, "seconds": round(state.seconds), "updates": state.agent.updates}
+            marks.append(mark | {"takeover_steps": cell.takeovers})
+            verdicts.append(pool.submit(_judged, pickle.dumps(state.agent.policy_network), state.steps))
+        return any(each.done() and each.result() >= 0.9 for each in verdicts)
 
     options = {"seed": seed, "steps": 10 * 60 * RATE, "logdir": logdir, "callback": callback, "progress": False}
-    goalrl.train(robot, realtime=True, demonstrations=demonstrations(seed), **options)
-    result = {"seed": seed, **marks[-1], **judge.result()}
-    print(result, flush=True)
-    return result
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        goalrl.train(robot, realtime=True, demonstrations=demonstrations(seed), **options)
+        curve = [mark | {"success": verdict.result()} for mark, verdict in zip(marks, verdicts, strict=True)]
+    solved = [point for point in curve if point["success"] >= 0.9]
+    return {"seed": seed, "solved": bool(solved), **(solved or curve[-1:])[0], "curve": curve}
 
 
 class Counted(gymnasium.Wrapper):
@@ -123,9 +137,9 @@ def main() -> None:
     parser.add_argument("measure", choices=("pace", "push", "kill"))
     measure = parser.parse_args().measure
     if measure == "pace":
-        write("robot-pace", {"runs": in_processes(partial(pace, backend, 30) for backend in BACKENDS)})
+        write("robot-pace", {"runs": in_processes(functools.partial(pace, backend, 30) for backend in BACKENDS)})
     elif measure == "push":
-        runs = in_processes(partial(learn, seed) for seed in (3, 4, 5))
+        runs = in_processes(functools.partial(learn, seed) for seed in (3, 4, 5))
         write("robot-push", {"runs": [{key: run[key] for key in run if key != "curve"} for run in runs]}, runs=runs)
     else:
         write("robot-kill", {"steps_lost": kill(10)})

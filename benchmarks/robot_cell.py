@@ -81,11 +81,8 @@ class Paced(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, rate: float) -> None:
         super().__init__(env)
         self._period, self.delays = 1 / rate, list[float]()
-        self.began = 0.0
-        """The time of the first reset."""
 
     def reset(self, **options: Any) -> tuple:
-        self.began = self.began or time.perf_counter()
         result = self.env.reset(**options)
         self._returned = time.perf_counter()
         return result

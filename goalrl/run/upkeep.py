@@ -56,11 +56,12 @@ class Upkeep:
         before, self._seen_step = self._seen_step, state.steps
         if state.steps == before:
             return False
-        state.seconds += time.perf_counter() - self._clock
+        state.seconds += (counted := time.perf_counter()) - self._clock
         if (every := args.log_every_steps) and state.steps // every > before // every:
             self._log(overshoot=state.steps % every)
         wishes_to_stop = [callback(state) for callback in args.callbacks]
-        now = self._clock = time.perf_counter()
+        now = time.perf_counter()
+        self._clock = counted if args.realtime else now  # A robot goes on during callbacks.
         if any(wishes_to_stop) or state.steps >= args.steps or state.interrupted:
             return True
         if state._is_leaving and is_time_to_save(0.0, self._trainer.episodes):

@@ -98,9 +98,10 @@ class RealtimeDriver:
                     self._owed -= 1
             finally:
                 trainer.wait()
-            if (began := time.perf_counter()) >= self._offer_due:
+            if (now := time.perf_counter()) >= self._offer_due:
+                began = time.thread_time()
                 self._actor.offer_weights()
-                self._offer_due = began + max(_OFFER_SECONDS, (time.perf_counter() - began) / _OFFER_SHARE)
+                self._offer_due = now + max(_OFFER_SECONDS, (time.thread_time() - began) / _OFFER_SHARE)
 
     def _take_in(self) -> bool:
         """Wait for news, and store what has come, up to the end of an episode. False once acting is over."""
