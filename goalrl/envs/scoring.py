@@ -11,8 +11,10 @@ from gymnasium.wrappers import FrameStackObservation
 from goalrl.envs.instances.copies import parts
 from goalrl.envs.instances.making import find_attribute, layers
 from goalrl.errors import UsageError
-from goalrl.goals.fields import ACHIEVED, as_if_reached, is_goal_space
+from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, is_goal_space
 from goalrl.goals.functions import GoalCallable, GoalFunction, Question
+from goalrl.spaces import from_gym
+from goalrl.spaces.frames import frame_layouts
 from goalrl.trees import map_leaves
 
 Functions = tuple[GoalCallable | None, GoalCallable | None]
@@ -32,6 +34,13 @@ def goal_function(env: object, name: str) -> GoalCallable | None:
         if isinstance(layer, FrameStackObservation) and is_goal_space(layer.env.observation_space):
             return getattr(LatestFrame(layer.env), name, None)
     return None
+
+
+def lacks_picture_reward(env: gymnasium.Env) -> bool:
+    """Whether both goals are pictures of one shape, and the env has no way to score them."""
+    layouts = frame_layouts(from_gym(env.observation_space))
+    are_pictures = ACHIEVED in layouts and layouts[ACHIEVED] == layouts.get(DESIRED)
+    return are_pictures and not (goal_function(env, "compute_reward") or find_attribute(env, "has_whole_state_goals"))
 
 
 class LatestFrame:

@@ -26,6 +26,7 @@ from goalrl.training import records
 from goalrl.training.datasets import DatasetSource, check_declared_spaces, open_dataset
 from goalrl.training.fingerprints import digest
 from goalrl.training.origin import PARTS, Origin
+from goalrl.training.pictures import code_pictures
 from goalrl.training.plan import HindsightSettings, Plan, ReplaySettings, make_plan, names_with, run_settings
 from goalrl.training.presets import Trainable
 from goalrl.training.realtime import RealtimeSource, realtime_settings
@@ -57,7 +58,9 @@ def open_source(origin: Origin, stack: ExitStack) -> Source:
         earlier = origin.resumed or origin.start
         spec = EnvSpec.from_json(earlier.state["env_spec"]) if earlier else None
         return DatasetSource(call.dataset, call.eval_env, run, stack, columns=call.columns, earlier=spec)
-    return (RealtimeSource if run.realtime else EnvSource)(call.env, run, stack)
+    source = (RealtimeSource if run.realtime else EnvSource)(call.env, run, stack)
+    code_pictures(origin, source)
+    return source
 
 
 def plan_run(origin: Origin, source: Source) -> Plan:

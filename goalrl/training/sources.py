@@ -1,5 +1,6 @@
 """The envs of a run: which one is trained on, which is evaluated, and which scores hindsight."""
 
+import dataclasses
 import math
 import warnings
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from goalrl.envs.tasks.task import Reset, Step
 from goalrl.errors import UsageError
 from goalrl.evaluation.evaluation import check_fit
 from goalrl.goals.functions import GoalCallable
+from goalrl.networks.policy import Policy
+from goalrl.pictures.code import CodedGoals, PictureCode
 from goalrl.replay.datasets.recording import Recording
 from goalrl.run import LoopState
 from goalrl.run.checkpoints import RECORD, read_run
@@ -61,9 +64,18 @@ class EnvSource:
         self.scorer: Scorer | None = None
         self.goal_numbers: dict[str, list[int]] = {}
         """The numbers of the observation that hindsight would leave stale."""
+        self._code: PictureCode | None = None
         self._trained: list[gymnasium.Env | VectorEnv] = []
         self._evaluated: gymnasium.Env | None = None
         self._schedule: Callback | None = None
+
+    @property
+    def instances(self) -> Instances:
+        return self._instances
+
+    def use_code(self, code: PictureCode) -> None:
+        """Training is to see this code in place of goal pictures. Evaluation keeps the env as it is."""
+        self._code, self.spec = code, dataclasses.replace(self.spec, observation_space=code.coded_space())
 
     def check(
         self,
@@ -75,12 +87,14 @@ class EnvSource:
         is_bound: bool,
     ) -> None:
         """Find what would spoil the run, and set `scorer` if it `relabels`. A buffer holds functions that are bound."""
-        functions = (reward_fn, terminal_fn) if relabels else None
+        functions = (reward_fn, terminal_fn) if relabels and not self._code else None
         report, self.scorer = inspect_env(
             self._instances, self._run.seed, functions, is_bound=is_bound, seeks_goals=could_relabel
         )
         report.enforce()
         self.goal_numbers = report.goal_numbers
+        if self._code and relabels:
+            self.scorer = Scorer(self._instances.first, None, self._code.reward_function(), None)
 
     def hide_goal_numbers(self, agent: object) -> None:
         for network in agent.networks.values() if isinstance(agent, Learner) else ():
@@ -106,6 +120,8 @@ class EnvSource:
     def assign(self, eval_env: object, folder: Path | None, policy: object) -> ScheduledEvaluation | None:
         """Make the envs to train on, and schedule the evaluations if there are to be any."""
         run = self._run
+        if self._code and isinstance(policy, Policy):
+            policy.stages.put(self._code)
         if run.eval_every is None and run.target_success is not None:
             raise UsageError("target_success needs evaluations. Set eval_every to a number of steps.")
         self._trained = self._make_trained()
@@ -133,10 +149,11 @@ class EnvSource:
 
     def for_training(self) -> Callable[[int], gymnasium.Env | VectorEnv]:
         """The loop's `make_env`."""
+        code = self._code
         if not self._run.workers:
-            return self._trained.__getitem__
+            return [CodedGoals(env, code) if code else env for env in self._trained].__getitem__  # type: ignore[arg-type]
         make = self._instances.maker_for_workers()
-        return lambda index: make()
+        return lambda index: CodedGoals(make(), code) if code else make()
 
     def callbacks(self, users: list[Callback]) -> list[Callback]:
         """The loop's callbacks, the user's among them."""

@@ -10,7 +10,7 @@ from goalrl.envs.checker.report import Report
 from goalrl.envs.checker.rewards import RewardCheck, unknown_wrappers
 from goalrl.envs.checker.shown_goals import check_goal_is_shown_once
 from goalrl.envs.instances.instances import Instances, OneSlot
-from goalrl.envs.scoring import Functions, Scorer, goal_function
+from goalrl.envs.scoring import Functions, Scorer, goal_function, lacks_picture_reward
 from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space
 from goalrl.goals.functions import GoalCallable, Question
 from goalrl.settings import checked
@@ -36,7 +36,14 @@ def check_env(
     episodes = checked("episodes", episodes, int, low=1, high=10_000)
     with ExitStack() as stack:
         instances = Instances(env, stack, env_kwargs=env_kwargs, max_episode_length=max_episode_length)
-        return inspect_env(instances, seed, (reward_fn, terminal_fn), episodes=episodes)[0]
+        if reward_fn or terminal_fn or not lacks_picture_reward(instances.outer):
+            return inspect_env(instances, seed, (reward_fn, terminal_fn), episodes=episodes)[0]
+        report = inspect_env(instances, seed, None, episodes=episodes)[0]
+        report.note(
+            "The goals are pictures and the env has no compute_reward, so train learns what they mean before it "
+            "begins. That is not tried here."
+        )
+        return report
 
 
 def inspect_env(
