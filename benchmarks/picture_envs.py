@@ -38,16 +38,17 @@ class FetchPictures(gymnasium.Env):
         for _ in range(0 if self._has_block else _STEPS_TO_POSE):
             seen = simulator.step(np.append(15 * (seen["desired_goal"] - seen["achieved_goal"]), 0))[0]
         self._goal = self.camera.photograph()
-        seen, info = self.camera.reset(seed=seed)
+        seen, info = self.camera.env.reset(seed=seed)
         return self._shown(seen), info
 
     def step(self, action: np.ndarray) -> tuple[Any, ...]:
-        seen, *outcome = self.camera.step(action)
+        seen, *outcome = self.camera.env.step(action)
         return self._shown(seen), *outcome
 
     def close(self) -> None:
         self.camera.close()
 
     def _shown(self, seen: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        gripper = seen["gripper" if self._has_block else "state"]
+        seen = self.camera.observation(seen) if self._has_block else seen | {"image": self.camera.photograph()}
+        gripper = seen["gripper" if self._has_block else "observation"]
         return {"achieved_goal": seen["image"], "desired_goal": self._goal, "gripper": gripper}
