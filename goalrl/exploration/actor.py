@@ -14,6 +14,7 @@ from goalrl.errors import UsageError
 from goalrl.networks.chain import Memory
 from goalrl.networks.coding.actions import Actions
 from goalrl.networks.custom import Custom, adopt_policy
+from goalrl.networks.goal_stages import part_in_hand
 from goalrl.networks.pickling import portable
 from goalrl.networks.policy import Policy
 from goalrl.rows import ACTION, Batch, Row, State
@@ -55,6 +56,9 @@ class Explorer(Stateful):
 
     The attributes named in `saved` go into checkpoints. Override any of the three methods.
     """
+
+    _follows_parts = False
+    """Whether `adjust` is to see only the part of the goal that the policy works on."""
 
     def show(self, turn: Turn, observation: Batch) -> Batch:
         """What the policy is to see. The episode is stored as the env gave it."""
@@ -122,6 +126,8 @@ class Actor:
         choice, memory = network.act(seen, carry.memory, generator, training=True)
         action = choice[ACTION]
         for explorer, turn in zip(self.explorers, turns, strict=True):
+            if explorer._follows_parts:
+                turn.observation = part_in_hand(network.stages, obs, memory)
             action = explorer.adjust(turn, action)
             if getattr(action, "shape", None) != carry.action.shape:
                 raise UsageError(

@@ -13,6 +13,7 @@ from goalrl import rows
 from goalrl.exploration.actor import Explorer, Turn
 from goalrl.goals.distances import goal_distance, goal_moved
 from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals, holds_floats
+from goalrl.goals.vectors import flat_goal
 from goalrl.networks.coding.actions import describe_actions
 from goalrl.rows import Batch
 from goalrl.settings import checked
@@ -43,6 +44,7 @@ class Approach(Explorer):
 
     saved = ("steps", "idleness", "contacts", "sums", "trials")
     __setstate__ = restore_attributes
+    _follows_parts = True
 
     def __init__(self, env_spec: EnvSpec, patience: int) -> None:
         space, actions = env_spec.observation_space, describe_actions(env_spec.action_space, "Approach")
@@ -86,7 +88,7 @@ class Approach(Explorer):
     def _follow(self, turn: Turn, trail: Batch) -> Batch:
         """Learn from the step that led here from `trail`, and give the new trail."""
         obs, action = turn.observation, turn.previous_action
-        numbers, achieved, is_first = _flat(obs, self.columns), _flat(obs, [ACHIEVED]), obs["is_first"]
+        numbers, achieved, is_first = _flat(obs, self.columns), flat_goal(obs, ACHIEVED), obs["is_first"]
         waited = np.where(is_first, 0.0, trail["waited"] + 1 if trail else np.nan)
         start = trail["start"].copy() if trail else np.full(len(numbers), np.inf)
         if np.count_nonzero(is_first):
@@ -94,7 +96,7 @@ class Approach(Explorer):
                 self._count_trials(trail, is_first & trail["is_trial"])
             start[is_first] = self._draw_starts(turn.generator, np.count_nonzero(is_first))
         if trail and (waiting := waited > 0).any():
-            distances = goal_distance(_flat(obs, [DESIRED]), achieved)
+            distances = goal_distance(flat_goal(obs, DESIRED), achieved)
             self._add(numbers[waiting], (numbers - trail["numbers"])[waiting], action[waiting], distances[waiting])
             moved = waiting & goal_moved(trail["achieved"], achieved, self.sums["distance"] / self.steps)
             # A goal that moves in the very first step needed no contact.

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.rows import Batch
+from goalrl.rows import Batch, leaf_spaces
 from goalrl.trees import leaves, map_leaves
 
 Goal = np.ndarray | dict[str, "Goal"] | tuple["Goal", ...]
@@ -35,11 +35,12 @@ def holds_floats(space: gymnasium.Space) -> bool:
 
 
 def has_float_goals(space: gymnasium.Space) -> bool:
-    """Whether both goals are Boxes of floats with one shape, so that one can be taken from the other."""
-    goals = (
-        [space[ACHIEVED], space[DESIRED]] if isinstance(space, gymnasium.spaces.Dict) and is_goal_space(space) else []
-    )
-    return bool(goals) and all(map(holds_floats, goals)) and goals[0].shape == goals[1].shape
+    """Whether both goals hold only floats, in one structure, so that one can be taken from the other."""
+    if not isinstance(space, gymnasium.spaces.Dict) or not is_goal_space(space):
+        return False
+    goals = [leaf_spaces(space[key], "goal") for key in (ACHIEVED, DESIRED)]
+    achieved, desired = ({name: leaf.shape for name, leaf in goal.items()} for goal in goals)
+    return achieved == desired != {} and all(holds_floats(leaf) for goal in goals for leaf in goal.values())
 
 
 def read_success(info: Info) -> bool | None:

@@ -31,6 +31,11 @@ def read_goal(columns: Columns, key: str, index: object = ...) -> np.ndarray:
     return side_by_side([columns[name][index] for name in names])  # type: ignore[index]
 
 
+def flat_goal(columns: Columns, key: str, index: object = ...) -> np.ndarray:
+    """`read_goal`, as `[n, numbers]` in float64."""
+    return side_by_side([read_goal(columns, key, index)]).astype(np.float64)
+
+
 def goal_columns(like: Columns, key: str, goals: np.ndarray) -> Batch:
     """Undo `read_goal`, or flattening too, with the shapes and dtypes of the columns `like` `[m, ...]`."""
     return spread_over(like, goal_names(like, key), side_by_side([goals]))

@@ -18,6 +18,7 @@ from goalrl.networks.chain import Memory, Stages, cleared, fitted
 from goalrl.networks.coding.actions import ContinuousActions, describe_actions
 from goalrl.networks.coding.arguments import as_columns
 from goalrl.networks.coding.observation import Observation
+from goalrl.networks.goal_stages import EqualGoals, as_first_shown
 from goalrl.networks.network import Network
 from goalrl.networks.pickling import portable
 from goalrl.rows import ACTION, Batch, State
@@ -176,11 +177,13 @@ class Policy(Network):
     def _measure(self, method: Callable[..., Tensor], observations: object, actions: object) -> np.ndarray:
         if self.actions.scored:
             raise UsageError("A policy for mixed actions draws scores, not choices, so it has no density of actions.")
-        if stages := [type(stage).__name__ for stage in self.stages if stage.in_training]:
+        acting = [stage for stage in self.stages if stage.in_training and not isinstance(stage, EqualGoals)]
+        if stages := [type(stage).__name__ for stage in acting]:
             raise UsageError(
                 f"This policy acts through {stages[0]}, so its network's density is not that of its actions."
             )
         columns, leading = self.read(observations, actions)
+        columns = as_first_shown(self.stages, columns, leading)
         encoded = np.zeros(0, np.float32) if actions is None else self.actions.encode(columns)
         return self.run(method, encoded, *self.feed(columns)).reshape(leading)
 

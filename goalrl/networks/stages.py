@@ -40,7 +40,8 @@ class Subgoals(Stage, built_in=True):
     """
 
     def __init__(self, network: MLP, every: int = 1) -> None:
-        if not isinstance(network, MLP) or not has_float_goals(network.env_spec.observation_space):
+        space = network.env_spec.observation_space if isinstance(network, MLP) else None
+        if space is None or not has_float_goals(space) or space[ACHIEVED].shape is None:
             raise UsageError("Subgoals needs a network from add_mlp, and goals that are Boxes of floats of one shape.")
         sizes = network.inputs.size, sum(segment.size for segment in network.inputs.goal_segments)
         if (network.width, network.stack.size) != sizes:

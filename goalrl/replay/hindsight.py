@@ -8,7 +8,9 @@ import numpy as np
 from goalrl.goals.fields import ACHIEVED
 from goalrl.goals.relabeller import Scores
 from goalrl.goals.strategies import Picker, StrategyMix
+from goalrl.goals.vectors import read_goal
 from goalrl.replay.crashes import IS_CRASH
+from goalrl.replay.part_goals import GoalForms, PartGoals, nearest_goals
 from goalrl.replay.store.episodes import Windows, clear_stray_rewards
 from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.rows import Batch
@@ -47,7 +49,12 @@ def overlay(played: GoalEpisodes, windows: Windows, strategy: StrategyMix, gener
 
 
 def relabel(
-    played: GoalEpisodes, windows: Windows, strategy: StrategyMix, count: int, generator: np.random.Generator
+    played: GoalEpisodes,
+    windows: Windows,
+    strategy: StrategyMix,
+    count: int,
+    generator: np.random.Generator,
+    forms: GoalForms = GoalForms(),  # noqa: B008
 ) -> np.ndarray | None:
     """Give each of the first `count` windows a new goal, in place. Gives which meet it at once, if that is known.
 
@@ -56,10 +63,19 @@ def relabel(
     batch, table, relabeller = windows.batch, played.store.table, played.relabeller
     arrivals = windows.slots[: count if relabeller.reward is None else None, 1:]
     met_before = _score(played, batch, arrivals, None).met if relabeller.costs_need_goals else None
+    if forms.equality and forms.parts:
+        batch |= nearest_goals(forms.equality, batch)
+    one_part = forms.parts and PartGoals(forms.parts, played, windows, generator)
     goals = _choose(played, strategy, windows.episodes[:count], windows.steps[:count], generator)
     for achieved, desired in played.layout.goal_links.items() if count else ():
         _spread(goals.read(table[achieved], table[desired]), batch[desired][:count])
-    scores = _score(played, batch, arrivals, goals)
+    if forms.equality:
+        batch |= nearest_goals(forms.equality, batch)
+    scores = _score(played, one_part.to_score(batch) if one_part else batch, arrivals, goals)
+    if one_part:  # No episode ends because one part is met.
+        batch |= one_part.to_learn(batch)
+        scores = scores._replace(rewards=scores.rewards - one_part.costs, ends=scores.fails)
+        goals = goals._replace(is_ahead=goals.is_ahead & one_part.is_served[:count])
     if relabeller.keeps_costs:
         recorded = windows.episodes["recorded"][:, None]
         costs = relabeller.costs_under(played.costs.values[arrivals], recorded, met_before, scores.met)
@@ -109,10 +125,12 @@ def _choose(
             chosen = strategy(own, lengths[dealt], generator)
             slots[dealt], is_ahead[dealt] = store.index.take(origins[dealt] + chosen), chosen > own
         elif isinstance(strategy, Picker):
-            goals, offered = store.table[ACHIEVED], store.arrivals(store.starts.draw(_ON_OFFER, generator))
-            slots[dealt] = offered[
-                strategy.pick(goals[store.index.take(origins[dealt] + own)], goals[offered], generator)
-            ]
+            offered, here = (
+                store.arrivals(store.starts.draw(_ON_OFFER, generator)),
+                store.index.take(origins[dealt] + own),
+            )
+            starts, goals = (read_goal(store.table, ACHIEVED, each) for each in (here, offered))
+            slots[dealt] = offered[strategy.pick(starts, goals, generator)]
         else:
             slots[dealt] = store.arrivals(store.starts.draw(len(own), generator))
             asked = dealt if strategy == "desired" else asked

@@ -12,6 +12,7 @@ from goalrl.goals.strategies import Picker, Strategy, StrategyFunction, Strategy
 from goalrl.replay.checks import number
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.hindsight import overlay, relabel
+from goalrl.replay.part_goals import GoalForms
 from goalrl.replay.store.episodes import Windows
 from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.spec import EnvSpec
@@ -30,6 +31,7 @@ class OnlineHERBuffer(GoalBuffer):
     """
 
     _kind = "OnlineHERBuffer"
+    _forms = GoalForms()
 
     def __init__(
         self,
@@ -84,4 +86,4 @@ class OnlineHERBuffer(GoalBuffer):
         # The starts are in random order, so the first ones will do, and slices are much faster than indices.
         count = generator.binomial(len(windows.slots), self._relabel_share) if self._relabel_share else 0
         if count or played.relabeller.reward:
-            self._count(relabel(played, windows, self._strategy, count, generator))
+            self._count(relabel(played, windows, self._strategy, count, generator, self._forms))

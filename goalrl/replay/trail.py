@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached
+from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, take_rows
+from goalrl.goals.relabeller import Goals
 from goalrl.goals.strategies import Picker, StrategyFunction
+from goalrl.goals.vectors import goal_columns, read_goal
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.online_her import OnlineHERBuffer
 
@@ -32,7 +34,7 @@ class Stretches(NamedTuple):
 
 
 class Trail:
-    """A view of a buffer whose goals are single arrays. It draws nothing from the buffer's generator."""
+    """A view of a buffer, with each goal as one array. It draws nothing from the buffer's generator."""
 
     def __init__(self, buffer: GoalBuffer) -> None:
         self._buffer, self._is_narrowed = buffer, False
@@ -80,13 +82,13 @@ class Trail:
         ends = store.arrivals(befores := store.starts.newest(steps))
         episodes, places = store.locate(ends)
         lengths = np.minimum(places - episodes["first"], length)
-        starts, achieved = store.index[episodes["base"] + places - lengths], store.table[ACHIEVED]
+        starts = store.index[episodes["base"] + places - lengths]
         arrived = self._rows(ends, lengths > 0)
         return Stretches(
-            achieved[starts],
-            achieved[befores],
+            read_goal(store.table, ACHIEVED, starts),
+            read_goal(store.table, ACHIEVED, befores),
             arrived.achieved,
-            store.table[DESIRED][starts],
+            read_goal(store.table, DESIRED, starts),
             lengths,
             arrived.crashed,
         )
@@ -107,7 +109,7 @@ class Trail:
         """The achieved goal after each of its steps, and the desired one before."""
         store = self._buffer._played.store
         slots = store.slots_of(episode)
-        return store.table[ACHIEVED][slots[1:]], store.table[DESIRED][slots[:-1]]
+        return read_goal(store.table, ACHIEVED, slots[1:]), read_goal(store.table, DESIRED, slots[:-1])
 
     def shortfalls(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """For pairs of achieved goals, near and far: their distance, and how far the reward falls short of its best.
@@ -122,7 +124,9 @@ class Trail:
         lags = np.geomspace(1, len(goals), _PAIRS).astype(np.intp)[np.arange(_PAIRS) * 37 % _PAIRS]
         pairs = goals[firsts], goals[(firsts + lags) % len(goals)].astype(rows.desired.dtype)
         gaps = np.subtract(*pairs, dtype=np.float64).reshape(_PAIRS, -1)
-        lost = [reward.one(one, one, info) - reward.one(one, other, info) for one, other in zip(*pairs, strict=True)]
+        structured = self._structured(*pairs)
+        questions = (take_rows(structured, row) for row in range(_PAIRS))
+        lost = [reward.one(one, one, info) - reward.one(one, other, info) for one, other in questions]
         return np.linalg.norm(gaps, axis=1), np.abs(lost) * (np.abs(lost) > played.relabeller.evidence.tolerance)
 
     def prefer(self, near: tuple[StrategyFunction, Picker] | None) -> None:
@@ -131,8 +135,13 @@ class Trail:
             self._is_narrowed = bool(near)
             self._buffer.narrow(near)
 
+    def _structured(self, achieved: np.ndarray, desired: np.ndarray) -> Goals:
+        """Goals `[n, ...]` in the form that the reward function takes."""
+        played, table = self._buffer._played, self._buffer._played.store.table
+        return played.goals_in(goal_columns(table, ACHIEVED, achieved) | goal_columns(table, DESIRED, desired))
+
     def _rows(self, slots: np.ndarray, follows: np.ndarray) -> Rows:
         store = self._buffer._played.store
         episodes, steps = store.locate(slots)
         crashed = self._buffer._played.relabeller.evidence.misses(episodes["miss"]) & (steps == episodes["last"])
-        return Rows(store.table[ACHIEVED][slots], store.table[DESIRED][slots], follows, crashed)
+        return Rows(read_goal(store.table, ACHIEVED, slots), read_goal(store.table, DESIRED, slots), follows, crashed)

@@ -4,6 +4,7 @@ A step takes a dict of one version to the next, and leaves its argument as it wa
 the first steps fill in what the earlier of them lacked.
 """
 
+import math
 import pkgutil
 from collections.abc import Callable, Mapping
 
@@ -86,6 +87,12 @@ def _checkpoint_2(parts: State) -> State:
     return parts
 
 
+def _checkpoint_3(parts: State) -> State:
+    if "exploration" not in parts:
+        return parts
+    return parts | {"exploration": {worker: _explorers_3(state) for worker, state in parts["exploration"].items()}}
+
+
 # Agents
 
 
@@ -132,7 +139,48 @@ def _planner_2(state: State) -> State:
 
 
 def _agent_3(state: State) -> State:
-    return state | {key: _planner_3(part) for key, part in state.items() if key.startswith("explorer/Planner/")}
+    state = {"goals": {"next_look": 0}} | _explorers_3(state)
+    state |= {key: _planner_3(part) for key, part in state.items() if key.startswith("explorer/Planner/")}
+    return _with_goal_outputs(state) if "foresight" in state.get("networks", ()) else state
+
+
+def _explorers_3(state: State) -> State:
+    """Guided exploration did not apply to Dict goals. It starts afresh where it had no numbers."""
+    idle = [
+        key for key, part in state.items() if key.startswith("explorer/Approach/") and not part["contacts"].shape[1]
+    ]
+    return _without(state, *idle)
+
+
+def _with_goal_outputs(state: State) -> State:
+    """The auxiliary head has gained outputs for a Dict or Tuple goal of floats. Their weights start at 0."""
+    space = state["env_spec"]["observation_space"]
+    parts = dict(space["parts"]) if space["kind"] == "Dict" else {}
+    goals = [_float_shapes(parts[key]) if key in parts else None for key in ("achieved_goal", "desired_goal")]
+    if not goals[0] or goals[0] != goals[1] or "parts" not in parts["achieved_goal"]:
+        return state
+    added = sum(map(math.prod, goals[0].values()))
+
+    def widened(weights: State, prefix: str = "") -> State:
+        own = {name: array for name, array in weights.items() if name.startswith(prefix)}
+        return weights | {name: np.pad(each, [(0, added), (0, 0)][: each.ndim]) for name, each in own.items()}
+
+    head = state["networks"]["foresight"]
+    optimizers = {
+        name: adam | {key: widened(adam[key], "foresight/") for key in ("means", "squares")}
+        for name, adam in state["optimizers"].items()
+    }
+    networks = state["networks"] | {"foresight": head | {"weights": widened(head["weights"])}}
+    return state | {"networks": networks, "optimizers": optimizers}
+
+
+def _float_shapes(space: State, path: str = "") -> dict[str, list[int]] | None:
+    """Those of the Boxes in a space's JSON, by their paths. None if it holds anything but floats."""
+    if "parts" not in space:
+        return {path: space["shape"]} if space.get("dtype", "").startswith("float") else None
+    parts = space["parts"] if space["kind"] == "Dict" else enumerate(space["parts"])
+    found = [_float_shapes(part, f"{path}/{key}") for key, part in parts]
+    return None if None in found else {name: shape for each in found for name, shape in (each or {}).items()}
 
 
 def _planner_3(state: State) -> State:
@@ -205,7 +253,7 @@ def _env_spec_2(spec: State) -> State:
 
 STEPS: Mapping[str, tuple[Step, ...]] = {
     "run": (_run_2, _run_3),
-    "checkpoint": (_checkpoint_2,),
+    "checkpoint": (_checkpoint_2, _checkpoint_3),
     "agent": (_agent_2, _agent_3),
     "settings": (_settings_2,),
     "network": (_network_2, _network_3),

@@ -6,13 +6,12 @@ learn the env's mechanics from the first update on. It also predicts how the ach
 along every axis of the goal how to come nearer.
 """
 
-import math
-
 import numpy as np
 
 from goalrl.agents.core.declaring import Declarations
 from goalrl.agents.core.transitions import Data, Transitions
 from goalrl.goals.fields import ACHIEVED, DESIRED, MOVEMENT, has_float_goals
+from goalrl.goals.vectors import flat_goal, goal_size
 from goalrl.maths import Tensor
 from goalrl.networks.coding.observation import Observation
 from goalrl.networks.q_functions import ContinuousMLPQFunction
@@ -36,7 +35,7 @@ class Foresight:
         self._ops, self._critic, self.sees_goal = agent.ops, critic, has_float_goals(space)
         self._spans = [segment.span for segment in critic.inputs.state_segments if segment.kind == "vector"]
         self._changes = sum(span.stop - span.start for span in self._spans)
-        outputs = self._changes + (math.prod(space[ACHIEVED].shape) if self.sees_goal else 0)
+        outputs = self._changes + (goal_size(space) if self.sees_goal else 0)
         self._head = agent.add_mlp("foresight", critic.joint.size, outputs, hidden_sizes=())
         self._head.inputs = critic.inputs  # Or each batch would be encoded once more, for a head that never reads it.
         agent.aids.append("foresight")
@@ -61,8 +60,7 @@ class Foresight:
         if not self.sees_goal:
             return {}
         before, after, desired = (
-            goals.reshape(len(goals), -1).astype(np.float64)
-            for goals in (batch[ACHIEVED][:, 0], batch[ACHIEVED][:, 1], batch[DESIRED][:, 0])
+            flat_goal(batch, key, np.s_[:, row]) for key, row in ((ACHIEVED, 0), (ACHIEVED, 1), (DESIRED, 0))
         )
         # With the windows along the last axis, NumPy is twice as fast.
         gap, move = (np.subtract(goals.T, before.T, order="C") for goals in (desired, after))

@@ -9,11 +9,13 @@ import numpy as np
 from goalrl import trees
 from goalrl.agents.core.base import Metrics
 from goalrl.agents.core.declaring import Declarations, Loss
-from goalrl.agents.core.settings import AlgorithmSettings
+from goalrl.agents.core.goal_structure import GoalStructure
+from goalrl.agents.core.settings import AlgorithmSettings, usual_discount
 from goalrl.agents.core.transitions import Data, Transitions, as_transitions
 from goalrl.agents.core.trial import try_out
 from goalrl.errors import UsageError
 from goalrl.exploration.actor import Actor, Carry, Explorer
+from goalrl.exploration.approach import Approach
 from goalrl.exploration.explorers import ActionNoise, RandomActions, describe_explorer, rebuild_explorer
 from goalrl.exploration.live import LiveActor
 from goalrl.exploration.planner import Planner
@@ -26,6 +28,7 @@ from goalrl.networks.coding.arguments import as_columns
 from goalrl.networks.coding.observation import Observation
 from goalrl.networks.compute.adam import Scored
 from goalrl.networks.compute.compiling import Compiled
+from goalrl.networks.goal_stages import as_first_shown
 from goalrl.networks.stages import SubgoalPlanner
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.checks import check_memory
@@ -87,6 +90,7 @@ class Algorithm(Declarations):
                 raise UsageError(f"{self.name}.build must call self.{call}.")
         self._readers = list(dict.fromkeys([self.actor.inputs, *(each.inputs for each in self.networks.values())]))
         self.collector = self._make_collector(explorers)
+        self._structure = GoalStructure(self.actor, self.policy_network)
         self._compile_afresh()
         if self._has_trial:
             try_out(self)
@@ -136,6 +140,13 @@ class Algorithm(Declarations):
         raise UsageError(f"{self.name} has no method value(observation), so it cannot say.")
 
     @property
+    def discount(self) -> float:
+        """Where goals are reached part by part, the usual discount suits one part's share of an episode."""
+        discount, steps = super().discount, self._structure.steps_for_a_part
+        is_usual = steps and discount == usual_discount(self.env_spec.max_episode_length)
+        return usual_discount(steps) if is_usual else discount
+
+    @property
     def window(self) -> int:
         """Rows in each sample."""
         return self.settings.n_step + 1
@@ -152,6 +163,7 @@ class Algorithm(Declarations):
         if hasattr(replay, "set_goals"):
             replay.set_goals(goals)
         self.trail = Trail(replay) if isinstance(replay, GoalBuffer) else None
+        self._structure.attach(replay, self.settings)
         if self._planner:
             self._planner.attach(replay if self.settings.planning else None)
 
@@ -199,6 +211,7 @@ class Algorithm(Declarations):
         """`(n, 1)`: the return that the agent expects from each observation, under the goal in it."""
         columns = as_columns(self.env_spec.observation_space, observations)
         leading = self.actor.inputs.leading_shape(columns)
+        columns = as_first_shown(self.actor.stages, columns, leading)
         flat = [reader(columns).reshape(-1, reader.size) for reader in self._readers]
         split: tuple[np.ndarray, ...] = ()
         if self.actor.inputs.goal_segments and self._splits_goals:
@@ -234,9 +247,10 @@ class Algorithm(Declarations):
     def prepare_update(self, batch: Batch) -> Data:
         """The half of an update that needs no weights, and so may be done while the one before it runs."""
         batch = self._fit_window(batch)
-        if planner := self._planner:
+        if (planner := self._planner) and not self._structure.parts:
             planner.read()
             planner.equip(self.policy_network)
+        self._look_at_goals()
         if self._rewards.unit is None and self.trail and self.settings.normalize:
             may_be_dense = self.settings.compress_values and has_float_goals(self.env_spec.observation_space)
             self._rewards.measure(batch, self.trail if may_be_dense else None)
@@ -250,6 +264,14 @@ class Algorithm(Declarations):
         low, high = self.reward_range
         self.reward_range = [float(seen.min(initial=low)), float(seen.max(initial=high))]
         return self.prepare(charge_crashes(batch, self.discount))
+
+    def _look_at_goals(self) -> None:
+        """An algorithm with goals or stages of its own sees goals as they are. Nor are parts for memory or a graph."""
+        may_split = not self.recurrent and self.planning is not True
+        if not (self._stages or self.goals()) and self._structure.look(self.settings, may_split=may_split):
+            for explorer in self.explorers:
+                if isinstance(explorer, Approach):
+                    explorer.contacts = explorer.contacts[:0]  # Those were with any object.
 
     @property
     def _reward_scale(self) -> tuple[float, float]:
@@ -341,11 +363,13 @@ class Algorithm(Declarations):
     # Storage
 
     def save(self) -> State:
-        return super().save() | {"reward_range": np.array(self.reward_range)}
+        return super().save() | {"reward_range": np.array(self.reward_range), "goals": self._structure.save()}
 
     def load(self, state: State) -> None:
         super().load(state := upgrade("agent", state, f"This {self.name}"))
         self.reward_range = state["reward_range"].tolist()
+        self._structure.load(state["goals"])
+        self._structure.share(self.settings)
         for stage in self._stages:  # The state may be from before one was declared.
             self._put(stage)
         if self._planner:
@@ -353,6 +377,7 @@ class Algorithm(Declarations):
 
     def start_from(self, state: State) -> None:
         super().start_from(state)
+        self._structure.next_look = 0
         if self._planner:
             self._planner.begin_run()
         else:

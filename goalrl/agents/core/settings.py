@@ -17,6 +17,11 @@ MOST_ROWS = 2**20
 MOST_STEPS_AHEAD = 10_000
 
 
+def usual_discount(time_limit: int | None) -> float:
+    """It looks two fifths of an episode ahead: from 20 to 100 steps."""
+    return round(1 - 1 / min(max(0.4 * (time_limit or math.inf), 20), 100), 4)
+
+
 @dataclass(frozen=True, kw_only=True)
 class AgentSettings(Settings):
     learning_rate: Schedule = setting(
@@ -64,11 +69,8 @@ class AgentSettings(Settings):
     )
 
     def fitted_to(self, env_spec: EnvSpec) -> Self:
-        """With a discount, if none was set, that looks two fifths of an episode ahead: from 20 to 100 steps."""
-        if self.discount is not None:
-            return self
-        horizon = min(max(0.4 * (env_spec.max_episode_length or math.inf), 20), 100)
-        return replace(self, discount=round(1 - 1 / horizon, 4))
+        """With a discount, if none was set."""
+        return replace(self, discount=usual_discount(env_spec.max_episode_length)) if self.discount is None else self
 
     def network_options(self, *, critic: bool = False) -> dict[str, object]:
         options = {name: getattr(self, name) for name in AgentSettings.names(Role.NETWORK)}
@@ -102,6 +104,12 @@ class AlgorithmSettings(AgentSettings):
     planning: object = setting(
         "auto",
         "Reach far goals over a graph of visited ones: True, False, or auto for where they are far",
+    )
+    split_goals: bool = setting(
+        True, "Where a goal has several objects, learn and reach them one at a time", before=False
+    )
+    equal_goals: bool = setting(
+        True, "Learn goals that the reward takes as equal, such as q and -q, as one", before=False
     )
 
     def __post_init__(self) -> None:
