@@ -23,6 +23,12 @@ MOST_EPISODES = 1_000_000
 class EndlessEpisodeError(UsageError):
     """An episode outlasted `LONGEST_EPISODE`."""
 
+    def __str__(self) -> str:
+        return (
+            f"The env declares no time limit, and an episode has not ended after {LONGEST_EPISODE:,} steps. "
+            "Set max_episode_length to the number of steps after which it is to be judged."
+        )
+
 
 class Acting(Protocol):
     """A policy. If it has `reset()`, that is called before each episode."""
@@ -152,7 +158,4 @@ def _steps(policy: Acting, env: gymnasium.Env, observation: object) -> Iterator[
             return
         observation = step.observation
     if limit is None:
-        raise EndlessEpisodeError(
-            f"The env declares no time limit, and an episode has not ended after {LONGEST_EPISODE:,} steps. "
-            "Set max_episode_length to the number of steps after which it is to be judged."
-        )
+        raise EndlessEpisodeError

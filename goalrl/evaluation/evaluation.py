@@ -21,6 +21,7 @@ from goalrl.envs.whole_states import with_goals_for
 from goalrl.errors import UsageError
 from goalrl.evaluation.episodes import Acting, Evaluation, FunctionPolicy, episode_seeds, play_episode
 from goalrl.evaluation.fixed_goals import FixedGoal, GoalRules, checked_goals
+from goalrl.evaluation.together import play_episodes, vector_behind
 from goalrl.goals.bounds import outside_box
 from goalrl.networks.policy import Policy
 from goalrl.spec import EnvSpec
@@ -63,6 +64,8 @@ def evaluate(
         singles = _single_envs(instances, len(seeds))
         envs = [with_goals_for(policy, make_env(each, max_episode_length=max_episode_length)) for each in singles]
         acting = as_policy(policy, envs[0])
+        if not chosen and options == [None] and vector_behind(acting, envs[0]):
+            return Evaluation.of(list(play_episodes(acting, envs[0], seeds)))
         shown: Iterable[gymnasium.Env] = itertools.cycle(envs)
         if chosen:
             rules = GoalRules(instances, success_fn)

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import math
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -35,6 +36,7 @@ class GoalFunction(Stateful):
 
     # A batch may round differently from its rows, so an exact resume must call in the same way.
     saved = ("forms", "_rows_agreed", "_calls")
+    _takes_tensors = False
     fault: str | None = None
     """Why the function may not be called any more, if that is so."""
 
@@ -52,11 +54,10 @@ class GoalFunction(Stateful):
     def one(self, achieved: object, desired: object, info: Info, read: set[str] | None = None) -> float:
         """The result for one step. The keys of `info` that the function looks at are added to `read`."""
         self.check_usable()
-        watched = _WatchedInfo(info)
         try:
-            result = _number(self.function(_copy(achieved), _copy(desired), watched))
-        except Exception as error:
-            result, watched = self._as_batch_of_one(achieved, desired, info, error)
+            result, watched = self._answer(achieved, desired, info)
+        except UsageError as error:
+            result, watched = self._on_tensors(achieved, desired, info, error)
         if not math.isfinite(result):
             raise UsageError(f"{self.name} gave {result} for achieved {achieved} and desired {desired}.")
         if read is not None:
@@ -110,27 +111,56 @@ class GoalFunction(Stateful):
     def _batched(self, form: str, steps: Question, read: set[str] | None = None) -> np.ndarray | None:
         """The results of one batched call, or None if it fails or they are not a number for each row."""
         achieved, desired, info = steps
-        count = count_rows(achieved)
+        count, info = count_rows(achieved), _as_tensors(info) if self._takes_tensors else info
         infos = [info] if form == "dict of arrays" else [take_rows(info, row) for row in range(count)]
         if read is not None:
             infos = [_WatchedInfo(each, read) for each in infos]
         given = infos[0] if form == "dict of arrays" else _object_array(infos)
         try:
-            results = np.asarray(self.function(_copy(achieved), _copy(desired), given), np.float64)
+            results = np.asarray(self.function(self._given(achieved), self._given(desired), given), np.float64)
             results = results.reshape(count)
         except Exception:
             return None
         return results if np.count_nonzero(np.isfinite(results)) == count else None
+
+    def _answer(self, achieved: object, desired: object, info: Info) -> tuple[float, "_WatchedInfo"]:
+        given = self._given
+        watched = _WatchedInfo(given(info) if self._takes_tensors else info)
+        try:
+            return _number(self.function(given(achieved), given(desired), watched)), watched
+        except Exception as error:
+            return self._as_batch_of_one(achieved, desired, info, error)
+
+    def _on_tensors(
+        self, achieved: object, desired: object, info: Info, error: UsageError
+    ) -> tuple[float, "_WatchedInfo"]:
+        """The functions of a simulator in PyTorch may take no arrays of NumPy."""
+        if (
+            not self._takes_tensors
+            and "torch" in sys.modules
+            and isinstance(error.__cause__, TypeError | AttributeError)
+        ):
+            self._takes_tensors = True
+            with contextlib.suppress(UsageError):
+                return self._answer(achieved, desired, info)
+            self._takes_tensors = False
+        raise error
+
+    @property
+    def _given(self) -> Callable[[Any], Any]:
+        """Makes the copies that the function gets, since some work in place."""
+        return _as_tensors if self._takes_tensors else _copy
 
     def _as_batch_of_one(
         self, achieved: object, desired: object, info: Info, error: Exception
     ) -> tuple[float, "_WatchedInfo"]:
         """Some functions take nothing but batches."""
         achieved, desired = map_leaves(_add_axis, (achieved, desired))
-        columns, single = _WatchedInfo(_info_with_axis(info)), _WatchedInfo(info)
+        with_axis = _info_with_axis(info)
+        columns, single = _WatchedInfo(_as_tensors(with_axis) if self._takes_tensors else with_axis), _WatchedInfo(info)
         for given, watched in ((columns, columns), (_object_array([single]), single)):
             with contextlib.suppress(Exception):
-                return _number(self.function(_copy(achieved), _copy(desired), given)), watched
+                return _number(self.function(self._given(achieved), self._given(desired), given)), watched
         raise UsageError(
             f"{self.name}(achieved_goal, desired_goal, info) must give one number for one step, but it "
             f"failed with {type(error).__name__}: {error}. That step's info has the keys {list(info)}."
@@ -164,8 +194,15 @@ def _number(result: object) -> float:
 
 
 def _copy(goals: object) -> object:
-    """Functions get copies, since some work in place."""
     return goals.copy() if isinstance(goals, np.ndarray) else map_leaves(copy.copy, goals)
+
+
+def _as_tensors(values: Any) -> Any:
+    def convert(leaf: object) -> object:
+        is_numeric = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biuf"
+        return sys.modules["torch"].from_numpy(np.array(leaf)) if is_numeric else leaf
+
+    return map_leaves(convert, values)
 
 
 def _add_axis(leaf: object) -> np.ndarray:

@@ -9,6 +9,7 @@ import psutil
 
 from goalrl.errors import UsageError
 from goalrl.settings import checked
+from goalrl.stepwise import FEWEST_IN_BULK
 
 MOST_WINDOWS, MOST_ROWS = 10**7, 10**6
 """The limits of a batch's size, and of a window's length."""
@@ -30,6 +31,11 @@ def window_count(batch_size: int, window_bytes: int = 0, least: int = 1) -> int:
     if count * window_bytes > 10**8:  # Reading the memory's limit takes longer than a usual sample.
         check_memory(count, window_bytes, "batch_size")
     return count
+
+
+def takes_bulk(buffer: object, kind: type, envs: np.ndarray) -> bool:
+    """Whether a round is to be stored at once. A subclass with an `add` of its own must see each row."""
+    return len(envs) >= FEWEST_IN_BULK and getattr(buffer.add, "__func__", None) is kind.add  # type: ignore[attr-defined]
 
 
 def check_finite(name: str, values: np.ndarray, *, by_step: bool = False) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from goalrl.errors import UsageError
 from goalrl.goals.fields import Info
-from goalrl.replay.checks import whole_number
+from goalrl.replay.checks import takes_bulk, whole_number
 from goalrl.replay.datasets.loading import load
 from goalrl.replay.datasets.opening import open_recording
 from goalrl.replay.datasets.recording import EpisodeError, NeedsSingleSteps, Recording, clip_actions
@@ -21,7 +21,6 @@ from goalrl.replay.store.layout import TransitionLayout
 from goalrl.rows import Batch, Row, State, add_singly
 from goalrl.spaces.infos import Infos
 from goalrl.spaces.takeovers import TAKEOVER
-from goalrl.stepwise import FEWEST_IN_BULK
 
 
 class Collector:
@@ -36,8 +35,7 @@ class Collector:
 
     def add_round(self, rows: Batch, envs: np.ndarray, infos: Infos) -> None:
         """The loop's way in: `add` for the columns of a row of each of these envs."""
-        is_plain = len(envs) >= FEWEST_IN_BULK and getattr(self.add, "__func__", None) is Collector.add
-        if is_plain and not infos.has(TAKEOVER):
+        if takes_bulk(self, Collector, envs) and not infos.has(TAKEOVER):
             self._episodes.add_round(rows, envs, infos)
         else:
             add_singly(self.add, rows, envs, infos)

@@ -5,11 +5,14 @@ import collections
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import ACHIEVED, Info, read_success
-from goalrl.replay.checks import MOST_ROWS, whole_number, window_count
+from goalrl.goals.fields import ACHIEVED, Info
+from goalrl.goals.success import success_sign, success_signs
+from goalrl.replay.checks import MOST_ROWS, takes_bulk, whole_number, window_count
 from goalrl.replay.saving import Saveable
 from goalrl.replay.store.layout import RecordLayout
-from goalrl.rows import Batch, Row, State
+from goalrl.rows import Batch, Row, State, add_singly
+from goalrl.spaces.infos import Infos
+from goalrl.stepwise import Indices, listed, with_room
 
 SUCCESS = "success_flag"
 """A goal env's success flag: 1 if it is true, -1 if it is false, and 0 where the step's `info` has none."""
@@ -29,8 +32,9 @@ class RolloutQueue(Saveable):
         self._arguments = {"length": self._length}
         self._layout: RecordLayout | None = None
         self._windows: collections.deque[np.ndarray] = collections.deque()
-        self._filling: dict[int, tuple[np.ndarray, int]] = {}
-        """Each env's unfinished window, and how many rows it has."""
+        self._places: dict[int, int] = {}
+        self._filling, self._counts = np.zeros((0, self._length), bool), np.zeros(0, np.intp)
+        """At each env's place, its unfinished window, and how many rows that has."""
         self._rows_added = 0
 
     def __len__(self) -> int:
@@ -39,22 +43,40 @@ class RolloutQueue(Saveable):
     def add(self, row: Row, worker: int = 0, info: Info | None = None) -> None:
         env = whole_number("worker", worker, least=0)
         row = {**row, "stepid": np.array(self._rows_added, np.int64)}
-        has_goals = any(name.partition("/")[0] == ACHIEVED for name in row)
-        if SUCCESS in self._layout.names if self._layout else has_goals:
-            row[SUCCESS] = np.array({True: 1, False: -1, None: 0}[read_success(info or {})], np.int8)
+        if self._keeps_success(row):
+            row[SUCCESS] = np.array(success_sign(info or {}), np.int8)
         layout = self._layout or RecordLayout.like(row)
-        record = layout.pack(row)
-        self._layout = layout
-        self._rows_added += 1
-        window, count = self._filling.get(env) or (np.zeros(self._length, layout.dtype), 0)
-        if count and row.get("is_first") and "is_last" in row:
-            window["is_last"][count - 1] = True
-        window[count] = record
-        count += 1
-        if count == self._length:
-            self._windows.append(window.copy())
-            window[0], count = record, 1
-        self._filling[env] = window, count
+        self._write(layout, env, layout.pack(row))
+
+    def add_round(self, rows: Batch, envs: np.ndarray, infos: Infos) -> None:
+        """The loop's way in: `add` for the columns of a row of each of these envs."""
+        if not self._layout or not takes_bulk(self, RolloutQueue, envs):
+            add_singly(self.add, rows, envs, infos)
+            return
+        rows = rows | {"stepid": self._rows_added + np.arange(len(envs))}
+        if self._keeps_success(rows):
+            rows[SUCCESS] = success_signs(infos)
+        self._write(self._layout, envs, self._layout.pack_all(rows, len(envs)))
+
+    def _keeps_success(self, row: Row) -> bool:
+        return SUCCESS in self._layout.names if self._layout else any(n.partition("/")[0] == ACHIEVED for n in row)
+
+    def _write(self, layout: RecordLayout, envs: Indices, records: np.void | np.ndarray) -> None:
+        if not self._layout:
+            self._layout, self._filling = layout, np.zeros((0, self._length), layout.dtype)
+        for env in sorted(set(listed(envs)) - self._places.keys()):
+            self._places[env] = len(self._places)
+        places = np.fromiter(map(self._places.__getitem__, listed(envs)), np.intp)
+        windows = self._filling = with_room(self._filling, len(self._places))
+        self._counts = with_room(self._counts, len(self._places))
+        counts, self._rows_added = self._counts[places], self._rows_added + len(places)
+        if {"is_first", "is_last"} <= set(layout.names) and (cut := (counts > 0) & (records["is_first"] != 0)).any():
+            windows["is_last"][places[cut], counts[cut] - 1] = True
+        windows.put(places * self._length + counts, records)
+        self._counts[places] += 1
+        if len(full := places[counts + 1 == self._length]):
+            self._windows.extend(windows.take(full, axis=0))
+            windows[full, 0], self._counts[full] = windows[full, -1], 1
 
     def ready(self, batch_size: int) -> bool:
         return len(self) >= window_count(batch_size, least=0)
@@ -81,9 +103,9 @@ class RolloutQueue(Saveable):
     def _save(self) -> State:
         return {
             "columns": self._layout.columns if self._layout else None,
-            "windows": self._stack([*self._windows, *(window for window, _ in self._filling.values())]),
+            "windows": self._stack([*self._windows, *self._filling[: len(self._places)]]),
             "queued": len(self),
-            "filling": [[env, count] for env, (_, count) in self._filling.items()],
+            "filling": [[env, int(self._counts[place])] for env, place in self._places.items()],
             "rows_added": self._rows_added,
         }
 
@@ -92,6 +114,7 @@ class RolloutQueue(Saveable):
         windows = np.zeros((queued + len(state["filling"]), self._length), layout.dtype if layout else bool)
         for name in layout.names if layout else ():
             windows[name] = state["windows"][name]
-        filling = zip(state["filling"], windows[queued:], strict=True)
-        self._filling, self._rows_added = {w: (rows, n) for (w, n), rows in filling}, state["rows_added"]
+        self._places = {env: place for place, (env, _) in enumerate(state["filling"])}
+        self._filling, self._counts = windows[queued:], np.array([count for _, count in state["filling"]], np.intp)
+        self._rows_added = state["rows_added"]
         self._layout, self._windows = layout, collections.deque(windows[:queued])

@@ -3,13 +3,14 @@
 import numpy as np
 
 from goalrl.goals.fields import Info
-from goalrl.replay.checks import MOST_ROWS, check_memory, whole_number, window_count
+from goalrl.replay.checks import MOST_ROWS, check_memory, takes_bulk, whole_number, window_count
 from goalrl.replay.saving import Saveable, restore_generator
 from goalrl.replay.store.layout import BOOKKEEPING_BYTES, RecordLayout
 from goalrl.replay.store.priorities import Priorities, window_stepids
-from goalrl.replay.store.store import Store
-from goalrl.rows import Batch, Row, State
+from goalrl.replay.store.store import NO_EPISODE, Store
+from goalrl.rows import Batch, Row, State, add_singly
 from goalrl.seeding import make_generator
+from goalrl.spaces.infos import Infos
 
 
 class SequenceBuffer(Saveable):
@@ -57,6 +58,19 @@ class SequenceBuffer(Saveable):
         if row.get("is_first") and "is_last" in row and len(store.slots_of(store.open[env])):
             store.newest(store.open[env])["is_last"] = True
         store.append(store.open[env], record)
+
+    def add_round(self, rows: Batch, envs: np.ndarray, infos: Infos) -> None:
+        """The loop's way in: `add` for the columns of a row of each of these envs."""
+        store = self._store
+        if not takes_bulk(self, SequenceBuffer, envs) or NO_EPISODE in (streams := np.asarray(store.episodes_of(envs))):
+            add_singly(self.add, rows, envs, infos)
+            return
+        records = self._layout.pack_all(rows, len(envs))
+        if {"is_first", "is_last"} <= set(self._layout.names):
+            entries = store.episodes.take(streams)
+            cut = streams[rows["is_first"] & (entries["last"] >= entries["first"])]
+            store.table["is_last"][store.newest_slots(cut)] = True
+        store.append(streams, records)
 
     def ready(self, batch_size: int) -> bool:
         return len(self) >= min(window_count(max(batch_size, 1)), self._capacity)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import gymnasium
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 from goalrl.errors import UsageError
 from goalrl.goals.fields import is_goal_space
@@ -164,4 +164,5 @@ def set_attribute(env: object, name: str, value: object) -> bool:
     if hasattr(env, name):
         setattr(env, name, value)
         return True
-    return isinstance(env, gymnasium.Wrapper | VectorWrapper) and set_attribute(env.env, name, value)
+    inner = getattr(env, "env", None)
+    return isinstance(inner, gymnasium.Env | VectorEnv) and set_attribute(inner, name, value)

@@ -107,6 +107,11 @@ def _resets_within_step(env: VectorEnv) -> bool:
     for _ in range(_MOST_ROUNDS_TO_WATCH):
         after = step_vector(env, actions.sample())
         if (ended := middle.ended).any():
+            if (middle.truncated & after.truncated)[ended].all() and not (before.ended | before.is_first)[ended].any():
+                raise UsageError(
+                    "The vector env's episodes stay at their time limit, so it does not reset by itself. Wrap it so "
+                    'that it does, or set metadata["autoreset_mode"] to DISABLED and take options={"reset_mask": mask}.'
+                )
             if after.reward[ended].any() or after.ended[ended].any() or middle.finals:
                 return True
             seen = ([part[ended] for part in each.observation.values()] for each in (before, middle, after))

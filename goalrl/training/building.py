@@ -28,7 +28,7 @@ from goalrl.training.fingerprints import digest
 from goalrl.training.origin import PARTS, Origin
 from goalrl.training.pictures import code_pictures
 from goalrl.training.plan import HindsightSettings, Plan, ReplaySettings, make_plan, names_with, run_settings
-from goalrl.training.presets import Trainable
+from goalrl.training.presets import PRESETS, Trainable
 from goalrl.training.realtime import RealtimeSource, realtime_settings
 from goalrl.training.records import Source
 from goalrl.training.sources import EnvSource
@@ -64,13 +64,20 @@ def open_source(origin: Origin, stack: ExitStack) -> Source:
 
 
 def plan_run(origin: Origin, source: Source) -> Plan:
+    began_endless = origin.resumed and origin.resumed.identity.get("max_episode_length", 0) is None
+    if isinstance(source, EnvSource) and began_endless:
+        source.keep_endless()
     spec, usual = source.spec, realtime_settings(origin) if isinstance(source, RealtimeSource) else {}
     if origin.start:
         origin.start.check_spaces(spec)
     call, has_replay = origin.call, origin.call.replay is not None
-    return make_plan(
+    plan = make_plan(
         spec, call.algo, call.preset, call.settings, call.agent, has_replay, origin.stored, call.is_offline, usual
     )
+    if not isinstance(source, EnvSource):
+        return plan
+    built = plan.agent.as_dict() if call.agent is not None else {}
+    return source.fit(plan, {*call.settings, *PRESETS.get(call.preset or "", ()), *(origin.stored or ()), *built})
 
 
 def build(origin: Origin, source: Source, plan: Plan) -> Built:

@@ -13,8 +13,8 @@ from goalrl.evaluation.episodes import (
     EpisodeResult,
     Evaluation,
     episode_seeds,
-    play_episode,
 )
+from goalrl.evaluation.together import play_episodes
 from goalrl.networks.policy import Policy
 from goalrl.rows import State
 from goalrl.run import LoopState, latest_checkpoint
@@ -89,11 +89,10 @@ class ScheduledEvaluation:
     def _evaluate(self, policy: Policy, state: LoopState, offset: int, *, may_shorten: bool) -> list[EpisodeResult]:
         """All its episodes, or none if the run is interrupted."""
 
-        def play(env: gymnasium.Env, seeds: Iterable[int]) -> Iterator[EpisodeResult]:
-            for seed in seeds:
-                if state.interrupted:
-                    return
-                yield (episode := play_episode(policy, env, seed))
+        def play(env: gymnasium.Env, seeds: list[int]) -> Iterator[EpisodeResult]:
+            episodes = play_episodes(policy, env, seeds)
+            while not state.interrupted and (episode := next(episodes, None)):
+                yield episode
                 self._longest = max(self._longest, episode.length * (env is self._env))
 
         def evaluate(env: gymnasium.Env) -> list[EpisodeResult]:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from gymnasium.vector import VectorEnv
 
 from goalrl.agents.core.base import Learner
 from goalrl.envs.checker import inspect_env
+from goalrl.envs.instances.batched import as_vector
 from goalrl.envs.instances.instances import SHARED, Instances, OneSlot
-from goalrl.envs.instances.making import find_attribute, make_env
+from goalrl.envs.instances.making import call_maker, find_attribute, make_env
 from goalrl.envs.scoring import Scorer
 from goalrl.envs.tasks.task import Reset, Step
 from goalrl.errors import UsageError
@@ -29,7 +30,8 @@ from goalrl.run.stepping import set_attribute
 from goalrl.seeding import set_seed
 from goalrl.spaces.reading import copied, reset_env, step_env
 from goalrl.training.fingerprints import Fingerprint
-from goalrl.training.plan import RunSettings
+from goalrl.training.many_envs import fitted_to_envs
+from goalrl.training.plan import Plan, RunSettings
 from goalrl.training.scheduled_evaluation import ScheduledEvaluation
 from goalrl.training.units import check_units
 
@@ -53,11 +55,13 @@ class EnvSource:
             is_sole=run.realtime,
         )
         vector = instances.vector
-        if vector and (run.workers or run.max_episode_length or run.envs not in (1, vector.num_envs)):
+        if vector and (run.max_episode_length or run.envs not in (1, vector.num_envs)):
             raise UsageError(
-                "A vector env fixes its own number of envs and time limit, and cannot go to workers. Leave out "
-                "envs, max_episode_length and workers, or give an id or a function that makes one env."
+                "A vector env fixes its own number of envs and time limit. Leave out envs and max_episode_length, or "
+                "give an id or a function that makes one env."
             )
+        if vector and run.workers and not instances.make_vector:
+            raise UsageError("A vector env that is already made cannot go to workers. Give a function that makes it.")
         self.spec, self.name = instances.spec, instances.name
         self.has_whole_state_goals = bool(find_attribute(instances.first, "has_whole_state_goals"))
         self._fingerprint = Fingerprint(instances, is_id=isinstance(source, str))
@@ -76,6 +80,18 @@ class EnvSource:
     def use_code(self, code: PictureCode) -> None:
         """Training is to see this code in place of goal pictures. Evaluation keeps the env as it is."""
         self._code, self.spec = code, dataclasses.replace(self.spec, observation_space=code.coded_space())
+
+    def fit(self, plan: Plan, chosen: Container[str]) -> Plan:
+        """The plan with the defaults for this number of envs. The settings in `chosen` stay."""
+        vector = self._instances.vector
+        plan = fitted_to_envs(plan, self.spec, plan.run.envs if vector is None else vector.num_envs, chosen)
+        self._run = plan.run
+        return plan
+
+    def keep_endless(self) -> None:
+        """For a run that began without the time limit that its batched simulator declares."""
+        if isinstance(self._instances.first, OneSlot):
+            self.spec = dataclasses.replace(self.spec, max_episode_length=None)
 
     def check(
         self,
@@ -128,15 +144,15 @@ class EnvSource:
         if run.eval_every is None or (run.eval_every > run.steps and eval_env is None and folder is None):
             return None
         env, is_shared = self._spare() if eval_env is None else self._take(eval_env, policy)
-        if is_shared and (self._instances.vector or len(self._trained) > 1):
+        if is_shared and (self._instances.vector or isinstance(env, OneSlot) or len(self._trained) > 1):
             obstacle = self._instances.obstacle if eval_env is None else SHARED
             if run.target_success is not None or eval_env is not None:
                 raise UsageError(f"Evaluation needs an env that is not trained on: pass one as eval_env. {obstacle}")
             warnings.warn(f"There will be no evaluations unless you pass eval_env. {obstacle}", stacklevel=3)
             return None
         self._evaluated = env
-        self._schedule = schedule = ScheduledEvaluation(Watched(env), run, folder)
-        is_alone = len(self._trained) == 1 and isinstance(self._trained[0], gymnasium.Env)
+        self._schedule = schedule = ScheduledEvaluation(env if isinstance(env, OneSlot) else Watched(env), run, folder)
+        is_alone = len(self._trained) == 1 and self._instances.vector is None
         if is_shared or (is_alone and self._instances.is_doubtful):
             self._take_turns(schedule, math.inf if is_shared else self.spec.max_episode_length or LONGEST_WAIT)
         if is_shared and self.spec.max_episode_length is None:
@@ -189,7 +205,7 @@ class EnvSource:
         instances = self._instances
         first, vector = instances.first, instances.vector
         if self._run.workers:
-            return first, False
+            return OneSlot(vector, first, evaluated=True) if vector else first, False
         if vector and instances.make and not hasattr(vector.unwrapped, "envs") and not isinstance(first, OneSlot):
             instances.obstacle = SHARED  # The envs are in other processes, so `first` was made beside them.
             return first, instances.is_moved_by(first)
@@ -204,7 +220,10 @@ class EnvSource:
         """The user's `eval_env`, and whether it shares a simulator with training."""
         instances, run = self._instances, self._run
         env_kwargs = run.env_kwargs if isinstance(eval_env, str) else None
-        env = make_env(eval_env, env_kwargs=env_kwargs, max_episode_length=run.max_episode_length)
+        made = call_maker(eval_env, None) if callable(eval_env) else eval_env
+        if (vector := as_vector(made)) is not None:
+            made = OneSlot(vector, evaluated=True)
+        env = make_env(made, env_kwargs=env_kwargs, max_episode_length=run.max_episode_length)
         is_same = env.unwrapped is instances.first.unwrapped
         is_shared = not run.workers and (is_same or instances.is_moved_by(env))
         if (isinstance(eval_env, str) or callable(eval_env)) and not is_same and not (is_shared and instances.is_users):

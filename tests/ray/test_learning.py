@@ -1,5 +1,6 @@
 """The real agents, collecting in workers on two nodes."""
 
+import gymnasium
 import numpy as np
 
 import goalrl
@@ -70,3 +71,14 @@ def test_a_users_algorithm_and_explorer_run_in_workers_and_resume(ray_cluster, t
     first = counts(1000)
     assert first >= 1000 // GymEnv(POINT).spec.max_episode_length // 2
     assert counts(1200) > first  # Counting afresh, 200 steps would give fewer.
+
+
+def test_workers_step_vector_envs(ray_cluster):
+    def make():
+        return gymnasium.make_vec("CartPole-v1", 12, max_episode_steps=9)
+
+    run = goalrl.train(make, workers=1, steps=600, warmup_steps=600, eval_every=600, hidden_sizes=(8,), progress=False)
+    assert run.replay.n_transitions_stored == run.steps >= 600
+    for path in run.replay.paths():
+        before, after = path["observations"], path["next_observations"]
+        np.testing.assert_allclose(after[:, 0], before[:, 0] + 0.02 * before[:, 1], atol=1e-6)

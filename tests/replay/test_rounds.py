@@ -5,7 +5,7 @@ import pytest
 from gymnasium.spaces import Box, Dict
 
 from goalrl.errors import UsageError
-from goalrl.replay import OnlineHERBuffer, ReplayBuffer
+from goalrl.replay import OnlineHERBuffer, ReplayBuffer, RolloutQueue, SequenceBuffer
 from goalrl.rows import add_singly
 from goalrl.spaces.infos import Infos
 from goalrl.spec import EnvSpec
@@ -87,6 +87,18 @@ def test_the_same_is_stored_and_sampled(make, settings):
     np.testing.assert_equal(together.paths(), singly.paths())
     ours, theirs = (buffer.sample(2000) | {"stepid": None} for buffer in (together, singly))
     np.testing.assert_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("make", [lambda: RolloutQueue(4), lambda: SequenceBuffer(3, 100, seed=0)])
+def test_streams_are_the_same(make):
+    singly, together = make(), make()
+    for rows, envs, infos in rounds():
+        rows["is_last"] = np.zeros(ENVS, bool)  # The next episode's first row must set it.
+        add_singly(singly.add, rows, envs, infos)
+        together.add_round(rows, envs, infos)
+    ours, theirs = (buffer.sample(200) | {"stepid": None} for buffer in (together, singly))
+    np.testing.assert_equal(ours, theirs)
+    assert ours["is_last"].any()
 
 
 @pytest.mark.parametrize("prioritized", [False, True])

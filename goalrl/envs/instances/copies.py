@@ -65,12 +65,12 @@ def snapshot(env: gymnasium.Env, without: Collection[int] = ()) -> tuple[gymnasi
     for original in originals:  # The list grows by the envs that an env is built on.
         inner = [value for value in vars(original).values() if isinstance(value, gymnasium.Env)]
         originals += [value for value in inner if not any(value is known for known in originals)]
-    twins = [object.__new__(type(original)) for original in originals]
+    twins = list(map(_blank, originals))
     memo: dict[int, object] = {id(original): twin for original, twin in zip(originals, twins, strict=True)}
     memo |= dict.fromkeys(without)
     shared = set()
     for original, twin in zip(originals, twins, strict=True):
-        for name, value in vars(original).items():
+        for name, value in vars(original).items() if twin is not original else ():
             trial = dict(memo)
             # A memo holds its own id as a key. Were an earlier one freed, a new object could be taken for it.
             trial[id(trial)] = [memo]
@@ -81,6 +81,13 @@ def snapshot(env: gymnasium.Env, without: Collection[int] = ()) -> tuple[gymnasi
                 shared.add(id(value))
                 _keep_handles(trial)
     return twins[0], shared | _keep_handles(memo)
+
+
+def _blank(env: object) -> object:
+    try:
+        return object.__new__(type(env))
+    except TypeError:  # A compiled simulator, such as EnvPool's, must stand in for itself.
+        return env
 
 
 def _keep_handles(memo: dict[int, object]) -> set[int]:

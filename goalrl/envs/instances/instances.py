@@ -9,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorActionWrapper, VectorEnv, VectorObservationWrapper
 
+from goalrl.envs.instances.batched import as_vector
 from goalrl.envs.instances.copies import Copier, snapshot
 from goalrl.envs.instances.making import VectorView, bounded_actions, call_maker, episode_limit, layers, make_env
 from goalrl.envs.instances.naming import Registry
@@ -55,8 +56,10 @@ class Instances:
         self._is_proven = False
         stack.callback(self._close)
         self._made: Any = call_maker(source, env_kwargs) if callable(source) else source
-        self.vector = self._made if isinstance(self._made, VectorEnv) else None
-        if self.vector:
+        self.vector = as_vector(self._made)
+        self.make_vector = None if self.is_users or not self.vector else functools.partial(_vector, source, env_kwargs)
+        """Builds another vector env, here or in a worker."""
+        if self.vector is not None:
             self._ours += [] if self.is_users else [self.vector]
             if is_sole:
                 raise UsageError("realtime drives one env, not a vector env. Give the env itself.")
@@ -76,8 +79,10 @@ class Instances:
         inner = list(layers(self.first))[-1]
         return getattr(getattr(inner, "spec", None), "id", None) or type(inner).__name__
 
-    def maker_for_workers(self) -> Callable[[], gymnasium.Env]:
+    def maker_for_workers(self) -> Callable[[], gymnasium.Env | VectorEnv]:
         """In another process, an env may stand alone though a second one cannot in this one."""
+        if self.make_vector:
+            return functools.partial(_make_elsewhere, Registry(), self.make_vector)
         if not self.is_users and self._given_maker:
             return functools.partial(_make_elsewhere, Registry(), self._given_maker)
         if self.make is None:
@@ -90,13 +95,13 @@ class Instances:
         return trace(self.outer)
 
     def own(self, env: gymnasium.Env) -> gymnasium.Env:
-        self._ours.append(env)
+        self._ours.append(env.env if isinstance(env, OneSlot) else env)
         return env
 
     def another(self) -> gymnasium.Env | None:
         """One more env like `first` that leaves it alone, or None if there can be none."""
         if self.make is None:
-            return None if self.vector else self._copy()
+            return self._another_vector() if self.vector else self._copy()
         try:
             env = self.make()
         except Exception as error:  # As the driver of a robot does.
@@ -138,7 +143,8 @@ class Instances:
         return scorer.on(built)
 
     def is_moved_by(self, other: gymnasium.Env) -> bool:
-        return self.may_play and self._is_disturbed(other)
+        is_same = isinstance(other, OneSlot) and list(layers(other))[-1] is list(layers(self.outer))[-1]
+        return is_same or (self.may_play and self._is_disturbed(other))
 
     def _is_disturbed(self, other: gymnasium.Env) -> bool:
         verdict = disturbs(other, self.outer, self.trace)
@@ -150,6 +156,17 @@ class Instances:
         inside = getattr(self.vector.unwrapped, "envs", []) if self.vector else []
         if len(inside) > 1 and disturbs(inside[1], self.first, trace(self.first)):
             raise UsageError(f"The envs in this vector env cannot run side by side. {SHARED} Use one alone.")
+
+    def _another_vector(self) -> gymnasium.Env | None:
+        if self.make_vector is None:
+            return None
+        try:
+            slot = OneSlot(self.make_vector(), evaluated=True)
+        except Exception as error:
+            return self._fail(f"A second one cannot be made ({error}).")
+        if self.is_moved_by(slot):
+            return self._fail(SHARED)
+        return self.own(slot)
 
     def _copy(self) -> gymnasium.Env | None:
         """A deep copy or, failing that, one rebuilt from the spec; but only if it plays like the original."""
@@ -203,7 +220,13 @@ class Instances:
                 stack.callback(env.close)
 
 
-def _make_elsewhere(registry: Registry, make: Callable[[], gymnasium.Env]) -> gymnasium.Env:
+def _vector(maker: Callable, env_kwargs: Mapping[str, object] | None) -> VectorEnv:
+    if (vector := as_vector(call_maker(maker, env_kwargs))) is None:
+        raise UsageError("The function that made a vector env has now made something else.")
+    return vector
+
+
+def _make_elsewhere(registry: Registry, make: Callable[[], gymnasium.Env | VectorEnv]) -> gymnasium.Env | VectorEnv:
     registry.install()
     return make()
 

@@ -12,6 +12,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.wrappers import ClipAction, TimeLimit, vector
 
+from goalrl.envs.instances.batched import Batched, declared_limit
 from goalrl.envs.instances.naming import find_maker
 from goalrl.envs.tasks.task import Task
 from goalrl.envs.whole_states import OGBENCH_FAMILIES, with_ogbench_goals
@@ -55,7 +56,7 @@ def layers(env: object) -> Iterator[Any]:
     """The env's wrappers from the outermost inwards, and last the env itself. Vector wrappers count too."""
     env = env.to_gymnasium() if hasattr(env, "to_gymnasium") else env
     yield env
-    if isinstance(env, gymnasium.Wrapper | VectorWrapper | VectorView):
+    if isinstance(env, gymnasium.Wrapper | VectorWrapper | VectorView | Batched):
         yield from layers(env.env)
 
 
@@ -89,6 +90,8 @@ def episode_limit(env: object) -> int | None:
     """The most steps that an episode can take, or None if the env declares no limit."""
     limits: list[int | None] = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, TimeLimit)]
     limits += [layer.max_episode_length for layer in layers(env) if isinstance(layer, Task)]
+    if any(isinstance(layer, VectorView) for layer in layers(env)):
+        limits += map(declared_limit, layers(env))
     return min((limit for limit in limits if limit is not None), default=None)
 
 
