@@ -5,6 +5,7 @@ The state starts cleared at the head of a sequence, which is its episode's start
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -36,6 +37,7 @@ class RecurrentTD3Settings(DeterministicSettings):
     learning_rate: Schedule = 3e-3
     critics: int = 1
     n_step: int = setting(1, "Only 1 here", low=1, high=1)
+    vision: Literal["separate", "uint8"] = "separate"
 
     def network_options(self, *, critic: bool = False) -> dict[str, object]:
         return {**super().network_options(critic=critic), "hidden_dim": self.hidden_dim}

@@ -23,6 +23,7 @@ from goalrl.evaluation.episodes import Acting, Evaluation, FunctionPolicy, episo
 from goalrl.evaluation.fixed_goals import FixedGoal, GoalRules, checked_goals
 from goalrl.evaluation.together import play_episodes, vector_behind
 from goalrl.goals.bounds import outside_box
+from goalrl.networks.perception import StateEstimate
 from goalrl.networks.policy import Policy
 from goalrl.spec import EnvSpec
 
@@ -113,6 +114,9 @@ def check_fit(policy: object, env: gymnasium.Env | EnvSpec) -> None:
     own = getattr(policy, "env_spec", spec)
     if isinstance(policy, Policy) and not isinstance(env, EnvSpec):  # A spec is what training sees.
         own = dataclasses.replace(own, observation_space=policy.observation_space)
+        for stage in policy.stages:
+            if isinstance(stage, StateEstimate):  # The env may have the privileged keys or not.
+                spec = dataclasses.replace(spec, observation_space=stage.asks_for(spec.observation_space))
     commanded, allowed = getattr(own, "commanded_space", None), spec.action_space
     is_comparable = isinstance(commanded, Box) and isinstance(allowed, Box) and commanded.shape == allowed.shape
     if is_comparable and not outside_box(allowed, np.stack([commanded.low, commanded.high])).any():  # type: ignore[union-attr]

@@ -12,6 +12,7 @@ from goalrl.networks.compute.backends import Module
 from goalrl.networks.compute.compiling import is_tracing
 from goalrl.networks.network import Network
 from goalrl.networks.options import CNNOptions, Convolution, Initializer, RecurrentOptions
+from goalrl.spaces.frames import FrameLayout
 
 _IMAGE_FEATURES = 64
 
@@ -69,7 +70,7 @@ def convolutions(network: Network, name: str, shape: tuple[int, ...], plan: Sequ
     *sides, channels = shape
     steps = []
     for index, layer in enumerate(plan):
-        padding = [_padding(layer, side, kernel) for side, kernel in zip(sides, layer.kernel, strict=True)]
+        padding = [padding_for(layer, side, kernel) for side, kernel in zip(sides, layer.kernel, strict=True)]
         room = [side + sum(pad) - kernel for side, pad, kernel in zip(sides, padding, layer.kernel, strict=True)]
         if min(room) < 0:
             raise UsageError(
@@ -84,7 +85,7 @@ def convolutions(network: Network, name: str, shape: tuple[int, ...], plan: Sequ
     return Chain(size, *steps, lambda x: reshape(x, (-1, size)))
 
 
-def _padding(layer: Convolution, side: int, kernel: int) -> tuple[int, int]:
+def padding_for(layer: Convolution, side: int, kernel: int) -> tuple[int, int]:
     """Zeros before and after, by Keras's rule."""
     if layer.padding == "valid":
         return 0, 0
@@ -109,13 +110,13 @@ class Encoder:
         self.size = network.input_dim
         self.parts: list[Chain] = []
         segments = network.inputs.segments
-        if all(segment.kind in ("vector", "one_hot") for segment in segments):
+        if not any(segment.kind == "tokens" or _has_pixels(segment) for segment in segments):
             return
         self.size = 0
         images: dict[tuple[int, ...], list[Segment]] = {}
         for segment in segments:
-            if segment.kind == "image":
-                images.setdefault(segment.image_shape[:2], []).append(segment)
+            if segment.layout and _has_pixels(segment):
+                images.setdefault(segment.layout.sides, []).append(segment)
             elif segment.kind == "tokens":
                 self._add(self._embedding(network, segment))
             else:
@@ -145,11 +146,14 @@ class Encoder:
 
     def _vision(self, network: Network, group: list[Segment]) -> Chain:
         name = f"image_{len(self.parts)}"
-        shape = (*group[0].image_shape[:2], sum(segment.image_shape[2] for segment in group))
+        layouts = [segment.layout for segment in group if segment.layout]
+        shape = (*layouts[0].sides, sum(layout.channels for layout in layouts))
         plan = network.options.convolutions() if isinstance(network.options, CNNOptions) else None
 
         def stack(x: Tensor) -> Tensor:
-            return self.ops.concat([self._image(x[:, segment.span], segment) for segment in group])
+            return self.ops.concat(
+                [self._image(x[:, each.span], layout) for each, layout in zip(group, layouts, strict=True)]
+            )
 
         layers = convolutions(network, name, shape, plan or _fitted_convolutions(shape))
         if plan:
@@ -159,10 +163,15 @@ class Encoder:
         normalize = network.add_layer(f"{name}_norm", network.backend.layers.LayerNorm(_IMAGE_FEATURES))
         return Chain(_IMAGE_FEATURES, stack, layers, project, normalize, self.ops.tanh)
 
-    def _image(self, flat: Tensor, segment: Segment) -> Tensor:
-        if segment.channels_first:
-            return self.ops.transpose(self.ops.reshape(flat, (-1, *segment.shape)), (0, 2, 3, 1))
-        return self.ops.reshape(flat, (-1, *segment.image_shape))
+    def _image(self, flat: Tensor, layout: FrameLayout) -> Tensor:
+        before, height, width, after = layout.split_shape
+        if before > 1:
+            flat = self.ops.transpose(self.ops.reshape(flat, (-1, before, height * width, after)), (0, 2, 1, 3))
+        return self.ops.reshape(flat, (-1, *layout.small_shape()))
+
+
+def _has_pixels(segment: Segment) -> bool:
+    return segment.layout is not None and segment.kind != "features"
 
 
 def _cut(span: slice) -> Chain:

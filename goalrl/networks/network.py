@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from goalrl import spaces, trees
+from goalrl import trees
 from goalrl.errors import UsageError
 from goalrl.fused.trace import UnfitError
 from goalrl.maths import Ops, Tensor
@@ -22,6 +22,7 @@ from goalrl.networks.options import Initializer, Options
 from goalrl.networks.stored import Stored, built_in_base
 from goalrl.rows import Batch
 from goalrl.seeding import make_generator
+from goalrl.spaces.frames import frame_layout
 from goalrl.spec import EnvSpec, require_spec
 from goalrl.traceable import is_traced, on_tensors
 
@@ -58,6 +59,7 @@ class Network(Stored):
             self.options.observation_keys,
             self.options.relative_goal,
             embed=self.options.embedding_dim is not None,
+            vision=self.options.vision,
         )
         self.generator = make_generator()
         self.devices: tuple[str, ...] = ("cpu",)
@@ -122,9 +124,9 @@ class Network(Stored):
 
     def require_image(self, message: str) -> None:
         space = self.env_spec.observation_space
-        if not isinstance(space, spaces.Image):
+        if not frame_layout(space):
             raise UsageError(
-                f"{type(self).__name__} needs uint8 Image observations, not {space}. {message} "
+                f"{type(self).__name__} needs Image observations or other frames, not {space}. {message} "
                 "It reads each key of a Dict by its kind, images through convolutions."
             )
 
@@ -135,7 +137,7 @@ class Network(Stored):
 
         For a recurrent network, `n` observations become `n` sequences of one step.
         """
-        columns = as_columns(self.env_spec.observation_space, observations)
+        columns = self.perceive(observations)
         leading = self.inputs.leading_shape(columns)
         if actions is not None:
             columns |= action_columns(self.env_spec.action_space, actions, leading)
@@ -144,6 +146,9 @@ class Network(Stored):
         if self.state_size and len(leading) == 1:
             columns = {key: column[:, None] for key, column in columns.items()}
         return columns, leading
+
+    def perceive(self, observations: object) -> Batch:
+        return as_columns(self.env_spec.observation_space, observations)
 
     def feed(self, columns: Batch, memory: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
         """The arguments of a call. If recurrent, `columns` are `[B, T, ...]` and `memory` precedes row 0."""

@@ -10,6 +10,7 @@ from goalrl.settings import Settings, checked, is_sequence, setting
 
 MOST_UNITS, MOST_LAYERS = 2**16, 64
 Initializer = str | Callable[..., object]
+Vision = Literal["shared", "separate", "uint8"]
 NONLINEARITIES = ("relu", "tanh", "elu", "silu", "sigmoid", "softplus")
 
 
@@ -27,6 +28,7 @@ class Options(Settings):
     embedding_dim: int | None = setting(
         None, "Embed whole-number observations in this many numbers", low=1, high=MOST_UNITS
     )
+    vision: Vision = setting("separate", "Frames go through the agent's encoder, or through its own convolutions")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -20,6 +20,7 @@ from goalrl.networks.coding.arguments import as_columns
 from goalrl.networks.coding.observation import Observation
 from goalrl.networks.goal_stages import EqualGoals, as_first_shown
 from goalrl.networks.network import Network
+from goalrl.networks.perception import PretrainedFeatures
 from goalrl.networks.pickling import portable
 from goalrl.rows import ACTION, Batch, State
 from goalrl.spec import EnvSpec
@@ -67,8 +68,7 @@ class Policy(Network):
     def get_actions(self, observations: object, *, deterministic: bool = False) -> tuple[Any, dict[str, np.ndarray]]:
         """`get_action` for a list, an object array of dicts, a dict of arrays or a flat array."""
         columns = as_columns(space := self.observation_space, observations)
-        name, leaf = next(iter(rows.leaf_spaces(space, rows.observation_name(space)).items()))
-        leading = columns[name].shape[: columns[name].ndim - len(leaf.shape or ())]
+        leading = _leading_shape(space, columns)
         if len(leading) == 1:
             actions, info = self._choose(columns, deterministic)
         else:
@@ -174,11 +174,19 @@ class Policy(Network):
             info = {"mean": center + radius * info["mean"], "log_std": info["log_std"] + np.log(radius)}
         return self.actions.decode(step["action"]), info
 
+    def perceive(self, observations: object) -> Batch:
+        columns = as_columns(space := self.observation_space, observations)
+        leading = _leading_shape(space, columns)
+        columns = {name: column.reshape(-1, *column.shape[len(leading) :]) for name, column in columns.items()}
+        for stage in self.stages:
+            columns = stage.step(columns, {}, None)[0] if stage.reads_the_env else columns
+        return {name: column.reshape(*leading, *column.shape[1:]) for name, column in columns.items()}
+
     def _measure(self, method: Callable[..., Tensor], observations: object, actions: object) -> np.ndarray:
         if self.actions.scored:
             raise UsageError("A policy for mixed actions draws scores, not choices, so it has no density of actions.")
         acting = [stage for stage in self.stages if stage.in_training and not isinstance(stage, EqualGoals)]
-        if stages := [type(stage).__name__ for stage in acting]:
+        if stages := [type(stage).__name__ for stage in acting if not stage.reads_the_env]:
             raise UsageError(
                 f"This policy acts through {stages[0]}, so its network's density is not that of its actions."
             )
@@ -206,11 +214,26 @@ class Policy(Network):
     def pickled_state(self) -> State:
         # Opening the pickle thus defines the user's own classes, before the stages are looked up by name.
         own = [portable(functools.partial(type(stage))) for stage in self.stages if not stage.is_built_in]
-        return {**super().pickled_state(), "memory": self.stages.memory, "classes": own}
+        encoder = next((stage.encoder for stage in self.stages if isinstance(stage, PretrainedFeatures)), None)
+        return {**super().pickled_state(), "memory": self.stages.memory, "classes": own, "encoder": encoder}
 
     def load_pickled_state(self, state: State) -> None:
         super().load_pickled_state(state)
         self.stages.memory = copy.deepcopy(state["memory"])
+        self.use_encoder(state.get("encoder"))
+
+    def use_encoder(self, encoder: object) -> None:
+        """Take back the pretrained encoder, which a stored state lacks."""
+        stages = [stage for stage in self.stages if isinstance(stage, PretrainedFeatures)]
+        if encoder is not None and not stages:
+            raise UsageError("This policy was trained without a pretrained encoder. Leave encoder out.")
+        for stage in stages:
+            stage.use(encoder)
+
+
+def _leading_shape(space: gymnasium.Space, columns: Batch) -> tuple[int, ...]:
+    name, leaf = next(iter(rows.leaf_spaces(space, rows.observation_name(space)).items()))
+    return columns[name].shape[: columns[name].ndim - len(leaf.shape or ())]
 
 
 def _at(columns: Batch, t: int) -> Batch:

@@ -143,6 +143,8 @@ class Stored:
     def restore(cls, positional: tuple[object, ...], keywords: dict[str, object], state: State) -> Self:
         """Open a pickle. Stored pickles name this method."""
         state = upgrade("network", state, f"This {cls.__name__}")
+        if "output_w_init" in keywords:  # All of a built-in network's options, as they were then.
+            keywords = state.get("later_options", {}) | keywords
         network = cls(*positional, **keywords)
         if repeat := state.get("changes"):
             repeat(network)

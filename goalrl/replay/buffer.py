@@ -1,5 +1,7 @@
 """Off-policy replay, and its base: all but the goals."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from goalrl.goals.fields import take_rows
@@ -7,6 +9,7 @@ from goalrl.replay.checks import MOST_ROWS, check_memory, whole_number, window_c
 from goalrl.replay.collecting import Collector
 from goalrl.replay.saving import Saveable, restore_generator
 from goalrl.replay.store.episodes import Episodes, Windows, clear_stray_rewards
+from goalrl.replay.store.frames import new_store
 from goalrl.replay.store.layout import TransitionLayout
 from goalrl.replay.store.priorities import Priorities, window_stepids
 from goalrl.replay.store.store import Store
@@ -85,12 +88,13 @@ class ReplayBuffer(Collector, Saveable):
         count = window_count(max(batch_size, 1), self._length * self._layout.dtype.itemsize)
         return self.n_transitions_stored >= min(count, self._capacity)
 
-    def sample(self, batch_size: int) -> Batch:
+    def sample(self, batch_size: int, *, without: Collection[str] = ()) -> Batch:
         """Windows `[B, T, ...]`, drawn with replacement. Column 0 starts a real transition.
 
-        From the row where the stored episode ends onwards, `is_last` is set; later rows are padding.
+        From the row where the stored episode ends onwards, `is_last` is set; later rows are padding. The columns
+        named in `without`, which hindsight must not need, are not gathered.
         """
-        batch = self._sample(batch_size, self._length, self._recurrent)
+        batch = self._sample(batch_size, self._length, self._recurrent, without)
         batch["reward"] = batch["reward"].astype(np.float32)
         return batch
 
@@ -129,15 +133,17 @@ class ReplayBuffer(Collector, Saveable):
     def _new_store(self, slots: int | None = None) -> Store:
         priorities = Priorities(*self._exponents)
         priorities_used = priorities if self._prioritized else None
-        return Store(self._layout.dtype, self._capacity, priorities=priorities_used, slots=slots)
+        if slots:  # For a dataset, which is written in bulk.
+            return Store(self._layout.dtype, self._capacity, priorities=priorities_used, slots=slots)
+        return new_store(self._layout, self._capacity, priorities_used)
 
     def _new_episodes(self) -> Episodes:
         return Episodes(self._layout, self._new_store())
 
-    def _sample(self, batch_size: int, length: int, recurrent: bool) -> Batch:
+    def _sample(self, batch_size: int, length: int, recurrent: bool, without: Collection[str] = ()) -> Batch:
         count = window_count(batch_size, length * self._layout.dtype.itemsize)
         starts, weights = self._episodes.store.draw(count, self._generator, self._focus)
-        windows = self._episodes.windows(starts, length, recurrent)
+        windows = self._episodes.windows(starts, length, recurrent, without)
         self._played.mark_crashes(windows)
         self._relabel(windows)
         if weights is not None:

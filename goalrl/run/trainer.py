@@ -59,7 +59,12 @@ class Trainer:
         agent = state.agent
         self._split = agent if isinstance(agent, Split) and agent.can_split_training else None
         self._pausing = agent if isinstance(agent, Pausing) else None
-        self._sampler = Sampler(state.replay, args.batch_size, may_draw_ahead=self._split is not None)
+        self._sampler = Sampler(
+            state.replay,
+            args.batch_size,
+            may_draw_ahead=self._split is not None,
+            without=getattr(agent, "unsampled", ()),
+        )
         self._held: tuple[Batch, object] | None = None
         self._running: tuple[Batch, Callable[[], tuple[Batch, Metrics]]] | None = None
         self._resume: Callable[[], None] | None = None

@@ -49,7 +49,7 @@ def later_settings(settings: Mapping[str, object]) -> State:
     """Those that came later, with the values that keep the old behaviour. One beside each shows who has it."""
     before: State = {}
     if "max_gradient_norm" in settings:
-        before |= {"critic_learning_rate": None, "critic_hidden_sizes": None, "fused": True}
+        before |= {"critic_learning_rate": None, "critic_hidden_sizes": None, "fused": True, "vision": "uint8"}
     if "averaging_rate" in settings:
         before |= {"planning": False, "compress_values": False}
     if "target_noise" in settings and "sequence_length" not in settings:
@@ -138,7 +138,20 @@ def _planner_2(state: State) -> State:
     return {"probation": dict.fromkeys(counts, 0) | {"misleads": False}} | state
 
 
+def _described_3(network: State | list[State]) -> State | list[State]:
+    """A built-in network convolved only uint8 images."""
+    if isinstance(network, list):
+        return [_described_3(each) for each in network]  # type: ignore[misc]
+    if not (arguments := network.get("arguments")):
+        return network
+    later = {"qf": _described_3(arguments["qf"])} if "qf" in arguments else {"vision": "uint8"}
+    return network | {"arguments": arguments | later}
+
+
 def _agent_3(state: State) -> State:
+    if "networks" in state:
+        given = state["given"] and {role: _described_3(part) for role, part in state["given"].items()}
+        state = state | {"policy": _described_3(state["policy"]), "given": given}
     state = {"goals": {"next_look": 0}} | _explorers_3(state)
     state |= {key: _planner_3(part) for key, part in state.items() if key.startswith("explorer/Planner/")}
     return _with_goal_outputs(state) if "foresight" in state.get("networks", ()) else state
@@ -193,6 +206,7 @@ def _planner_attributes(old: State) -> State:
 
 def _network_3(state: State) -> State:
     """A pickled policy's routes are found again at its next step."""
+    state = state | {"later_options": {"vision": "uint8"}}
     return state | {"memory": _without(state["memory"], "SubgoalPlanner")} if "memory" in state else state
 
 

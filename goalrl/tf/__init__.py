@@ -33,6 +33,8 @@ from goalrl.tf.networks import (
 )
 from goalrl.tf.networks import CustomCritic as CustomCritic
 from goalrl.tf.networks import CustomPolicy as CustomPolicy
+from goalrl.tf.networks import ImageEncoder as ImageEncoder
+from goalrl.tf.networks import StateEstimator as StateEstimator
 
 __all__ = [
     "BetaMLPPolicy",

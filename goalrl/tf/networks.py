@@ -1,6 +1,6 @@
 """The networks of `goalrl.networks`, as Keras layers. Pickles name the classes here."""
 
-from goalrl.networks import autoencoder, custom, mlp, policies, q_functions
+from goalrl.networks import autoencoder, custom, mlp, policies, q_functions, vision
 from goalrl.tf.layers import Module
 
 
@@ -65,3 +65,9 @@ class CustomCritic(custom.CustomCritic, Module): ...
 
 
 class MLP(mlp.MLP, Module): ...
+
+
+class ImageEncoder(vision.ImageEncoder, Module): ...
+
+
+class StateEstimator(vision.StateEstimator, Module): ...

@@ -219,6 +219,13 @@ def try_call(module: keras.Layer, arrays: Sequence[np.ndarray]) -> Tensor:
     return module(*map(tf.constant, arrays))
 
 
+def image_features(module: keras.Layer, images: np.ndarray) -> np.ndarray:
+    """A frozen model's features of images `[n, height, width, channels]`, with uint8 scaled to 1."""
+    return np.asarray(
+        module(tf.constant(images / (255 if images.dtype == np.uint8 else 1), tf.float32), training=False)
+    )
+
+
 def changes(network: keras.Layer, layers: Sequence[str]) -> None:
     """Keras has no hooks or pruning. A copy refuses the weights of other layers, whose names differ."""
 

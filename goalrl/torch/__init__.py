@@ -32,6 +32,8 @@ from goalrl.torch.networks import (
 )
 from goalrl.torch.networks import CustomCritic as CustomCritic
 from goalrl.torch.networks import CustomPolicy as CustomPolicy
+from goalrl.torch.networks import ImageEncoder as ImageEncoder
+from goalrl.torch.networks import StateEstimator as StateEstimator
 
 __all__ = [
     "BetaMLPPolicy",

@@ -151,6 +151,22 @@ def try_call(module: nn.Module, arrays: Sequence[np.ndarray]) -> Tensor:
         return module(*(as_tensor(array, device) for array in arrays))
 
 
+def image_features(module: nn.Module, images: np.ndarray | Tensor) -> np.ndarray | Tensor:
+    """A frozen module's features of images `[n, height, width, channels]`. It gets them channels first, with uint8
+    scaled to 1, and for a model of timm's, normalised as it was trained. Of a transformers model, the pooled output.
+    """
+    weight = next(module.parameters(), torch.empty(0))
+    x = images if isinstance(images, Tensor) else torch.tensor(images, device=weight.device)
+    x = x.permute(0, 3, 1, 2).to(weight.dtype) / (255 if x.dtype is torch.uint8 else 1)
+    if trained_with := getattr(module, "pretrained_cfg", None):
+        mean, deviation = (x.new_tensor(trained_with[key])[:, None, None] for key in ("mean", "std"))
+        x = (x - mean) / deviation
+    with torch.no_grad():
+        result = module.eval()(x)
+    features = getattr(result, "pooler_output", result).float()
+    return features if isinstance(images, Tensor) else read(features)
+
+
 def _copy(module: nn.Module, device: str | None = None) -> nn.Module:
     """On that device, if one is named. Plain `deepcopy` refuses a pruned weight, and copies the owners of hooks."""
     twins: dict[int, object] = {}

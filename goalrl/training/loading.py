@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 from goalrl.agents.core.base import Learner
+from goalrl.networks.policy import Policy
 from goalrl.spec import EnvSpec
 from goalrl.stored.storage import PathLike
 from goalrl.training import building, records
@@ -13,15 +14,25 @@ from goalrl.training.presets import ALGORITHMS, Algo
 from goalrl.training.stored import StoredRun, read_state
 
 
-def load_policy(logdir: PathLike, *, backend: str | None = None, which: str = "latest", policy: object = None) -> Any:
+def load_policy(
+    logdir: PathLike,
+    *,
+    backend: str | None = None,
+    which: str = "latest",
+    policy: object = None,
+    encoder: object = None,
+) -> Any:
     """The `"latest"` or `"best"` policy of a run, or that of one `ckpt-*` folder. It acts in float32 on the CPU.
 
     It needs no env and no buffer, and loading runs no stored code. So if the run trained a network of your
-    own, build one like it and pass it as `policy`; the weights go into it.
+    own, build one like it and pass it as `policy`; the weights go into it. A pretrained `encoder` is passed again too.
     """
     state = read_state(logdir, which)
     kind = next((kind for kind, _ in ALGORITHMS.values() if kind.__name__ == state["algorithm"]), Learner)
-    return kind.policy_from(state, backend, policy)
+    loaded = kind.policy_from(state, backend, policy)
+    if isinstance(loaded, Policy):
+        loaded.use_encoder(encoder)
+    return loaded
 
 
 def load_agent(
@@ -35,7 +46,7 @@ def load_agent(
     """A run's whole agent, with its critics, optimisers and explorers. It is on the CPU, unless you pass `device`.
 
     Checkpoints hold no code, so hand back whatever was your own: `algo`, `policy`, `qf`, `value_function`, `explorers`,
-    or a setting that was a function.
+    `encoder`, or a setting that was a function.
     """
     run = StoredRun(logdir, which)
     spec = EnvSpec.from_json(run.state["env_spec"])

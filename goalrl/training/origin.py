@@ -19,7 +19,7 @@ from goalrl.training.plan import CHANGES, check_names
 from goalrl.training.presets import Algo, Trainable
 from goalrl.training.stored import StoredRun
 
-PARTS = ("policy", "qf", "value_function", "explorers")
+PARTS = ("policy", "qf", "value_function", "explorers", "encoder")
 """What the constructors of agents take besides settings."""
 
 
@@ -41,6 +41,7 @@ class Call:
     qf: object = None
     value_function: object = None
     explorers: Explorers | None = None
+    encoder: object = None
     reward_fn: GoalCallable | None = None
     terminal_fn: GoalCallable | None = None
     demonstrations: object = None
@@ -121,7 +122,7 @@ def _resuming(call: Call, run: StoredRun) -> Origin:
         call = _from_record(call, run)
     call = _for_a_dataset(call) if call.is_offline else call
     call = call if call.given("columns") else replace(call, columns=run.record.get("columns"))
-    run.require({"explorers": call.explorers})
+    run.require({"encoder": call.encoder, "explorers": call.explorers})
 
     env = call.eval_env if call.is_offline else call.env
     named = run.completed(call.settings, call.preset, takes_arguments=isinstance(env, str) or callable(env))

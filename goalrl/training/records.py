@@ -150,7 +150,7 @@ def architectures(agent: object) -> dict[str, str]:
         options = [
             f"{key}={_plain(value)}"
             for key, value in network.options.as_dict().items()
-            if value != usual[key] and not key.endswith("_init")
+            if value != usual[key] and not key.endswith("_init") and key != "vision"
         ]
         described[f"the network {name}"] = f"{type(network).__name__}({', '.join(options)})"
     return described

@@ -122,6 +122,10 @@ class StoredRun:
 
     def networks(self, spec: EnvSpec, backend: str | None, given: Mapping[str, object]) -> dict[str, object]:
         """`given`, and the built-in networks that the run was given, built again."""
+        if "encoder" in self.record and "encoder" not in given:
+            raise UsageError(
+                f"{self.path} sees through your encoder, and checkpoints hold no code. Pass it as encoder=."
+            )
         described = networks_given(self.state, self.record)
         networks = dict(given)
         if self.state.get("policy", {}).get("family") == "Argmax" and given.keys() & {"policy", "qf"}:

@@ -56,6 +56,7 @@ def train(
     qf: object = None,
     value_function: object = None,
     explorers: Explorers | None = None,
+    encoder: object = None,
     reward_fn: GoalCallable | None = None,
     terminal_fn: GoalCallable | None = None,
     demonstrations: object = None,
@@ -72,7 +73,8 @@ def train(
     to replace the defaults. A `callback` is called after each round, and stops the run by returning True. The other
     keywords, `steps` and `seed` among them, are listed by `goalrl train --help`.
 
-    `columns` says what is what in a dataset or demonstrations, where their format does not.
+    `columns` says what is what in a dataset or demonstrations, where their format does not. `encoder` is a pretrained
+    module or function from images to features, which stays frozen.
     """
     origin = find_origin(Call(**locals()))
     with ExitStack() as stack:

@@ -33,7 +33,7 @@ class Foresight:
     def __init__(self, agent: Declarations, critic: ContinuousMLPQFunction) -> None:
         space = agent.env_spec.observation_space
         self._ops, self._critic, self.sees_goal = agent.ops, critic, has_float_goals(space)
-        self._spans = [segment.span for segment in critic.inputs.state_segments if segment.kind == "vector"]
+        self._spans = [segment.span for segment in critic.inputs.state_segments if segment.holds_numbers]
         self._changes = sum(span.stop - span.start for span in self._spans)
         outputs = self._changes + (goal_size(space) if self.sees_goal else 0)
         self._head = agent.add_mlp("foresight", critic.joint.size, outputs, hidden_sizes=())
@@ -46,7 +46,7 @@ class Foresight:
         critic = agent.critics[0]
         if type(critic) is not agent.backend.ContinuousMLPQFunction or len(agent.devices) > 1:
             return None
-        has_numbers = any(segment.kind == "vector" for segment in critic.inputs.state_segments)
+        has_numbers = any(segment.holds_numbers for segment in critic.inputs.state_segments)
         is_plain = critic.options.hidden_sizes and not critic.choice_count
         return cls(agent, critic) if has_numbers and is_plain else None
 

@@ -10,8 +10,9 @@ from goalrl import trees
 from goalrl.agents.core.base import Metrics
 from goalrl.agents.core.declaring import Declarations, Loss
 from goalrl.agents.core.goal_structure import GoalStructure
+from goalrl.agents.core.senses import declare_senses, for_given_networks
 from goalrl.agents.core.settings import AlgorithmSettings, usual_discount
-from goalrl.agents.core.transitions import Data, Transitions, as_transitions
+from goalrl.agents.core.transitions import Data, Sight, Transitions, as_transitions
 from goalrl.agents.core.trial import try_out
 from goalrl.errors import UsageError
 from goalrl.exploration.actor import Actor, Carry, Explorer
@@ -20,11 +21,12 @@ from goalrl.exploration.explorers import ActionNoise, RandomActions, describe_ex
 from goalrl.exploration.live import LiveActor
 from goalrl.exploration.planner import Planner
 from goalrl.fused.function import Pause
-from goalrl.goals.fields import has_float_goals, under_goal
+from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals, under_goal
 from goalrl.goals.strategies import Strategy
 from goalrl.maths import Tensor, distributions, returns
 from goalrl.networks.blocks import activation_bytes
 from goalrl.networks.coding.arguments import as_columns
+from goalrl.networks.coding.inputs import is_under
 from goalrl.networks.coding.observation import Observation
 from goalrl.networks.compute.adam import Scored
 from goalrl.networks.compute.compiling import Compiled
@@ -38,6 +40,7 @@ from goalrl.replay.reward_scale import rescaled
 from goalrl.replay.trail import Trail
 from goalrl.rows import Batch, Row, State
 from goalrl.settings import Settings
+from goalrl.spaces.frames import frame_layouts
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import upgrade
 
@@ -51,7 +54,7 @@ class Algorithm(Declarations):
     """
 
     settings: AlgorithmSettings
-    takes = ("policy", "qf", "explorers")
+    takes = ("policy", "qf", "explorers", "encoder")
     _has_trial = _splits_goals = True
 
     def __init_subclass__(cls, *, trial: bool = True, splits_goals: bool = True) -> None:
@@ -70,12 +73,17 @@ class Algorithm(Declarations):
         *,
         backend: str | None = None,
         explorers: Explorers | None = None,
+        encoder: object = None,
         **settings: object,
     ) -> None:
-        """`qf` is one Q-function, which is copied with new weights as often as `critics` asks, or a list of them."""
+        """`qf` is one Q-function, which is copied with new weights as often as `critics` asks, or a list of them.
+
+        `encoder` is a pretrained module or function from images to features, which stays frozen.
+        """
         if isinstance(qf, Sequence) and "critics" in self.settings_type.names():
             settings = {"critics": len(qf), **settings}
         super().__init__(env_spec, backend, settings, policy=policy, qf=qf)
+        self.settings = for_given_networks(self.settings, self.env_spec, policy, qf)
         self._losses, self._followers, self._stages, self._taken = [], [], [], set()
         self.reward_range = [0.0, 0.0]
         self.trail: Trail | None = None
@@ -89,6 +97,7 @@ class Algorithm(Declarations):
             if lack:
                 raise UsageError(f"{self.name}.build must call self.{call}.")
         self._readers = list(dict.fromkeys([self.actor.inputs, *(each.inputs for each in self.networks.values())]))
+        self._frozen, self._vision, self._estimation = declare_senses(self, encoder)
         self.collector = self._make_collector(explorers)
         self._structure = GoalStructure(self.actor, self.policy_network)
         self._compile_afresh()
@@ -132,7 +141,7 @@ class Algorithm(Declarations):
         """From windows of rows to arrays, in NumPy. Extend it to add noise or whatever else a loss needs."""
         data = self._transitions(batch)
         if goals := self.goals():
-            data["goals"] = {name: self._transitions(under_goal(batch, name)) for name in goals}
+            data["goals"] = {name: self._transitions(under_goal(batch, name), known=batch) for name in goals}
         return data
 
     def value(self, observation: Observation) -> Tensor:
@@ -162,10 +171,20 @@ class Algorithm(Declarations):
             )
         if hasattr(replay, "set_goals"):
             replay.set_goals(goals)
+        if self._estimation:
+            self._estimation.sample = replay.sample
         self.trail = Trail(replay) if isinstance(replay, GoalBuffer) else None
         self._structure.attach(replay, self.settings)
         if self._planner:
             self._planner.attach(replay if self.settings.planning else None)
+
+    @property
+    def unsampled(self) -> list[str]:
+        """The columns that the loop may leave out of its batches: frames that only the state estimator reads."""
+        if not (self._estimation and self._estimation.sample):
+            return []
+        read = {ACHIEVED, DESIRED, *(segment.name for reader in self._readers for segment in reader.segments)}
+        return [name for name in frame_layouts(self.env_spec.observation_space) if not is_under(name, read)]
 
     def before_training(self, replay: ReplayBuffer) -> None:
         """Called once, before a new run's first step, with any demonstrations in the buffer."""
@@ -258,12 +277,15 @@ class Algorithm(Declarations):
         # Statistics come from samples, so that they cover relabelled goals. They soon settle.
         if self.updates < 50 or self.updates % 10 == 0:
             self.observe(batch)
+            if self._vision:
+                self._vision.observe(batch)
             for explorer in self.explorers:
                 explorer.learn(batch)
         seen = batch["reward"][:, 1:][returns.steps_taken(batch["is_last"])]
         low, high = self.reward_range
         self.reward_range = [float(seen.min(initial=low)), float(seen.max(initial=high))]
-        return self.prepare(charge_crashes(batch, self.discount))
+        data = self.prepare(charge_crashes(batch, self.discount))
+        return data | {"estimation": self._estimation.prepare(batch)} if self._estimation else data
 
     def _look_at_goals(self) -> None:
         """An algorithm with goals or stages of its own sees goals as they are. Nor are parts for memory or a graph."""
@@ -281,6 +303,7 @@ class Algorithm(Declarations):
     def start_update(self, data: Data) -> Callable[[], tuple[Batch, Metrics]]:
         """Begin the other half. What this gives waits for it, and gives the outs and the metrics."""
         settings, self.updates = self.settings, self.updates + 1
+        seen = data.pop("estimation", None)
         bounds = returns.return_bounds(*self.reward_range, self.discount)  # type: ignore[call-arg]
         # Early on the average is short, so that it does not trail far behind a policy that learns quickly.
         averaging = max(settings.averaging_rate, 20 / (self.updates + 19))
@@ -292,6 +315,8 @@ class Algorithm(Declarations):
 
         def finish() -> tuple[Batch, Metrics]:
             metrics = wait()
+            if self._estimation and seen:
+                metrics |= self._estimation.update(seen)
             outs = {"priority": metrics.pop("priority")} if "priority" in metrics else {}
             return outs, {**metrics, "return_bound": np.float64(max(map(abs, bounds)))}  # type: ignore[dict-item]
 
@@ -315,7 +340,7 @@ class Algorithm(Declarations):
         self, data: Data, numbers: Tensor, due: tuple[bool, ...], move_targets: bool, is_dense: bool
     ) -> dict[str, Tensor]:
         """One update: a step on each loss that is due, and then the networks that trail others."""
-        batch = Transitions(self.ops, data, self._readers, numbers[3:], is_dense)
+        batch = Transitions(self.ops, data, self._readers, numbers[3:], is_dense, self._new_sight())
         losses = [loss for loss, is_due in zip(self._losses, due, strict=True) if is_due]
         for loss in losses:
             rates = self.rate_of_each(loss.optimizer, numbers)
@@ -331,6 +356,8 @@ class Algorithm(Declarations):
 
     def _score(self, loss: Loss, batch: Transitions) -> Scored:
         """The weighted mean of a loss. Weights correct for priorities, and leave padding out."""
+        if batch._sight and self._vision:
+            batch._sight.begin(trains=loss.optimizer is self._vision.optimizer)
         result = loss.function(batch)
         each, metrics = result if isinstance(result, tuple) else (result, {})
         shape, expected = getattr(each, "shape", None), tuple(batch.reward.shape)
@@ -348,8 +375,14 @@ class Algorithm(Declarations):
     def _naming(self, loss: Loss) -> str:
         return f"{self.name}'s loss {loss.name!r}"
 
-    def _transitions(self, batch: Batch) -> Data:
-        return as_transitions(batch, self.actor, self._readers, self.discount, split=self._splits_goals)
+    def _transitions(self, batch: Batch, known: Batch | None = None) -> Data:
+        """The frames of the batch that is `known` are prepared already."""
+        blanks = self._vision.blanks(batch) if self._vision else {}
+        data = as_transitions(batch | blanks, self.actor, self._readers, self.discount, split=self._splits_goals)
+        return data | {"views": self._vision.views(batch, known or {})} if self._vision else data
+
+    def _new_sight(self) -> Sight | None:
+        return Sight(self.ops, self._vision.encoder) if self._vision else None
 
     def _fit_window(self, batch: Batch) -> Batch:
         """A buffer with a length of its own must not decide how many rewards are summed."""
@@ -382,6 +415,9 @@ class Algorithm(Declarations):
             self._planner.begin_run()
         else:
             self.policy_network.stages.drop(SubgoalPlanner)
+
+    def keywords(self) -> dict[str, object]:
+        return super().keywords() | ({"encoder": self._frozen.encoder} if self._frozen else {})
 
     def __getstate__(self) -> State:
         return super().__getstate__() | {"explorers": list(map(describe_explorer, self.explorers))}

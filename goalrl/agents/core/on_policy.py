@@ -93,6 +93,10 @@ class OnPolicyAgent(Learner):
         if (self.actions.discrete, kind) not in _POLICIES:
             fitting = [name for discrete, name in _POLICIES if discrete == self.actions.discrete]
             raise UsageError(f"policy_type={kind!r} does not fit {self.env_spec.action_space}. Use one of {fitting}.")
+        if self.settings.vision == "shared":
+            raise UsageError(
+                f"{self.name} has no shared encoder. Leave vision out; share_trunk=True shares its layers."
+            )
         options = self.settings.network_options() | (
             {"hidden_dim": self.settings.hidden_dim} if kind in ("gru", "lstm") else {}
         )

@@ -7,7 +7,8 @@ from typing import Literal, Self
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.networks.options import MOST_UNITS
+from goalrl.networks.coding.privileged import teacher_keys
+from goalrl.networks.options import MOST_UNITS, Vision
 from goalrl.planning.scales import may_be_far, obstacle
 from goalrl.settings import Role, Schedule, Settings, setting
 from goalrl.spec import EnvSpec
@@ -47,6 +48,12 @@ class AgentSettings(Settings):
     )
     embedding_dim: int | None = setting(
         None, "Embed whole-number observations in this many numbers", low=1, high=MOST_UNITS, role=Role.NETWORK
+    )
+    vision: Vision = setting(
+        "separate",
+        "Frames go through one shared encoder, or separate convolutions; under uint8, other frames are plain numbers",
+        before="uint8",
+        role=Role.NETWORK,
     )
     normalize: bool = setting(True, "Normalise inputs by running statistics", role=Role.WEIGHTS)
     max_gradient_norm: float | None = setting(None, "Scale down gradients longer than this", low=1e-9)
@@ -111,6 +118,10 @@ class AlgorithmSettings(AgentSettings):
     equal_goals: bool = setting(
         True, "Learn goals that the reward takes as equal, such as q and -q, as one", before=False
     )
+    privileged_keys: tuple[str, ...] | None = setting(
+        None, "Keys that training may read, and the policy must do without", role=Role.WEIGHTS
+    )
+    vision: Vision = "shared"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -122,6 +133,9 @@ class AlgorithmSettings(AgentSettings):
     def fitted_to(self, env_spec: EnvSpec) -> Self:
         if self.planning is True and (reason := obstacle(env_spec, may_learn=True)):
             raise UsageError(f"planning=True needs a graph of goals, but {reason}. Leave planning out.")
+        if self.privileged_keys:
+            keys = teacher_keys(env_spec.observation_space, self.privileged_keys, self.observation_keys)
+            return AgentSettings.fitted_to(replace(self, observation_keys=keys), env_spec)
         return super().fitted_to(env_spec)
 
     def may_plan(self, env_spec: EnvSpec) -> bool:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from goalrl.errors import unknown
-from goalrl.goals.fields import is_goal_space
+from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space
 from goalrl.maths import Ops, Tensor, returns
 from goalrl.networks.coding.inputs import Inputs
 from goalrl.networks.coding.observation import Observation
 from goalrl.networks.policy import Policy
+from goalrl.networks.vision import ImageEncoder, Views
 from goalrl.rows import Batch
 
 Data = dict[str, Any]
@@ -40,6 +41,27 @@ def as_transitions(batch: Batch, policy: Policy, readers: Sequence[Inputs], disc
     return data
 
 
+class Sight:
+    """The shared encoder within one update. Each column of frames is encoded once, and only one loss trains it."""
+
+    def __init__(self, ops: Ops, encoder: ImageEncoder) -> None:
+        self._ops, self._encoder = ops, encoder
+        self._kept: dict[int, Tensor] = {}
+        self._trained: dict[int, Tensor] | None = None
+
+    def begin(self, trains: bool) -> None:
+        """A loss begins, which `trains` the encoder or does not."""
+        self._trained = {} if trains else None
+
+    def features(self, views: Views, may_train: bool) -> dict[str, Tensor]:
+        known = self._trained if may_train and self._trained is not None else self._kept
+        for name, view in views.items():
+            if id(view) not in known:
+                known[id(view)] = found = self._encoder.features({name: view})[name]
+                self._kept[id(view)] = self._ops.stop_gradient(found)
+        return {name: known[id(view)] for name, view in views.items()}
+
+
 class Transitions:
     """What a loss is given. Each tensor has a row for each transition."""
 
@@ -54,8 +76,16 @@ class Transitions:
     is_dense: bool
     """Whether `compress_values` found the rewards dense. `bootstrap` then takes and gives compressed values."""
 
-    def __init__(self, ops: Ops, data: Data, readers: Sequence[Inputs], limits: Tensor, is_dense: bool = False) -> None:
-        self._ops, self._data, self._readers, self._limits = ops, data, readers, limits
+    def __init__(
+        self,
+        ops: Ops,
+        data: Data,
+        readers: Sequence[Inputs],
+        limits: Tensor,
+        is_dense: bool = False,
+        sight: Sight | None = None,
+    ) -> None:
+        self._ops, self._data, self._readers, self._limits, self._sight = ops, data, readers, limits, sight
         self.reward, self.discount, self.action = data["reward"], data["discount"], data["action"]
         self.leads_to_goal, self.is_dense = data["leads_to_goal"], is_dense
         self.metrics: dict[str, Tensor] = {}
@@ -77,14 +107,17 @@ class Transitions:
 
     def part(self, name: str) -> "Transitions":
         """Other transitions, which `prepare` made by `super().prepare` and added under this name."""
-        return Transitions(self._ops, self[name], self._readers, self._limits, self.is_dense)
+        return Transitions(self._ops, self[name], self._readers, self._limits, self.is_dense, self._sight)
 
     def under(self, goal: str) -> "Transitions":
         """The same steps under one of the algorithm's named `goals`."""
         goals: Mapping[str, Data] = self._data.get("goals", {})
         if goal not in goals:
             raise unknown("goal", goal, goals)
-        return Transitions(self._ops, goals[goal], self._readers, self._limits, self.is_dense)
+        data = goals[goal]
+        if self._sight:  # It has only the frames that its goal changes.
+            data = data | {"views": {part: self["views"][part] | own for part, own in data["views"].items()}}
+        return Transitions(self._ops, data, self._readers, self._limits, self.is_dense, self._sight)
 
     def bootstrap(self, next_value: Tensor) -> Tensor:
         """The reward plus the discounted `next_value`, clipped if `clip_targets` says so. No gradient flows back."""
@@ -96,4 +129,11 @@ class Transitions:
 
     def _observation(self, name: str) -> Observation:
         flat = dict(zip(self._readers, self._data[name], strict=True))
-        return Observation(self._ops, flat, *self._data.get("split", {}).get(name, ()))
+        split = self._data.get("split", {}).get(name, ())
+        if self._sight:
+            features = self._sight.features(self["views"][name], may_train=name == "observation")
+            flat = {reader: reader.with_features(self._ops, inputs, features) for reader, inputs in flat.items()}
+            if split:
+                reached = {key: features.get(key.replace(DESIRED, ACHIEVED, 1), own) for key, own in features.items()}
+                split = self._readers[0].with_features(self._ops, split[0], reached), split[1]
+        return Observation(self._ops, flat, *split)

@@ -37,7 +37,7 @@ def try_out(agent: "Algorithm") -> None:
         policy.act(seen, policy.act(seen, {}, None)[1], None)
 
     def differentiate(data: Data, limits: Tensor) -> tuple[()]:
-        batch = Transitions(agent.ops, data, agent._readers, limits)
+        batch = Transitions(agent.ops, data, agent._readers, limits, sight=agent._new_sight())
         given: list[tuple[int, dict[str, Tensor]]] = []
         for loss in agent._losses:
             owner = agent._naming(loss)

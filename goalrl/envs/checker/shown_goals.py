@@ -9,7 +9,8 @@ from goalrl.envs.checker.playing import Played, Player
 from goalrl.envs.checker.report import Report
 from goalrl.goals.fields import ACHIEVED, DESIRED, linked_keys, read_success
 from goalrl.rows import Batch, leaf_routes
-from goalrl.spaces import Discrete, Image, MultiDiscrete, from_gym
+from goalrl.spaces import Discrete, MultiDiscrete, from_gym
+from goalrl.spaces.frames import frame_layout
 
 STEPS_COMPARED, FIRST_RESETS, ALL_RESETS, LEAST_VALUES, MOST_GOAL_NUMBERS = 12, 3, 10, 4, 256
 
@@ -41,11 +42,11 @@ def check_goal_is_shown_once(player: Player, steps: list[Played], trials: Trials
 
 
 class _Columns:
-    """Observations as columns of flat numbers `[n, size]`. Images are passed over."""
+    """Observations as columns of flat numbers `[n, size]`. Frames are passed over."""
 
     def __init__(self, player: Player) -> None:
         routes = list(leaf_routes(from_gym(player.env.observation_space), ""))
-        self._routes = {name: route for name, route, leaf in routes if not isinstance(leaf, Image)}
+        self._routes = {name: route for name, route, leaf in routes if not frame_layout(leaf)}
         self.spaces = {name: leaf for name, _, leaf in routes}
         self.achieved, self.desired = (
             [name for name, route in self._routes.items() if route[0] == key] for key in (ACHIEVED, DESIRED)

@@ -46,6 +46,12 @@ class Adam:
         self.names, self.variables = list(found), list(found.values())
         self.means, self.squares = ([self._moments[name][part] for name in found] for part in range(2))
 
+    def extend(self, more: Callable[[], Variables]) -> None:
+        """Also train these."""
+        find = self._find
+        self._find = lambda: {**find(), **more()}
+        self.refresh()
+
     def _trainable(self) -> dict[str, Variable]:
         """Each has moments afterwards. They go by name, and so outlast a weight's replacement."""
         unique: dict[int, tuple[str, Variable]] = {}

@@ -18,7 +18,7 @@ from goalrl.maths import Ops, Tensor
 from goalrl.networks.compute.watching import Watch
 
 if TYPE_CHECKING:
-    from goalrl.networks import custom, mlp, policies, q_functions
+    from goalrl.networks import custom, mlp, policies, q_functions, vision
     from goalrl.networks.compute import adam
     from goalrl.networks.network import Network
 
@@ -50,6 +50,7 @@ class Runtime(Protocol):
     def polyak(self, targets: Sequence[Variable], sources: Sequence[Variable], rate: Tensor | float) -> None: ...
     def adopt(self, module: Module) -> Module: ...
     def try_call(self, module: Module, arrays: Sequence[np.ndarray]) -> Any: ...
+    def image_features(self, module: object, images: object) -> np.ndarray: ...
     def changes(self, network: object, layers: Sequence[str]) -> Callable[[object], None] | None: ...
     def fresh_copy(self, module: object) -> Module: ...
 
@@ -62,6 +63,8 @@ class Backend(Protocol):
     layers: ModuleType
     Adam: type["adam.Adam"]
     MLP: type["mlp.MLP"]
+    ImageEncoder: type["vision.ImageEncoder"]
+    StateEstimator: type["vision.StateEstimator"]
     CustomPolicy: type["custom.CustomPolicy"]
     CustomCritic: type["custom.CustomCritic"]
     BetaMLPPolicy: type["policies.BetaMLPPolicy"]

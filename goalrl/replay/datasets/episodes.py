@@ -23,6 +23,7 @@ from goalrl.replay.datasets.recording import (
 )
 from goalrl.replay.paths import Path, check_keys, plain, read_path, write_path
 from goalrl.replay.store.episodes import Episodes
+from goalrl.replay.store.frames import new_store
 from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.replay.store.layout import TransitionLayout
 from goalrl.replay.store.store import Store
@@ -151,7 +152,8 @@ class Stored(Recording):
         """Of what a buffer's `save` gave. Its functions are not needed."""
         state = upgrade("buffer", state, f"The buffer in {name}")
         layout, saved = TransitionLayout(spec), state["played" if "played" in state else "experience"]
-        store = Store(layout.dtype, state["fits"]["capacity"])
+        capacity = state["fits"]["capacity"]
+        store = new_store(layout, capacity) if "pools" in saved["store"] else Store(layout.dtype, capacity)
         played = GoalEpisodes(layout, store, RewardRelabeller(None)) if saved["hindsight"] else Episodes(layout, store)
         played.load(saved)
         return cls(played, name)

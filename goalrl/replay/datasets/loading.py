@@ -14,6 +14,7 @@ from goalrl.goals.relabeller import RewardRelabeller
 from goalrl.replay.datasets.recording import Block, NeedsSingleSteps, Recording, fill
 from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.store.episodes import Episodes
+from goalrl.replay.store.frames import FrameStore
 from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.replay.store.store import EPISODE
 from goalrl.stateful import Stateful
@@ -32,7 +33,11 @@ class _Staged(NamedTuple):
 def load(played: Episodes, recording: Recording, *, demo: bool, strict: bool) -> None:
     """Store all the episodes, or none. There must be room for them without evicting any."""
     store, is_judged = played.store, isinstance(played, GoalEpisodes)
-    if played.extras.values or (isinstance(played, GoalEpisodes) and played.infos.needed):
+    if (
+        played.extras.values
+        or isinstance(store, FrameStore)
+        or (isinstance(played, GoalEpisodes) and played.infos.needed)
+    ):
         raise NeedsSingleSteps
     learners: list[RewardRelabeller | Stateful] = []
     if isinstance(played, GoalEpisodes):

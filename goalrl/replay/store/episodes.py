@@ -1,7 +1,7 @@
 """Episodes as they were played: rows and paths go in, and windows and paths come out."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from goalrl.goals.relabeller import required_reward
 from goalrl.replay.crashes import IS_CRASH
 from goalrl.replay.paths import JudgedStep, Path
 from goalrl.replay.store.columns import NamedColumns, SparseColumn, as_array
+from goalrl.replay.store.frames import FrameStore
 from goalrl.replay.store.infos import Shapes
 from goalrl.replay.store.layout import RESERVED, TransitionLayout
 from goalrl.replay.store.store import NO_EPISODE, Records, Store
@@ -76,7 +77,7 @@ class Episodes:
             step = 0 if episode == NO_EPISODE else store.episodes["last"][episode] + 1
             raise UsageError(f"Env {env}, step {step} of its episode: {error}") from error.__cause__
         for name, value in (taken or {}).items():
-            store.newest(episode)[name] = value
+            store.table[name][store.newest_slots(episode)] = value
         slot = store.begin(env, record) if episode == NO_EPISODE else self._append(episode, record, judged)
         if taken:
             self._mark_takeover(slot)
@@ -133,9 +134,9 @@ class Episodes:
         self.has_demonstrations |= demo
         slot = None
         for step, (before, after, judged) in enumerate(zip(path.before, path.after, path.judged, strict=True)):
-            if env in store.open and self.layout.same_observation(newest := store.newest(store.open[env]), before):
+            if env in store.open and self.layout.same_observation(store.newest(store.open[env]), before):
                 for name in self.layout.actions:
-                    newest[name] = before[name]
+                    store.table[name][store.newest_slots(store.open[env])] = before[name]
             else:
                 slot = store.begin(env, before, demo=demo, joined=step > 0)
             if slot is not None:
@@ -163,7 +164,9 @@ class Episodes:
                 self.extras.write(slots, {name: batch[name][part, column] for name in extras})
             store.close(envs, terminal=batch["is_terminal"][part, 1])
 
-    def windows(self, starts: np.ndarray, length: int = 2, recurrent: bool = False) -> Windows:
+    def windows(
+        self, starts: np.ndarray, length: int = 2, recurrent: bool = False, without: Collection[str] = ()
+    ) -> Windows:
         """Windows of `length` rows, each within one episode, whose last stored row is repeated as padding."""
         store = self.store
         episodes, steps = store.locate(starts)
@@ -174,8 +177,12 @@ class Episodes:
         held = np.minimum(np.arange(length)[:, None] + steps, last)
         is_last = held == last
         slots = store.index.take(held + episodes["base"]).T
-        records = store.table.take(slots)
-        batch = {name: records[name] for name in self.layout.names} | self.extras.gather(slots)
+        if without or isinstance(store, FrameStore):
+            batch = {name: store.table[name][slots] for name in self.layout.names if name not in without}
+        else:
+            records = store.table.take(slots)
+            batch = {name: records[name] for name in self.layout.names}
+        batch |= self.extras.gather(slots)
         batch["is_first"] = np.zeros(slots.shape, bool)
         batch["is_first"][:, 0] = True
         batch["is_last"] = is_last.T

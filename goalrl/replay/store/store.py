@@ -69,7 +69,8 @@ class Store:
         self.capacity, self.span, self.priorities = capacity, span, priorities
         # Room for one-step episodes costs nothing: freed slots are reused, so the rest is never touched.
         slots = slots or min(2 * capacity + 64, max(capacity, total_memory() * 3 // 4 // dtype.itemsize))
-        self.table = np.zeros(slots, dtype)
+        self._rows = np.zeros(slots, dtype)
+        self.table = self._as_table(self._rows)
         self.places = np.zeros((slots, 2), np.int32)
         """The episode and the step of each slot."""
         self.episodes = np.zeros(16, EPISODE)
@@ -90,7 +91,7 @@ class Store:
 
     @property
     def nbytes(self) -> int:
-        arrays = (self.table[: self.slots_used], self.places[: self.slots_used], self.used_episodes, self.index)
+        arrays = (self._rows[: self.slots_used], self.places[: self.slots_used], self.used_episodes, self.index)
         parts = (*arrays, self.starts, self.focus, self.priorities)
         return sum(part.nbytes for part in parts if part is not None)
 
@@ -162,7 +163,7 @@ class Store:
 
     def spare_rows(self, count: int) -> np.ndarray:
         """Rows of the table that were never used, in which to stage whole episodes."""
-        self.table, self.places = (with_room(part, self.slots_used + count) for part in (self.table, self.places))
+        self._reserve_slots(count)
         return self.table[self.slots_used : self.slots_used + count]
 
     def reserve_index(self, count: int) -> None:
@@ -224,7 +225,7 @@ class Store:
         focus_ends[episodes] = lasts
 
     def newest(self, episodes: Indices) -> Records:
-        """The last row of each. That of a lone episode is a view."""
+        """The last row of each. In a plain store, that of a lone episode is a view."""
         slots = self.newest_slots(episodes)
         return self.table.take(slots) if isinstance(slots, np.ndarray) else self.table[slots]
 
@@ -304,8 +305,12 @@ class Store:
         self._free_slots, self._free_episodes = state["free_slots"].tolist(), state["free_episodes"].tolist()
         self._serial = state["serial"]
 
+    def _as_table(self, rows: np.ndarray) -> np.ndarray:
+        """What records are written to and read from."""
+        return rows
+
     def _table_bytes(self) -> np.ndarray:
-        return self.table.view(np.uint8).reshape(len(self.table), -1)
+        return self._rows.view(np.uint8).reshape(len(self.table), -1)
 
     def _bounds(self, episodes: Indices) -> tuple[Indices, Indices, Indices]:
         """Their `base`, `first` and `last`."""
@@ -321,9 +326,9 @@ class Store:
             self.priorities.reserve(self.slots_used - 1)
         return slots
 
-    def _reserve_slots(self) -> None:
-        self.table = with_room(self.table, self.slots_used)
-        self.places = with_room(self.places, self.slots_used)
+    def _reserve_slots(self, more: int = 0) -> None:
+        self._rows, self.places = (with_room(part, self.slots_used + more) for part in (self._rows, self.places))
+        self.table = self._as_table(self._rows)
 
     def _reserve_episodes(self, more: int = 0) -> None:
         self.episodes = with_room(self.episodes, self._episodes_used + more)
