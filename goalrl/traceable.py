@@ -44,17 +44,24 @@ def per_env(like: np.ndarray, constant: np.ndarray) -> np.ndarray:
     return np.zeros_like(like, constant.dtype, shape=(like.shape[0], *constant.shape)) + constant
 
 
-def refreshed(is_due: np.ndarray, compute: Callable[[Columns], Columns], given: Columns, old: Columns) -> Columns:
-    """`old`, with the columns of `compute(given)` in the rows that are due. Only an export computes the others too."""
+def refreshed(
+    is_due: np.ndarray, compute: Callable[[Columns], Columns], given: Columns, old: Columns, *, pads: bool = True
+) -> Columns:
+    """`old`, with the columns of `compute(given)` in the rows that are due. Only an export computes the others too.
+
+    If it `pads`, rows are repeated up to a power of two, since a network is compiled for each size of batch.
+    """
     if is_traced(is_due):
         return old | {
             key: np.where(is_due[(slice(None), *[None] * (new.ndim - 1))], new.astype(old[key].dtype), old[key])
             for key, new in compute(given).items()
         }
     (due,) = is_due.nonzero()
+    if not len(due):
+        return old
+    rows = np.resize(due, min(1 << (len(due) - 1).bit_length(), len(is_due))) if pads else due
     result = dict(old)
-    if len(due):
-        for key, new in compute({key: column[due] for key, column in given.items()}).items():
-            result[key] = old[key].copy()
-            result[key][due] = new
+    for key, new in compute({key: column[rows] for key, column in given.items()}).items():
+        result[key] = old[key].copy()
+        result[key][due] = new[: len(due)]
     return result

@@ -9,22 +9,32 @@ from goalrl.exploration.actor import Explorer, Turn
 from goalrl.goals.distances import goal_distance
 from goalrl.goals.fields import ACHIEVED, DESIRED
 from goalrl.goals.strategies import Picker
+from goalrl.goals.vectors import goal_columns, read_goal
 from goalrl.networks.policy import Policy
 from goalrl.networks.stages import SubgoalPlanner
-from goalrl.planning.frontier import Scout
+from goalrl.planning.frontier import Scouts
 from goalrl.planning.graph import Graph, as_points
+from goalrl.planning.openness import is_short_way, is_thin, straight_share
 from goalrl.planning.probation import EPISODES, Probation
 from goalrl.planning.routes import REACH
-from goalrl.planning.scales import MOST_DIMENSIONS, cell_radius, goals_are_far, success_radius, usual_travel
+from goalrl.planning.scales import MOST_DIMENSIONS, SHORT, cell_radius, goals_are_far, success_radius, usual_travel
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.trail import Rows, Trail
 from goalrl.rows import Batch, State
+from goalrl.stored.migrations import restore_attributes
 
 _LEAST_STEPS = 200
-"""Distances are judged at the first update, but from no fewer steps than this."""
+"""Distances are judged at an update, from no fewer steps than this, once each env has had time to move."""
 _ENOUGH_EPISODES = 10
 """The goals of fewer may all lie near by chance, so they are judged again whenever the steps have doubled."""
-_GROW_EVERY = 100
+_GROW_EVERY, _LEAST_ROUNDS = 100, 4
+_SEARCHED_IN_A_ROUND = 4096
+"""Growth discards the searches, so it waits for the rounds that it takes to redo them at this many landmarks each."""
+_OPEN_SHARE, _SURELY_OPEN_SHARE = 0.5, 0.9
+"""Of the goals, those to which the graph must know a straight way: for planning to wait, and to stay off."""
+_MANY_ENVS, _LONGEST_WAIT = 50, 200
+"""So many envs soon show whether space is open. If their goals would then be near, they wait so many steps each."""
+_MOST_ROWS = 100_000
 _CELLS_TO_A_GOAL = 12
 """Sets the radius where rewards do not show one."""
 
@@ -32,7 +42,7 @@ _CELLS_TO_A_GOAL = 12
 class Planner(Explorer):
     """Leads each env along the graph, to its frontier or to the env's own goal. Without landmarks it does nothing."""
 
-    saved = ("graph", "is_needless", "steps_read", "reward_unit", "travel", "next_look", "probation")
+    saved = ("graph", "is_needless", "steps_read", "reward_unit", "travel", "next_look", "probation", "failed")
 
     def __init__(self, *, is_forced: bool) -> None:
         self.graph, self.probation, self.is_forced, self.is_needless = Graph(), Probation(), is_forced, False
@@ -40,15 +50,15 @@ class Planner(Explorer):
         self.travel: list[float] = []
         """That of the first episodes, since later ones are no longer aimless."""
         self.next_look: int | None = None
+        self.failed = np.zeros(0, np.int64)
+        """The edges that have failed since the graph last grew."""
         self._trail: Trail | None = None
 
     def __getstate__(self) -> State:
         """Copies, as in pickles and workers, leave the buffer behind."""
         return vars(self) | {"_trail": None}
 
-    def __setstate__(self, attributes: State) -> None:
-        """Pickles of version 1 lack the probation."""
-        vars(self).update({"probation": Probation()} | attributes)
+    __setstate__ = restore_attributes
 
     @property
     def is_on(self) -> bool:
@@ -98,19 +108,26 @@ class Planner(Explorer):
             return
         new = trail.steps - self.steps_read
         is_due = self.verdict is not False or len(self.graph) or trail.steps >= (self.next_look or math.inf)
-        if not is_due or new < (_GROW_EVERY if len(self.graph) else _LEAST_STEPS):
+        if not is_due or new < self._steps_to_wait(trail.unfinished):
             return
         rows = trail.latest(new) if self.steps_read else trail.episodes()
         if not len(self.graph):
-            self.is_needless = not (self.is_forced or self._finds_goals_far(rows, trail.steps))
+            self.is_needless = not (self.is_forced or self._is_needed(trail, rows))
             if self.is_needless:
                 return
-            self._measure(trail, rows)
+            self.reward_unit = _measure(self.graph, trail, rows)
+        self.graph.fail(self.failed)
         self.graph.add(rows.achieved, rows.follows, crashed=rows.crashed)
+        self.failed = self.failed[:0]
         self.steps_read = trail.steps
         if not self.is_forced:
             self._judge(trail)
         self._keep_goals_near()
+
+    def _steps_to_wait(self, envs: int) -> int:
+        if not (size := len(self.graph)):
+            return max(_LEAST_STEPS, 0 if self.is_forced else SHORT * envs)
+        return max(_GROW_EVERY, envs * max(_LEAST_ROUNDS, size * min(size, envs) // _SEARCHED_IN_A_ROUND))
 
     def _judge(self, trail: Trail) -> None:
         probation, graph = self.probation, self.graph
@@ -118,31 +135,32 @@ class Planner(Explorer):
         if not probation.since:
             self.probation = Probation(following, len(graph))
         elif len(episodes) >= EPISODES:
-            gaps = (goal_distance(*map(graph.locate, trail.goals_of(episode))) for episode in episodes)
-            met = [bool(each.min() < 0.99 * graph.radius) for each in gaps]
+            rows, begins = trail.steps_of(episodes)
+            gaps = goal_distance(graph.locate(rows.achieved[1:]), graph.locate(rows.desired[:-1]))
+            met = np.logical_or.reduceat(rows.follows[1:] & (gaps < 0.99 * graph.radius), begins).tolist()
             probation.judge(met, following, trail.steps, len(graph))
         if probation.misleads:
             self.graph, self.probation, self.is_needless, self.next_look = Graph(), Probation(), True, None
 
-    def _finds_goals_far(self, rows: Rows, steps: int) -> bool:
+    def _is_needed(self, trail: Trail, rows: Rows) -> bool:
+        """Whether goals are far, and the episodes have not shown that nothing stands in the way."""
         points, firsts = as_points(rows.achieved), ~rows.follows
         self.travel = self.travel or usual_travel(points, rows.follows)
-        self.next_look = 2 * steps if firsts.sum() < _ENOUGH_EPISODES else None
-        return goals_are_far(self.travel, points[firsts], as_points(rows.desired[firsts]))
-
-    def _measure(self, trail: Trail, rows: Rows) -> None:
-        """Find the graph's radius, and what a step near the goal costs in the env's rewards."""
-        if rows.achieved[0].size > MOST_DIMENSIONS:
-            self.graph.codes.fit(rows.achieved, rows.follows, MOST_DIMENSIONS)
-        points, (distances, shortfalls) = as_points(rows.achieved), trail.shortfalls(rows)
-        radius = success_radius(distances, shortfalls, trail.threshold)
-        if self.graph.codes:
-            radius = cell_radius(self.graph.locate(rows.achieved), rows.follows)
-        elif rows.achieved.dtype.kind == "f":
-            guess = goal_distance(points, as_points(rows.desired)).mean() / _CELLS_TO_A_GOAL
-            radius = cell_radius(points, rows.follows, radius or guess)
-        self.graph.radius = float(radius or 1)
-        self.reward_unit = float(shortfalls[distances < REACH * self.graph.radius].max(initial=0)) or 1.0
+        self.next_look = 2 * trail.steps if firsts.sum() < _ENOUGH_EPISODES else None
+        if not goals_are_far(self.travel, points[firsts], as_points(rows.desired[firsts])):
+            return False
+        if firsts.sum() < _ENOUGH_EPISODES:
+            return True
+        rows, trial = Rows(*(column[-_MOST_ROWS:] for column in rows)), Graph()
+        _measure(trial, trail, rows)
+        trial.add(rows.achieved, rows.follows)
+        may_wait = trail.unfinished >= _MANY_ENVS and trail.steps < _LONGEST_WAIT * trail.unfinished
+        if may_wait and is_thin(trial) and is_short_way(rows.achieved, rows.follows, rows.desired):
+            self.next_look = 2 * trail.steps
+            return False
+        share = straight_share(trial, rows.achieved[~rows.follows], rows.desired[~rows.follows])
+        self.next_look = 2 * trail.steps if _OPEN_SHARE <= share < _SURELY_OPEN_SHARE else None
+        return share < _OPEN_SHARE
 
     def _keep_goals_near(self) -> None:
         if self._trail:
@@ -173,16 +191,32 @@ class Planner(Explorer):
         if not self.is_on:
             turn.memory.clear()
             return observation
-        achieved, shown = observation[ACHIEVED], np.array(observation[DESIRED])
-        scouts = turn.memory["scouts"] = turn.memory.get("scouts", np.full(len(shown), None))
-        for env, is_first in enumerate(turn.observation["is_first"].tolist()):
-            if is_first or scouts[env] is None:
-                scouts[env] = Scout(self.graph, turn.generator, can_aim=not turn.actions.discrete)
-            shown[env] = scouts[env].waypoint(achieved[env : env + 1], shown[env : env + 1])[0]
-        return {**observation, DESIRED: shown}
+        achieved, desired = read_goal(observation, ACHIEVED), read_goal(observation, DESIRED)
+        if "scouts" not in turn.memory or not turn.memory["scouts"].item().serve(self.graph):
+            turn.memory["scouts"] = np.array(Scouts(self.graph, len(desired), can_aim=not turn.actions.discrete))
+        shown, failed = (
+            turn.memory["scouts"].item().lead(achieved, desired, turn.observation["is_first"], turn.generator)
+        )
+        if len(failed):
+            self.failed = np.concatenate([self.failed, failed])[-_MOST_ROWS:]
+        return observation | goal_columns(observation, DESIRED, shown)
 
     def adjust(self, turn: Turn, action: np.ndarray) -> np.ndarray:
-        wandering = [scout.wanders for scout in turn.memory.get("scouts", ())]
-        if not any(wandering):
+        if "scouts" not in turn.memory or not (wandering := turn.memory["scouts"].item().wandering).any():
             return action
-        return np.where(np.array(wandering)[:, None], turn.actions.random(len(action), turn.generator), action)
+        return np.where(wandering[:, None], turn.actions.random(len(action), turn.generator), action)
+
+
+def _measure(graph: Graph, trail: Trail, rows: Rows) -> float:
+    """Set an empty graph's radius. Gives what a step near the goal costs in the env's rewards."""
+    if rows.achieved[0].size > MOST_DIMENSIONS:
+        graph.codes.fit(rows.achieved, rows.follows, MOST_DIMENSIONS)
+    points, (distances, shortfalls) = as_points(rows.achieved), trail.shortfalls(rows)
+    radius = success_radius(distances, shortfalls, trail.threshold)
+    if graph.codes:
+        radius = cell_radius(graph.locate(rows.achieved), rows.follows)
+    elif rows.achieved.dtype.kind == "f":
+        guess = goal_distance(points, as_points(rows.desired)).mean() / _CELLS_TO_A_GOAL
+        radius = cell_radius(points, rows.follows, radius or guess)
+    graph.radius = float(radius or 1)
+    return float(shortfalls[distances < REACH * graph.radius].max(initial=0)) or 1.0

@@ -4,12 +4,14 @@ import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals
+from goalrl.goals.vectors import goal_columns, read_goal
 from goalrl.networks.chain import Stage
 from goalrl.networks.mlp import MLP
 from goalrl.planning.graph import Graph
-from goalrl.planning.routes import Route, follow
+from goalrl.planning.routes import follow, no_routes
 from goalrl.rows import ACTION, Batch, State
 from goalrl.settings import checked
+from goalrl.traceable import pick, refreshed
 
 
 class SubgoalPlanner(Stage, built_in=True):
@@ -21,12 +23,9 @@ class SubgoalPlanner(Stage, built_in=True):
         self.graph = graph
 
     def step(self, observation: Batch, memory: Batch, generator: np.random.Generator | None) -> tuple[Batch, Batch]:
-        achieved, shown, routes = observation[ACHIEVED], np.array(observation[DESIRED]), []
-        for env in range(len(shown)):
-            route = Route.recall(self.graph, {key: rows[env] for key, rows in memory.items()})
-            shown[env : env + 1], route = follow(self.graph, route, achieved[env : env + 1], shown[env : env + 1])
-            routes.append(route.memory())
-        return observation | {DESIRED: shown}, {key: np.array([route[key] for route in routes]) for key in routes[0]}
+        atlas, achieved, desired = self.graph.atlas, read_goal(observation, ACHIEVED), read_goal(observation, DESIRED)
+        shown, _, routes = follow(atlas, memory or no_routes(atlas, len(desired)), achieved, desired)
+        return observation | goal_columns(observation, DESIRED, shown), routes
 
     def load(self, state: State) -> None:
         self.graph = Graph()
@@ -52,14 +51,17 @@ class Subgoals(Stage, built_in=True):
         self.network, self.every = network, checked("every", every, int, low=1)
 
     def step(self, observation: Batch, memory: Batch, generator: np.random.Generator | None) -> tuple[Batch, Batch]:
-        network, desired = self.network, observation[DESIRED]
-        age, goal = memory.get("age", np.zeros(len(desired), int)), np.array(memory.get("goal", desired))
-        if (is_due := age == 0).any():
-            scale = network.inputs.as_reached(observation)[1][network.inputs.goal_segments[0].span]
-            move = network.run(network.outputs, network.inputs(observation), fused=True)
-            move = move / np.where(scale > 0, scale, np.inf)  # A number that has never varied stays where it is.
-            goal[is_due] = (observation[ACHIEVED] + move.reshape(desired.shape))[is_due]
-        return observation | {DESIRED: goal}, {"age": (age + 1) % self.every, "goal": goal}
+        desired = observation[DESIRED]
+        memory = memory or {"age": np.zeros(len(desired), int), "goal": desired}
+        memory = refreshed(memory["age"] == 0, self._propose, observation, memory)
+        return observation | {DESIRED: memory["goal"]}, memory | {"age": (memory["age"] + 1) % self.every}
+
+    def _propose(self, observation: Batch) -> Batch:
+        network, achieved = self.network, observation[ACHIEVED]
+        scale = network.inputs.as_reached(observation)[1][network.inputs.goal_segments[0].span]
+        move = network.run(network.outputs, network.inputs(observation), fused=True)
+        move = move / np.where(scale > 0, scale, np.inf)  # A number that has never varied stays where it is.
+        return {"goal": achieved + move.reshape(achieved.shape)}
 
 
 class ActionChunks(Stage, built_in=True):
@@ -71,7 +73,8 @@ class ActionChunks(Stage, built_in=True):
         self.length = length
 
     def step(self, observation: Batch, memory: Batch, generator: np.random.Generator | None) -> tuple[Batch, Batch]:
-        envs = len(observation[ACTION])
-        offered, age = observation[ACTION].reshape(envs, self.length, -1), memory.get("age", np.zeros(envs, int))
-        chunk = np.where(age[:, None, None] == 0, offered, memory.get("chunk", offered))
-        return observation | {ACTION: chunk[np.arange(envs), age]}, {"age": (age + 1) % self.length, "chunk": chunk}
+        offered = observation[ACTION].reshape(observation[ACTION].shape[0], self.length, -1)
+        memory = memory or {"age": np.zeros(len(offered), int), "chunk": offered}
+        age = memory["age"]
+        chunk = np.where(age[:, None, None] == 0, offered, memory["chunk"])
+        return observation | {ACTION: pick(chunk, age)}, {"age": (age + 1) % self.length, "chunk": chunk}

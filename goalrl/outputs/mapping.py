@@ -12,8 +12,8 @@ from goalrl.goals.fields import ACHIEVED, is_goal_space
 from goalrl.networks.stages import SubgoalPlanner
 from goalrl.outputs.outputs import check_output, drafting
 from goalrl.outputs.stored_steps import stored_buffer, stored_dataset
+from goalrl.planning.atlas import NO_WAY, Atlas
 from goalrl.planning.graph import Graph, as_points
-from goalrl.planning.routes import Route
 from goalrl.planning.scales import cell_radius
 from goalrl.replay import OnlineHERBuffer
 from goalrl.replay.trail import Trail
@@ -83,23 +83,29 @@ def _point(name: str, given: ArrayLike | None, size: int) -> np.ndarray | None:
     return np.array(checked(name, numbers, tuple[float, ...], low=-math.inf))
 
 
-def _locate(graph: Graph, goal: np.ndarray) -> np.ndarray:
-    return graph.locate(goal[None])[0]
+def _cell(atlas: Atlas, goal: np.ndarray) -> int:
+    return int(atlas.cell(atlas.place(goal[None]))[0])
 
 
 def _furthest(graph: Graph, goal: np.ndarray) -> np.ndarray:
     """The landmark with the longest way to that goal, among those that have one."""
-    return as_points(graph.goals)[np.nan_to_num(_edges_to_go(Route(graph, _locate(graph, goal)))).argmax()]
+    return as_points(graph.goals)[np.nan_to_num(_edges_to_go(graph.atlas, goal)).argmax()]
 
 
-def _edges_to_go(route: Route) -> np.ndarray:
+def _edges_to_go(atlas: Atlas, goal: np.ndarray) -> np.ndarray:
     """From each landmark to the one nearest the goal; NaN where the graph does not lead there."""
-    edges = np.full(len(route.points), np.nan)
-    edges[route.cell(route.point)] = 0
-    for landmark in np.argsort(route.totals):
-        if route.onward[landmark] >= 0:
-            edges[landmark] = edges[route.onward[landmark]] + 1
+    edges, last = np.full(len(atlas), np.nan), np.array(_cell(atlas, goal))
+    edges[last], onward = 0, atlas.onward(np.arange(len(atlas)), last)
+    for landmark in np.argsort(atlas.costs_to(last))[1:]:
+        edges[landmark] = edges[onward[landmark]] + 1
     return edges
+
+
+def _route(atlas: Atlas, here: np.ndarray, there: np.ndarray) -> list[int]:
+    """The landmarks on the way to the one that is nearest the goal, of those that can be reached."""
+    first = _cell(atlas, here)
+    gaps = np.where(atlas.costs_from(np.array(first)) < NO_WAY / 2, atlas.gaps(atlas.place(there[None]))[0], np.inf)
+    return atlas.path(first, int(gaps.argmin()))
 
 
 def _draw(path: Path, graph: Graph, visited: np.ndarray, here: np.ndarray, there: np.ndarray, shown: list[int]) -> None:
@@ -111,15 +117,15 @@ def _draw(path: Path, graph: Graph, visited: np.ndarray, here: np.ndarray, there
         return np.pad(points[:, shown], ((0, 0), (0, 2 - len(shown))))
 
     # Under a learned distance the graph's points are codes, so landmarks are drawn as the goals that they stand for.
-    route, landmarks = Route(graph, _locate(graph, there)), flat(as_points(graph.goals))
-    way = np.vstack([flat(here[None]), landmarks[route.path(_locate(graph, here))], flat(there[None])])
+    landmarks = flat(as_points(graph.goals))
+    way = np.vstack([flat(here[None]), landmarks[_route(graph.atlas, here, there)], flat(there[None])])
     figure = Figure(figsize=(6, 4.4), layout="constrained")
     axes = figure.subplots()
     axes.plot(*flat(visited).T, ".", color="0.78", markersize=1, rasterized=True, zorder=0, label="Visited")
     axes.add_collection(
         LineCollection(list(landmarks[np.stack(graph.ends, 1)]), colors="0.4", linewidths=0.4, zorder=1)
     )
-    steps = _edges_to_go(route) * graph.visits.sum() / max(graph.crossings.sum(), 1)
+    steps = _edges_to_go(graph.atlas, there) * graph.visits.sum() / max(graph.crossings.sum(), 1)
     colours = colormaps["viridis_r"].with_extremes(bad="white")
     x, y = landmarks.T
     dots = axes.scatter(x, y, c=steps, cmap=colours, s=20, edgecolors="0.3", lw=0.3, plotnonfinite=True)

@@ -5,10 +5,13 @@ measured in how far they move in a few steps. A robot's place is one, and the sw
 only has to tell what is near, since the graph's edges are still steps that really happened.
 """
 
+import math
+
 import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.stateful import Stateful
+from goalrl.traceable import is_traced
 
 MOST_NUMBERS = 1024
 """Longer goals, such as images, are first averaged in stretches of neighbouring numbers."""
@@ -29,6 +32,9 @@ class Codes(Stateful):
         return bool(self.directions.size)
 
     def __call__(self, goals: np.ndarray) -> np.ndarray:
+        if is_traced(goals):
+            size = math.prod(goals.shape[1:])
+            return goals.reshape(-1, size) @ self.directions.repeat(-(-size // MOST_NUMBERS), axis=0)[:size]
         parts = (_numbers(goals[start : start + _CHUNK]) for start in range(0, len(goals), _CHUNK))
         return np.concatenate([part @ self.directions for part in parts])
 

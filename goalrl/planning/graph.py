@@ -1,10 +1,12 @@
 """Landmarks that cover the visited points, joined by the steps that episodes really took."""
 
-import heapq
+import functools
 
 import numpy as np
 
+from goalrl.planning.atlas import Atlas
 from goalrl.planning.codes import Codes
+from goalrl.rows import State
 from goalrl.stateful import Stateful
 
 MOST_LANDMARKS = 4096
@@ -42,6 +44,20 @@ class Graph(Stateful):
     def __len__(self) -> int:
         return len(self.points)
 
+    def __getstate__(self) -> State:
+        return {name: getattr(self, name) for name in self.saved}
+
+    @functools.cached_property
+    def atlas(self) -> Atlas:
+        """The searches over it, which are kept until it changes."""
+        return Atlas(self)
+
+    def load(self, state: State) -> None:
+        """A worker is sent the same graph many times, and keeps its searches meanwhile."""
+        if not all(np.array_equal(getattr(self, key), state[key]) for key in self.saved if key != "codes"):
+            vars(self).pop("atlas", None)
+        super().load(state)
+
     @property
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
         """The edges' sources and targets."""
@@ -61,19 +77,19 @@ class Graph(Stateful):
         """Take in rows of episodes: achieved `goals` `[n, ...]`, and whether each `follows` by a step from the last."""
         if not len(goals):
             return
-        points = self.locate(goals)
-        stride = -(-len(points) // _MOST_CANDIDATES)
-        self._cover(points[::stride], goals[::stride])
-        cells = nearest(self.points, points)[0]
+        vars(self).pop("atlas", None)
+        cells = self._cells(self.locate(goals), goals)
         arrivals = 1 + np.flatnonzero(follows[1:])
         self.visits = self.visits + np.bincount(cells[arrivals], minlength=len(self))
         if crashed is not None:
             self.crashes = self.crashes + np.bincount(cells[crashed], minlength=len(self))
         self._link(cells[arrivals - 1], cells[arrivals], np.ones(len(arrivals)), np.zeros(len(arrivals)))
 
-    def fail(self, source: int, target: int) -> None:
-        """Note that a policy did not get along this edge. It costs more until it has been crossed often again."""
-        self.failures = self.failures + (target >= 0) * (self.edges == source * MOST_LANDMARKS + target)
+    def fail(self, edges: np.ndarray) -> None:
+        """Note that a policy did not get along these `edges`. Each costs more until it has been crossed often again."""
+        vars(self).pop("atlas", None)
+        places = self.edges.searchsorted(edges[np.isin(edges, self.edges)])
+        self.failures = self.failures + np.bincount(places, minlength=len(self.edges))
 
     def costs(self) -> np.ndarray:
         """Of each edge: about 1 if it is well trodden and safe."""
@@ -81,6 +97,22 @@ class Graph(Stateful):
         risk = self.crashes / np.maximum(np.bincount(targets, seen, len(self)), np.maximum(self.crashes, 1))
         usual = np.where(seen > 0, 1 + 1 / np.maximum(seen, 1), _UNSEEN_COST)
         return usual + _FAILURE_COST * (self.failures / (self.failures + seen + 1)) ** 2 + _CRASH_COST * risk[targets]
+
+    def _cells(self, points: np.ndarray, goals: np.ndarray) -> np.ndarray:
+        """The landmark of each point, after those that had none within a radius have been covered."""
+        stride, size, radius = -(-len(points) // _MOST_CANDIDATES), len(self), self.radius
+        if not size:
+            self._cover(points[::stride], goals[::stride])
+            return nearest(self.points, points)[0]
+        cells, gaps = nearest(self.points, points)
+        outside = stride * np.flatnonzero(gaps[::stride] >= _just_under(radius))
+        self._cover(points[outside], goals[outside])
+        if self.radius != radius:
+            return nearest(self.points, points)[0]
+        if len(self) > size:
+            new_cells, new_gaps = nearest(self.points[size:], points)
+            return np.where(new_gaps < gaps, size + new_cells, cells)
+        return cells
 
     def _cover(self, points: np.ndarray, goals: np.ndarray) -> None:
         """Make a landmark of each point that lies a radius or more from all others, greedily."""
@@ -120,7 +152,7 @@ class Graph(Stateful):
 
 
 def as_points(goals: np.ndarray) -> np.ndarray:
-    return np.asarray(goals, np.float64).reshape(len(goals), -1)
+    return goals.reshape(goals.shape[0], -1).astype(np.float64, copy=False)
 
 
 def nearest(landmarks: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,35 +164,6 @@ def nearest(landmarks: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.n
     rows[:, :-1] = points - landmarks[0]
     cells = np.concatenate([(rows[at : at + _CHUNK] @ weights).argmin(axis=1) for at in range(0, len(rows), _CHUNK)])
     return cells, np.linalg.norm(points - landmarks[cells], axis=1)
-
-
-def shortest_paths(
-    sources: np.ndarray, targets: np.ndarray, costs: np.ndarray, exits: np.ndarray
-) -> tuple[list[float], list[int]]:
-    """Dijkstra's algorithm, backwards from the `exits`: what it costs to leave the graph at each landmark.
-
-    Gives each landmark's least cost, and the landmark to go to next, or -1 where it is best to leave.
-    """
-    order = targets.argsort(kind="stable")
-    bounds = targets[order].searchsorted(np.arange(len(exits) + 1)).tolist()
-    comes_from, prices = sources[order].tolist(), costs[order].tolist()
-    totals, onward = exits.tolist(), [-1] * len(exits)
-    # Most exits are soon beaten by a path, so each joins the heap only once all cheaper ones are spent.
-    waiting, heap = exits.argsort(kind="stable")[::-1].tolist(), list[tuple[float, int]]()
-    while waiting or heap:
-        if waiting and onward[waiting[-1]] >= 0:
-            waiting.pop()
-            continue
-        if waiting and (not heap or totals[waiting[-1]] < heap[0][0]):
-            total = totals[landmark := waiting.pop()]
-        else:
-            total, landmark = heapq.heappop(heap)
-        if total == totals[landmark]:
-            for edge in range(bounds[landmark], bounds[landmark + 1]):
-                if (through := total + prices[edge]) < totals[source := comes_from[edge]]:
-                    totals[source], onward[source] = through, landmark
-                    heapq.heappush(heap, (through, source))
-    return totals, onward
 
 
 def _sums(groups: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:

@@ -49,6 +49,11 @@ class Trail:
         return self._buffer._played.relabeller.evidence.steps
 
     @property
+    def unfinished(self) -> int:
+        """How many episodes are under way: one for each env."""
+        return len(self._buffer._played.store.open)
+
+    @property
     def has_played(self) -> bool:
         """Whether it holds more than the demonstrations that it keeps."""
         return bool(len(self._buffer._played.store.starts.newest(1)))
@@ -64,9 +69,7 @@ class Trail:
 
     def episodes(self) -> Rows:
         """All that are stored."""
-        store = self._buffer._played.store
-        episodes = [store.slots_of(episode) for episode in store.live_episodes()]
-        return self._rows(np.concatenate(episodes), np.concatenate([np.arange(len(each)) > 0 for each in episodes]))
+        return self.steps_of(self._buffer._played.store.live_episodes().tolist())[0]
 
     def latest(self, steps: int) -> Rows:
         """Each of the latest steps, as two rows."""
@@ -105,11 +108,15 @@ class Trail:
         counts = (entries["serial"] >= since) & (entries["serial"] < following)
         return live[counts & ~self._buffer._played.relabeller.evidence.misses(entries["miss"])].tolist(), following
 
-    def goals_of(self, episode: int) -> tuple[np.ndarray, np.ndarray]:
-        """The achieved goal after each of its steps, and the desired one before."""
+    def steps_of(self, episodes: list[int]) -> tuple[Rows, np.ndarray]:
+        """The rows of these episodes, one after another, and where each episode begins."""
         store = self._buffer._played.store
-        slots = store.slots_of(episode)
-        return read_goal(store.table, ACHIEVED, slots[1:]), read_goal(store.table, DESIRED, slots[:-1])
+        entries = store.episodes[episodes]
+        lengths = entries["last"] - entries["first"] + 1
+        begins = lengths.cumsum() - lengths
+        places = np.arange(lengths.sum()) - begins.repeat(lengths)
+        slots = store.index[(entries["base"] + entries["first"]).repeat(lengths) + places]
+        return self._rows(slots, places > 0), begins
 
     def shortfalls(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """For pairs of achieved goals, near and far: their distance, and how far the reward falls short of its best.

@@ -137,9 +137,6 @@ def test_a_chunk_is_played_out_in_training_and_after_loading(tmp_path):
     expected = policy.actions.decode(np.reshape(chunks, (6, 2)))["action"]
     for taken in (actions(policy), actions(run.policy), collected(run.agent)):
         np.testing.assert_allclose(taken, expected, atol=1e-6)
-    for network_only in (False, True):
-        with pytest.raises(UsageError, match="stage ActionChunks cannot be exported"):
-            goalrl.export(policy, tmp_path / "policy.onnx", network_only=network_only)
     with pytest.raises(UsageError, match="chunk_length is 1, not 3"):
         DDPG(SPEC, policy)
 

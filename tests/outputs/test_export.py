@@ -7,32 +7,13 @@ import pytest
 
 import goalrl
 import goalrl.torch as networks
-from goalrl import rows
 from goalrl.envs import RandomEnv
 from goalrl.spaces import Box, Dict, Discrete, Image, MultiBinary, MultiDiscrete
 from goalrl.spaces.batching import batch_columns
 from goalrl.torch.export import write_onnx
+from tests.outputs.onnx_files import assert_acts_alike
 
 LOPSIDED = Box(np.float32([-1, 2]), np.float32([5, 3]))
-
-
-def compare(policy, path, batch=16, steps=1):
-    """Asserts that the file acts as the policy does, and that this is no constant."""
-    session, spec, seen = onnxruntime.InferenceSession(path), policy.env_spec, []
-    names = [output.name for output in session.get_outputs()]
-    memory = {"memory": np.zeros((batch, policy.memory_size), np.float32)} if policy.state_size else {}
-    spec.observation_space.seed(0)
-    for _ in range(steps):
-        observations = [spec.observation_space.sample() for _ in range(batch)]
-        columns = batch_columns(spec.observation_space, observations, rows.observation_name(spec.observation_space))
-        outputs = dict(zip(names, session.run(None, columns | memory), strict=True))
-        memory = memory and {"memory": outputs.pop("next_memory")}
-        expected = rows.to_columns(spec.action_space, policy.get_actions(observations, deterministic=True)[0], "action")
-        assert outputs.keys() == expected.keys()
-        for name, value in expected.items():
-            np.testing.assert_allclose(outputs[name], value, atol=1e-4, strict=True)
-        seen += list(outputs[names[0]])
-    assert np.ptp(seen, axis=0).max() > 1e-3
 
 
 def test_a_tensorflow_run_with_far_goals_and_lopsided_bounds(succeed, backends):
@@ -50,7 +31,7 @@ def test_a_tensorflow_run_with_far_goals_and_lopsided_bounds(succeed, backends):
     assert succeed("export run --output a.onnx") == "Wrote a.onnx\n"
     assert not succeed.errors
     assert policy.inputs.normalizer.count
-    compare(policy, "a.onnx", batch=1, steps=8)
+    assert_acts_alike(policy, "a.onnx", batch=1, steps=8)
 
 
 def test_images_ids_and_nested_discrete_actions():
@@ -60,7 +41,7 @@ def test_images_ids_and_nested_discrete_actions():
     qf.write_weights({name: 10 * value for name, value in qf.read_weights().items()})
     policy = networks.DiscreteQFArgmaxPolicy(spec, qf)
     write_onnx(policy, "a.onnx")
-    compare(policy, "a.onnx")
+    assert_acts_alike(policy, "a.onnx", batch=16)
 
 
 def test_a_recurrent_policy_takes_and_gives_its_memory():
@@ -68,7 +49,7 @@ def test_a_recurrent_policy_takes_and_gives_its_memory():
     policy = networks.GaussianGRUPolicy(spec, hidden_sizes=(8,), hidden_dim=8)
     policy.write_weights({name: policy.generator.normal(size=old.shape) for name, old in policy.read_weights().items()})
     write_onnx(policy, "a.onnx")
-    compare(policy, "a.onnx", steps=4)
+    assert_acts_alike(policy, "a.onnx", steps=4)
 
 
 @pytest.mark.parametrize("actions", [LOPSIDED, Discrete(5, start=-2)])
@@ -105,4 +86,4 @@ def test_mixed_actions_are_exported():
     spec = goalrl.EnvSpec(Box(-3, 3, (4,)), Dict(gripper=Discrete(3, start=1), move=LOPSIDED))
     policy = networks.ContinuousMLPPolicy(spec, hidden_sizes=(8,), output_w_init="he_uniform")
     write_onnx(policy, "a.onnx")
-    compare(policy, "a.onnx")
+    assert_acts_alike(policy, "a.onnx", batch=16)

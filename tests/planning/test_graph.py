@@ -1,12 +1,14 @@
+import copy
+
 import numpy as np
 import pytest
-from scipy.sparse import csgraph, csr_array
 
 from goalrl.networks.stages import SubgoalPlanner
 from goalrl.planning import graph as graphs
-from goalrl.planning.frontier import Scout
-from goalrl.planning.graph import Graph, nearest, shortest_paths
-from goalrl.planning.routes import Route
+from goalrl.planning.atlas import NO_WAY, UNIT
+from goalrl.planning.frontier import Scouts
+from goalrl.planning.graph import Graph, nearest
+from goalrl.planning.openness import straight_share
 from goalrl.planning.scales import cell_radius, goals_are_far, usual_travel
 
 U = [(0, 0), (1, 0), (2, 0), (3, 0), (3, 1), (3, 2), (2, 2), (1, 2), (0, 2)]
@@ -59,7 +61,7 @@ def test_no_edge_joins_one_episode_to_the_next():
 
 def test_failures_and_crashes_raise_costs():
     graph = walked([(0, 0), (1, 0), (2, 0)], crashed=np.array([False, False, True]))
-    graph.fail(0, 1)
+    graph.fail(np.array([1, 99]))
     assert edge_costs(graph) == pytest.approx({(0, 1): 2 + 30 / 9, (1, 0): 3, (1, 2): 202, (2, 1): 3})
 
 
@@ -69,22 +71,23 @@ def test_a_full_graph_merges_its_landmarks_and_stays_connected(monkeypatch):
     graph = walked(line[:500], line[499:])
     assert 32 < len(graph) <= 64 and graph.visits.sum() == 2999
     assert nearest(graph.points, line)[1].max() < 2 * graph.radius
-    assert len(Route(graph, line[-1]).path(line[0])) == len(graph)
+    assert len(graph.atlas.path(0, len(graph) - 1)) == len(graph)
 
 
 def test_coordinates_far_from_zero_keep_their_cells():
     assert len(walked(np.array(U) + 5e8)) == len(U)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_shortest_paths_agree_with_scipy(seed):
-    generator = np.random.default_rng(seed)
-    costs = generator.uniform(1, 5, (31, 31)) * (generator.random((31, 31)) < 0.08)
-    costs[30], costs[:30, 30] = 0, generator.uniform(1, 40, 30)
-    sources, targets = costs[:30, :30].nonzero()
-    totals, onward = shortest_paths(sources, targets, costs[sources, targets], costs[:30, 30])
-    assert totals == pytest.approx(csgraph.dijkstra(csr_array(costs.T), indices=30)[:30])
-    assert totals == pytest.approx([costs[at, to] + [*totals, 0][to] for at, to in enumerate(onward)])
+def test_the_atlas_knows_the_cheapest_ways_in_both_directions_until_the_graph_changes():
+    graph = walked([(0, 0), (1, 0), (2, 0)], [(5, 5)])
+    atlas, first = graph.atlas, np.array(0)
+    assert (atlas.costs_from(first) / UNIT)[:3].tolist() == [0, 2, 4]
+    assert (atlas.costs_to(first) / UNIT)[:3].tolist() == [0, 3, 6]
+    assert (atlas.path(2, 0), atlas.path(3, 0), atlas.cost(first, np.array(3))) == ([2, 1, 0], [3], np.float32(NO_WAY))
+    graph.load(graph.save())
+    assert graph.atlas is atlas and "atlas" not in vars(copy.deepcopy(graph))
+    graph.load(walked(U).save())
+    assert len(graph.atlas) == len(U)
 
 
 def test_the_guide_leads_round_a_wall_and_then_shows_the_goal():
@@ -108,29 +111,43 @@ def test_a_jump_begins_a_new_route():
 
 def test_a_scout_heads_for_the_least_visited_landmark_and_pushes_on_from_there():
     graph = walked(np.repeat([(x, 0) for x in range(6)], [99] * 5 + [1], axis=0))
-    ends = []
-    for seed in range(10):
-        scout, place = Scout(graph, np.random.default_rng(seed), can_aim=True), np.zeros((1, 2))
-        for _ in range(24):
-            gap = scout.waypoint(place, np.array([[5.0, 40]])) - place
-            place = place + 0.4 * gap / np.linalg.norm(gap)
-        ends.append(place[0])
-    assert (nearest(graph.points, np.array(ends))[1] > 2).mean() >= 0.7 and np.median(ends, axis=0)[0] > 4
+    scouts, ends, generator = Scouts(graph, 100, can_aim=True), np.zeros((100, 2)), np.random.default_rng(0)
+    for _ in range(24):
+        gaps = scouts.lead(ends, np.full((100, 2), [5.0, 40]), np.zeros(100, bool), generator)[0] - ends
+        ends = ends + 0.4 * gaps / np.linalg.norm(gaps, axis=1, keepdims=True)
+    assert (nearest(graph.points, ends)[1] > 2).mean() >= 0.7 and np.median(ends, axis=0)[0] > 4
 
 
-def test_a_scout_tells_the_graph_of_an_edge_that_fails():
+def test_a_scout_tells_of_an_edge_that_fails():
     graph = walked(np.repeat(U, [9] * 8 + [1], axis=0))
-    scout = Scout(graph, np.random.default_rng(0), can_aim=True)
+    scouts, generator = Scouts(graph, 1, can_aim=True), np.random.default_rng(0)
     for _ in range(graph.horizon + 1):
-        scout.waypoint(np.zeros((1, 2)), np.array([[0.0, 2]]))
+        graph.fail(scouts.lead(np.zeros((1, 2)), np.array([[0.0, 2]]), np.zeros(1, bool), generator)[1])
     assert graph.failures.tolist() == [1] + [0] * 15
+
+
+def test_a_thin_wall_that_many_edges_cross_is_walked_round():
+    graph = walked(*([(x, y) for y in range(8)] for x in range(4)), *([(x, y) for x in range(4)] for y in range(8)))
+    trail = follow(Guide(graph), (0, 0), (3, 0), 150, lambda here, there: {here[0], there[0]} != {1, 2} or here[1] == 7)
+    assert (1, 7) in trail and trail[-1] == (3, 0)
+
+
+@pytest.mark.parametrize(("wall", "beyond", "share"), [(0, 0, 1), (0, 30, 0.5), (9, 0, 0)])
+def test_space_is_open_as_far_as_the_graph_knows_straight_ways(wall, beyond, share):
+    lines = [[(x, y) for y in range(12)] for x in range(12)]
+    lines += [
+        [(x, y) for x in part] for y in range(12) for part in ([range(12)] if y >= wall else [range(6), range(6, 12)])
+    ]
+    starts, goals = np.random.default_rng(0).uniform(0, 11, (2, 100, 2))
+    goals[::2] += beyond
+    assert straight_share(walked(*lines), starts, goals) == share
 
 
 def test_an_edge_that_fails_is_left_for_a_longer_way_and_the_graph_is_unchanged():
     graph = walked(U, [(0, 0), (0, 1), (0, 2)])
     before, guide = graph.costs(), Guide(graph)
     assert follow(guide, (0, 0), (0, 2), 40, lambda here, there: there in U)[-1] == (0, 2)
-    assert (guide.memory["costs"] > before).any() and (graph.costs() == before).all()
+    assert guide.memory["setbacks"].any() and (graph.costs() == before).all()
 
 
 def test_a_goal_off_the_graph_is_tried_from_the_nearest_landmark_and_then_from_others():

@@ -7,15 +7,18 @@ import numpy as np
 import pytest
 
 import goalrl
+from benchmarks.planner import Field, Rooms
 from goalrl import UsageError
 from goalrl.agents import DQN
 from goalrl.envs import GymEnv
 from goalrl.envs.tasks.maze import Maze
+from goalrl.networks.stages import SubgoalPlanner
 from goalrl.outputs.mapping import draw_map
 from goalrl.replay import OnlineHERBuffer
 from goalrl.replay.trail import Trail
 from goalrl.run import latest_checkpoint
 from goalrl.spaces import Box, Dict, Discrete
+from tests.outputs.onnx_files import assert_acts_alike
 from tests.training.small import same_weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:None of the .* steps so far shows a success")
@@ -132,6 +135,15 @@ def test_auto_leaves_near_goals_and_runs_without_hindsight_exactly_as_they_are(e
     auto, off = train(**env), train(**env, planning=False)
     assert auto.agent.planning is False and not auto.policy.stages
     assert same_weights(auto.policy, off.policy)
+
+
+@pytest.mark.parametrize(("kind", "plans"), [(Field, False), (Rooms, True)])
+def test_with_many_envs_auto_waits_for_their_travel_and_plans_only_round_walls(kind, plans):
+    verdicts = []
+    train(
+        kind(256), steps=256 * 70, updates_per_step=1e-3, callback=lambda state: verdicts.append(state.agent.planning)
+    )
+    assert verdicts[0] == "auto" and set(verdicts) == {"auto", plans}
 
 
 def test_true_forces_planning_on_a_short_task():
@@ -273,12 +285,12 @@ def test_a_loop_of_ones_own_is_told_to_attach_the_buffer(stored):
         agent.train(None, stored[1].replay.sample(4))
 
 
-def test_export_leaves_the_planner_out_only_if_it_is_told_to(stored, tmp_path):
-    with pytest.raises(UsageError, match="stage SubgoalPlanner cannot be exported"):
-        goalrl.export(stored[0], tmp_path / "policy.onnx")
-    assert not list(tmp_path.iterdir())
-    goalrl.export(stored[0], tmp_path / "policy.onnx", network_only=True)
-    assert (tmp_path / "policy.onnx").stat().st_size
+def test_export_leaves_the_planner_out_if_it_is_told_to(stored, tmp_path):
+    policy = goalrl.load_policy(stored[0])
+    goalrl.export(policy, tmp_path / "bare.onnx", network_only=True)
+    assert policy.stages.names == ["SubgoalPlanner"]
+    policy.stages.drop(SubgoalPlanner)
+    assert_acts_alike(policy, tmp_path / "bare.onnx", batch=40)
 
 
 def test_a_map_is_drawn_with_planning_and_without(stored, tmp_path):

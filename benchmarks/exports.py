@@ -1,0 +1,78 @@
+"""Exported files beside their policies: `python -m benchmarks.exports PART...`. See docs/export.md.
+
+Each part trains a run in `runs/exports`, or goes on with the one there, and plays the same episodes with both.
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+import goalrl
+from benchmarks.common import EPISODES, EVALUATION_SEED, RESULTS, write
+
+QUIET = {"eval_every": None, "progress": False, "threads": 1, "backend": "torch"}
+
+
+class Exported:
+    """A control loop's use of the file."""
+
+    def __init__(self, path: Path) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self.session, self.seconds = onnxruntime.InferenceSession(path, options), []
+        self.shapes = {each.name: each.shape for each in self.session.get_inputs()}
+        self.reset()
+
+    def reset(self, do_resets: object = None) -> None:
+        self.memory = {"memory": np.zeros((1, self.shapes["memory"][1]), np.float32)} if "memory" in self.shapes else {}
+
+    def get_action(self, observation: dict, deterministic: bool = True) -> tuple[np.ndarray, dict]:
+        start = time.process_time()
+        inputs = {key: observation[key][None] for key in self.shapes if key != "memory"}
+        action, *memory = self.session.run(None, inputs | self.memory)
+        self.memory = dict(zip(self.memory, memory, strict=True))
+        self.seconds.append(time.process_time() - start)
+        return action[0], {}
+
+
+def compare(logdir: Path, env: Any, **options: Any) -> dict[str, Any]:
+    start = time.process_time()
+    goalrl.export(logdir, path := logdir / "policy.onnx")
+    seconds, policy, exported = time.process_time() - start, goalrl.load_policy(logdir), Exported(path)
+    own, file = (
+        goalrl.evaluate(each, env, episodes=EPISODES, seed=EVALUATION_SEED, **options).any_success_rate
+        for each in (policy, exported)
+    )
+    return {"stages": policy.stages.names, "policy": own, "file": file, "export_seconds": round(seconds, 1)} | {
+        "kilobytes": round(path.stat().st_size / 1000),
+        "step_us": round(1e6 * np.median(exported.seconds)),
+    }
+
+
+def maze(logdir: Path) -> dict[str, Any]:
+    from benchmarks.mazes import EPISODIC, LARGE, reached
+
+    goalrl.train(LARGE, env_kwargs=EPISODIC, terminal_fn=reached, steps=12_000, seed=3, logdir=logdir, **QUIET)
+    return compare(logdir, LARGE, env_kwargs=EPISODIC)
+
+
+def recurrent(logdir: Path) -> dict[str, Any]:
+    env = "goalrl/PointReach-v0"
+    goalrl.train(env, algo="recurrent_td3", hidden_sizes=(32,), batch_size=32, steps=2000, logdir=logdir, **QUIET)
+    return compare(logdir, env)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (maze, recurrent)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=parts)
+    parser.add_argument("--runs", type=Path, default=Path("runs/exports"), help="the folder of the runs")
+    arguments, stored = parser.parse_args(), RESULTS / "exports.json"
+    summary = json.loads(stored.read_text())["summary"] if stored.exists() else {}
+    for name in arguments.parts:
+        write("exports", summary := summary | {name: parts[name](arguments.runs / name)})
