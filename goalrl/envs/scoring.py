@@ -13,12 +13,13 @@ from goalrl.envs.instances.making import find_attribute, layers
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, is_goal_space
 from goalrl.goals.functions import GoalCallable, GoalFunction, Question
+from goalrl.goals.making import GoalMaker
 from goalrl.spaces import from_gym
 from goalrl.spaces.frames import frame_layouts
 from goalrl.trees import map_leaves
 
-Functions = tuple[GoalCallable | None, GoalCallable | None]
-"""`reward_fn` and `terminal_fn`, each None for the env's own."""
+Functions = tuple[GoalCallable | None, GoalCallable | None, GoalCallable | None]
+"""`reward_fn` and `terminal_fn`, each None for the env's own; and `relabel_fn`."""
 _ASKINGS = 4
 PASS_IT_IN_INFO = (
     "Hindsight asks about old steps, so compute it from its arguments alone: have step put the state that it needs "
@@ -78,8 +79,9 @@ class Scorer:
         idle: gymnasium.Env | None,
         reward_fn: GoalCallable | None,
         terminal_fn: GoalCallable | None,
+        relabel_fn: GoalCallable | None = None,
     ) -> None:
-        self.env, self.idle, self._given = env, idle, (reward_fn, terminal_fn)
+        self.env, self.idle, self._given = env, idle, (reward_fn, terminal_fn, relabel_fn)
         self.twins = list(zip(parts(env), parts(idle), strict=False)) if idle else []
         """Each part of the env, with the one that stands in for it."""
         function = self._moved(reward_fn) or goal_function(idle or env, "compute_reward")
@@ -88,7 +90,7 @@ class Scorer:
                 "The env has no compute_reward(achieved_goal, desired_goal, info), which hindsight needs to "
                 "score other goals. Add it, pass reward_fn, or set replay_k=0."
             )
-        self.reward_fn, self.terminal_fn = function, self._moved(terminal_fn)
+        self.reward_fn, self.terminal_fn, self.relabel_fn = function, self._moved(terminal_fn), self._moved(relabel_fn)
         self.ending = self.terminal_fn or find_attribute(getattr(function, "__self__", None), "compute_terminated")
         """The terminal function that relabelling would call."""
         self._questions: list[Question] = []
@@ -109,12 +111,12 @@ class Scorer:
     def pose(self, achieved: object, desired: object, info: Mapping[str, object]) -> None:
         """Choose what `answers` asks: for each of two places, about that goal and about the other."""
         reached = as_if_reached(info)
-        self._questions = [
-            (achieved, achieved, reached),
-            (achieved, desired, info),
-            (desired, desired, reached),
-            (desired, achieved, info),
-        ]
+        if self.relabel_fn:  # A desired goal is then no place.
+            met = GoalMaker(self.relabel_fn).one(achieved, desired)  # type: ignore[arg-type]
+            self._questions = [(achieved, met, reached), (achieved, desired, info)]
+        else:
+            self._questions = [(achieved, achieved, reached), (achieved, desired, info)]
+            self._questions += [(desired, desired, reached), (desired, achieved, info)]
         # A function that draws random numbers cannot be held to its answers.
         _, *later = (self.answers() for _ in range(_ASKINGS))
         if not all(all(map(same_answers, later[0], answers)) for answers in later):

@@ -1,5 +1,7 @@
-"""Saying where a value lies in an env's step: by key, by position or by a function."""
+"""Saying where a value lies in an env's step: by key, by attribute, by position or by a function."""
 
+import copy
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -7,6 +9,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 
+from goalrl.envs.instances.making import find_attribute
 from goalrl.errors import UsageError
 from goalrl.settings import signature
 
@@ -44,20 +47,33 @@ def _needs_two(function: Callable[..., ArrayLike]) -> bool:
     return False
 
 
+def held_by(env: gymnasium.Env, path: str) -> ArrayLike | None:
+    """A copy of the env's attribute, such as `task.goal`, or what its method gives. None if there is no such one."""
+    first, *others = path.split(".")
+    value = functools.reduce(lambda part, name: getattr(part, name, None), others, find_attribute(env, first))
+    return copy.deepcopy(value() if callable(value) else value)
+
+
 def select(
-    name: str, selector: Selector | None, observation: Any, info: Mapping[str, Any], default: ArrayLike | None = None
+    name: str,
+    selector: Selector | None,
+    env: gymnasium.Env,
+    observation: Any,
+    info: Mapping[str, Any],
+    default: ArrayLike | None = None,
 ) -> ArrayLike:
-    """A key is looked for in the observation, and then in `info`. `default` stands in for a key that is in neither."""
+    """A key is looked for in the observation, and then in `info`. One that is in neither gives `default`, or else
+    names an attribute of the env."""
     if callable(selector):
         return selector(observation, info) if isinstance(selector, _WithInfo) else selector(observation)
     if isinstance(selector, str):
         keyed = {**info, **observation} if isinstance(observation, Mapping) else info
-        if selector not in keyed and default is None:
+        if (value := keyed.get(selector, default)) is None and (value := held_by(env, selector)) is None:
             raise UsageError(
-                f"{name} names the key {selector!r}, but the observation and info have only {list(keyed)}. "
-                "It must be there from the reset on."
+                f"{name} names the key {selector!r}, but the observation and info have only {list(keyed)}, and the "
+                "env has no such attribute. It must be there from the reset on."
             )
-        return keyed[selector] if selector in keyed or default is None else default
+        return value
     flat = np.asarray(observation)
     last = (selector.stop or 0) - 1 if isinstance(selector, slice) else 0
     try:

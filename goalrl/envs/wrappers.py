@@ -12,7 +12,7 @@ from goalrl.envs.selectors import Selector, check_selector, select, space_withou
 from goalrl.envs.tasks.task import Info, Step
 from goalrl.errors import UsageError
 from goalrl.goals.fields import SUCCESS_METHODS, read_success
-from goalrl.goals.functions import takes_goals
+from goalrl.settings import signature
 from goalrl.spaces import Box, Dict, from_gym
 from goalrl.spaces.base import as_numbers
 from goalrl.spaces.reading import copied, reset_env, step_env
@@ -26,8 +26,9 @@ Infos = Mapping[str, object] | np.ndarray
 class GoalWrapper(gymnasium.Wrapper):
     """Turns an env into a goal env, with new goals from `sample_goal(rng)`, or its own that `desired_goal` finds.
 
-    `achieved_goal`, `desired_goal` and `observation` are each a key of the observation or of `info`, a slice or a list
-    of positions in a flat observation, or a function of `(observation)` or `(observation, info)`.
+    `achieved_goal`, `desired_goal` and `observation` are each a key of the observation or of `info`, an attribute of
+    the env, a slice or a list of positions in a flat observation, or a function of `(observation)` or
+    `(observation, info)`.
 
     A new goal pays 0 within `tolerance`, else -1, in place of the env's reward. With its own goal an env keeps its
     reward, if its `compute_reward` or `reward_fn` gives that for any goal, and its success flag; `tolerance` supplies
@@ -35,6 +36,8 @@ class GoalWrapper(gymnasium.Wrapper):
     """
 
     __setstate__ = restore_attributes
+    _holds_goal = False
+    """Whether the goal can be read at every step, as one in `info` need not be."""
 
     def __init__(
         self,
@@ -63,7 +66,7 @@ class GoalWrapper(gymnasium.Wrapper):
         self._own_reward = None
         if desired_goal is not None:
             own = find_attribute(self.env, "compute_reward")
-            self._own_reward = reward_fn or (own if takes_goals(own) else None)
+            self._own_reward = reward_fn or (own if _takes_three(own) else None)
         is_needed = tolerance is not None or self._own_reward is None or terminate_on_success
         if is_needed and not (isinstance(tolerance, int | float | np.number) and 0 <= float(tolerance) < np.inf):
             other_way = " Or pass reward_fn, to keep the env's reward." * (desired_goal is not None and not reward_fn)
@@ -78,7 +81,7 @@ class GoalWrapper(gymnasium.Wrapper):
         if self._sample_goal is not None:
             example = np.ravel(self._sample_goal(np.random.default_rng(0)))
         else:
-            example = np.atleast_1d(select("desired_goal", self._desired_goal, *first))
+            example = np.atleast_1d(select("desired_goal", self._desired_goal, self.env, *first))
         if example.dtype.kind not in "biuf":
             raise UsageError(f"A goal must be a number or an array of numbers, not {example!r:.80}.")
         goal: gymnasium.Space = _unbounded(example)
@@ -107,7 +110,10 @@ class GoalWrapper(gymnasium.Wrapper):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[object, Info]:
         inner, info = self._reset_inner(seed, options)
         if self._sample_goal is None:
-            self._goal = self._as_goal(select("desired_goal", self._desired_goal, inner, info), "desired_goal")
+            self._holds_goal = isinstance(self._desired_goal, str) and self._desired_goal not in info
+            self._goal = self._as_goal(
+                select("desired_goal", self._desired_goal, self.env, inner, info), "desired_goal"
+            )
         else:
             # The env's own generator: a second one with the same seed would draw the start again as the goal.
             self._goal = self._as_goal(self._sample_goal(self.np_random), "sample_goal")
@@ -117,7 +123,8 @@ class GoalWrapper(gymnasium.Wrapper):
         inner, reward, terminated, truncated, info, _ = step_env(self.env, action)
         inner, pursued = copied(inner), self._goal
         if self._desired_goal is not None:  # An info may show the goal only when it is new.
-            shown = select("desired_goal", self._desired_goal, inner, info, default=pursued)
+            default = None if self._holds_goal else pursued
+            shown = select("desired_goal", self._desired_goal, self.env, inner, info, default)
             self._goal = self._as_goal(shown, "desired_goal")
         observation = self._observe(inner, info)
         if self.tolerance is not None:
@@ -155,17 +162,19 @@ class GoalWrapper(gymnasium.Wrapper):
 
     def _observe(self, inner: object, info: Info) -> dict[str, Any]:
         """The env's own goal is taken out of `observation`, where hindsight would leave it stale."""
-        achieved = self._as_goal(select("achieved_goal", self._achieved_goal, inner, info), "achieved_goal")
+        achieved = self._as_goal(select("achieved_goal", self._achieved_goal, self.env, inner, info), "achieved_goal")
         if self._observation is None:
             rest = without(inner, self._desired_goal)
         elif self._declared(self._observation) is not None:
-            rest = select("observation", self._observation, inner, info)
+            rest = select("observation", self._observation, self.env, inner, info)
         else:
             rest = self._chosen(inner, info)
         return {"observation": rest, "achieved_goal": achieved, "desired_goal": self._goal.copy()}
 
     def _chosen(self, inner: object, info: Info) -> np.ndarray:
-        chosen = np.atleast_1d(as_numbers(select("observation", self._observation, inner, info), "observation"))
+        chosen = np.atleast_1d(
+            as_numbers(select("observation", self._observation, self.env, inner, info), "observation")
+        )
         return chosen.astype(_float_type(chosen))
 
     def _as_goal(self, value: ArrayLike, source: str) -> np.ndarray:
@@ -177,6 +186,16 @@ class GoalWrapper(gymnasium.Wrapper):
                 "Both must give goals of one size."
             )
         return goal.reshape(self._goal.shape)
+
+
+def _takes_three(function: Callable[..., object] | None) -> bool:
+    """Meta-World's `compute_reward`, for one, takes an action and an observation, and no goals."""
+    try:
+        return function is not None and bool(signature(function).bind(None, None, None))
+    except TypeError:
+        return False
+    except ValueError:  # It is compiled.
+        return True
 
 
 def _float_type(example: np.ndarray) -> type[np.floating]:

@@ -133,7 +133,7 @@ class GoalRules:
         self._method = _success_method(env)
         self._ends_when_met = False
         if success_fn is None:
-            report, _ = inspect_env(instances, 0, (None, None))
+            report, _ = inspect_env(instances, 0, (None, None, None))
             report.warnings.clear()  # They are about learning.
             report.enforce()
 

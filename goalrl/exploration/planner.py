@@ -74,7 +74,7 @@ class Planner(Explorer):
         if self.verdict is True and not self._trail:
             raise UsageError(
                 "Planning needs hindsight, which teaches the policy to reach waypoints. "
-                "Use a hindsight buffer and a replay_k above 0, or pass planning=False."
+                "Use a hindsight buffer, a replay_k above 0 and no relabel_fn, or pass planning=False."
             )
         self.is_needless, self.probation = not self._trail, Probation()
         self._keep_goals_near()

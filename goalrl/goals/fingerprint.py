@@ -39,8 +39,9 @@ def find_change(functions: list[GoalFunction], fingerprints: State) -> str | Non
 def _results(function: GoalFunction, steps: list[Question], scales: np.ndarray = SCALES) -> np.ndarray:
     results = []
     for number, (achieved, desired, info) in enumerate(steps):
-        moved = [map_leaves(functools.partial(_between, scale), achieved, desired) for scale in scales]
-        for goal in [achieved, desired, *(moved if number == 0 else [])]:
+        met = function.reached(achieved, desired, batched=False)  # type: ignore[arg-type]
+        moved = [map_leaves(functools.partial(_between, scale), met, desired) for scale in scales]
+        for goal in [met, desired, *(moved if number == 0 else [])]:
             try:
                 results.append(function.one(achieved, goal, info))
             except UsageError:  # These goals may lie where the function was never meant to work.

@@ -6,12 +6,13 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from goalrl.errors import UsageError
-from goalrl.goals.fields import Info, as_if_reached, count_rows, take_rows
+from goalrl.goals.fields import Goal, Info, as_if_reached, count_rows, take_rows
+from goalrl.goals.making import GoalMaker
 from goalrl.settings import signature
 from goalrl.stateful import Stateful
 from goalrl.trees import map_leaves
@@ -40,11 +41,11 @@ class GoalFunction(Stateful):
     fault: str | None = None
     """Why the function may not be called any more, if that is so."""
 
-    def __init__(self, function: GoalCallable, name: str = "reward_fn") -> None:
+    def __init__(self, function: GoalCallable, name: str = "reward_fn", maker: GoalMaker | None = None) -> None:
         if not callable(function):
             raise UsageError(f"{name} must be a function of (achieved_goal, desired_goal, info), not {function!r}.")
         self.function = function
-        self.name = name
+        self.name, self.maker = name, maker
         self.forms = list(BATCHED_FORMS)
         """The batched forms not yet seen to be wrong."""
         self._rows_agreed = 0
@@ -82,16 +83,22 @@ class GoalFunction(Stateful):
                 return results
         return self._by_rows(steps, read)
 
+    def reached(self, achieved: Goal, desired: Goal, *, batched: bool = True) -> Goal:
+        """A goal that `achieved` meets: itself, unless there is a `relabel_fn`."""
+        if self.maker is None:
+            return achieved
+        return self.maker(achieved, desired) if batched else self.maker.one(achieved, desired)
+
     def check_usable(self) -> None:
         if self.fault:
             raise UsageError(self.fault)
 
     def _compare(self, steps: Question) -> None:
         """Drop the batched forms that differ from the rows, on these steps and on variations of them."""
-        achieved, _, info = steps
-        count = count_rows(achieved)
-        reached = (achieved, achieved, as_if_reached(info))
-        swapped = (achieved, take_rows(achieved, slice(None, None, -1)), info)
+        achieved, desired, info = cast(tuple[Goal, Goal, Info], steps)
+        count, met = count_rows(achieved), self.reached(achieved, desired)
+        reached = (achieved, met, as_if_reached(info))
+        swapped = (achieved, take_rows(met, slice(None, None, -1)), info)
         probe = map_leaves(lambda *parts: np.concatenate(parts), steps, reached, swapped)
         expected = self._by_rows(probe)
         self.forms = [form for form in self.forms if _agree(self._batched(form, probe), expected)]

@@ -23,6 +23,7 @@ from goalrl.goals.fields import (
     take_rows,
 )
 from goalrl.goals.functions import GoalCallable, GoalFunction, Question
+from goalrl.goals.making import GoalMaker
 from goalrl.rows import State
 from goalrl.stepwise import Flags, Numbers, count, negated, size, where
 from goalrl.trees import map_leaves
@@ -55,16 +56,23 @@ class RewardRelabeller:
     Without a `reward_fn` it only takes down what was recorded, and cannot score.
     """
 
-    def __init__(self, reward_fn: GoalCallable | None, terminal_fn: GoalCallable | None = None) -> None:
-        if reward_fn is None and terminal_fn is not None:
-            raise UsageError("terminal_fn needs a reward_fn beside it. Pass both, or neither.")
-        self.reward = None if reward_fn is None else GoalFunction(reward_fn, "reward_fn")
+    def __init__(
+        self,
+        reward_fn: GoalCallable | None,
+        terminal_fn: GoalCallable | None = None,
+        relabel_fn: GoalCallable | None = None,
+    ) -> None:
+        for name, function in (("terminal_fn", terminal_fn), ("relabel_fn", relabel_fn)):
+            if reward_fn is None and function is not None:
+                raise UsageError(f"{name} needs a reward_fn beside it. Pass both, or neither.")
+        self.maker = None if relabel_fn is None else GoalMaker(relabel_fn)
+        self.reward = None if reward_fn is None else GoalFunction(reward_fn, "reward_fn", self.maker)
         self.terminal: GoalFunction | None = None
         self._terminal_is_given = terminal_fn is not None
         if terminal_fn is not None:
-            self.terminal = GoalFunction(terminal_fn, "terminal_fn")
+            self.terminal = GoalFunction(terminal_fn, "terminal_fn", self.maker)
         elif found := _find_compute_terminated(reward_fn):
-            self.terminal = GoalFunction(found, "compute_terminated")
+            self.terminal = GoalFunction(found, "compute_terminated", self.maker)
         self.functions = [function for function in (self.reward, self.terminal) if function]
         self.evidence = Evidence()
         self._is_envs_own = _is_compute_reward(reward_fn)
@@ -97,9 +105,10 @@ class RewardRelabeller:
         best, ends, could_end = evidence.best_reward, False, False
         is_due = count(terminal) or not evidence.can_skip_probe(size(terminal))
         if is_due or read:
-            reached_info = as_if_reached(info)
-            best = pay(achieved, achieved, reached_info, read)
-            could_end = self._ends((achieved, achieved, reached_info), terminal, read)
+            reached = achieved, self.reward.reached(achieved, desired, batched=batched), as_if_reached(info)
+            best, could_end = pay(*reached, read), self._ends(reached, terminal, read)
+        if self.maker:  # A step may meet no goal at all, so the best reward is the best yet.
+            best = float(max(np.max(best), np.max(computed), evidence.best_reward if evidence.steps else -np.inf))
         if is_due or evidence.function_can_end or count(could_end):
             ends = self._ends((achieved, desired, info), terminal, read)
         shortfall = abs(best - computed)
@@ -117,6 +126,8 @@ class RewardRelabeller:
 
     def learn(self, verdict: Verdict) -> Flags:
         """Count played steps. Gives which are crashes: endings that no other goal would undo."""
+        if self.maker:
+            self.evidence.best_reward = float(verdict.best_reward)
         self.evidence.count(verdict)
         if not count(verdict.terminal):
             return False
@@ -130,11 +141,12 @@ class RewardRelabeller:
     def audit(self, steps: Steps, costs: np.ndarray, best: np.ndarray, read: Set[str], example: Question) -> None:
         """Find the bonus for success in these played steps, and refuse what else hindsight would carry over wrongly."""
         evidence = self.evidence
-        if not evidence.largest_shortfall and np.count_nonzero(steps.distances) >= _STEPS_THAT_IGNORE_GOALS:
+        is_heeded = evidence.largest_shortfall or self.maker
+        if not is_heeded and np.count_nonzero(steps.distances) >= _STEPS_THAT_IGNORE_GOALS:
             self._refuse_ignored_goals(read, example)
         if steps.met.all():
             return
-        if evidence.reads_info:
+        if evidence.reads_info and not self.maker:
             # A step that no goal would make a success, such as a collision, looks like one with a low best reward.
             best = np.where(steps.met, np.maximum(best, np.median(best[~steps.met])), best)
             if steps.follow_goal(best, evidence.failures_best_rewards, evidence.baseline_best_rewards):

@@ -12,7 +12,7 @@ _AROUND = 7
 """The steps around a move that show which of a pair follows which object."""
 _DISORDER = 0.4
 """The cost of pairing the first number of a part with the second of another, say."""
-_LIKE_PLACES, _LIKE_MOVES = 0.98, 0.9
+_LIKE_PLACES, _LIKE_MOVES, _EXACT = 0.98, 0.9, 0.999_999
 """The least correlations."""
 
 Pairs = list[tuple[int, int]]
@@ -55,7 +55,12 @@ def _pair_others(steps: Steps, goal_pairs: Pairs, owners: np.ndarray, moving: np
     after = steps.numbers + steps.changes
     for goals, least in ((after, _LIKE_PLACES), (steps.changes, _LIKE_MOVES)):
         likeness = _likeness(after[:, free], goals[:, ones] - goals[:, others])
-        for one, other in _cheapest(np.where(likeness > least, -likeness, np.inf), is_one_set=True):
+        # What moves only with one object, or far more than its partner, may follow a few jolts by chance.
+        spreads, is_owned = after[:, free].std(axis=0), owners[:, free].any(axis=0)
+        is_doubtful = (spreads[:, None] > 5 * spreads) | is_owned
+        is_pair = likeness > np.where(is_doubtful | is_doubtful.T, _EXACT, least)
+        is_pair &= ~(owners[:, free].T @ owners[:, free])
+        for one, other in _cheapest(np.where(is_pair, -likeness, np.inf), is_one_set=True):
             pairs.append((free[one], free[other]))
         free = np.setdiff1d(free, np.ravel(pairs).astype(int))
     rows = np.convolve(moving.any(axis=1), np.ones(_AROUND), "same") > 0
@@ -79,8 +84,7 @@ def _likeness(numbers: np.ndarray, differences: np.ndarray) -> np.ndarray:
     products, along = numbers.T @ numbers, numbers.T @ _unit(differences - differences.mean(axis=0))
     squares = np.diag(products)
     lengths = np.sqrt(np.maximum(squares[:, None] + squares - 2 * products, 0))
-    are_comparable = (squares[:, None] < 25 * squares) & (squares < 25 * squares[:, None])
-    is_clear = are_comparable & (lengths > 1e-4 * np.sqrt(squares))
+    is_clear = lengths > 1e-4 * np.sqrt(squares[:, None] + squares)
     return np.abs(along[:, None] - along).max(axis=-1) / np.where(is_clear, lengths, np.inf)
 
 

@@ -26,7 +26,7 @@ def check_dataset(
     """Load it as `train` would, with `env` as its `eval_env`, and so refuse the same. Gives a report."""
     with ExitStack() as stack, warnings.catch_warnings(action="ignore"):  # The report has what they would say.
         source = DatasetSource(dataset, env, RunSettings(env_kwargs=env_kwargs or None), stack, columns=columns)
-        source.check(None, None)
+        source.check(None, None, None)
         buffer = source.make_buffer(settings := HindsightSettings(), replay_k=settings.replay_k)
         source.check_units()
     recording, entries = source.recording, buffer._played.store.used_episodes

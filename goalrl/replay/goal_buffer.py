@@ -29,7 +29,10 @@ class GoalBuffer(ReplayBuffer):
             function.check_usable()
         pickled = {**super().__getstate__(), "fingerprints": take_fingerprints(functions, self._played.examples())}
         try:
-            thawed = (thaw(*pickled["arguments"][name]) for name in ("reward_fn", "terminal_fn"))
+            arguments = pickled["arguments"]
+            thawed = (
+                thaw(*arguments[name]) for name in ("reward_fn", "terminal_fn", "relabel_fn") if name in arguments
+            )
             fault = find_change(RewardRelabeller(*thawed).functions, pickled["fingerprints"])
         except Exception as error:
             fault = f"Unpickling its reward_fn or terminal_fn fails with {type(error).__name__}: {error}."

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.goals.fields import ACHIEVED
+from goalrl.goals.fields import ACHIEVED, DESIRED, take_rows
 from goalrl.goals.relabeller import Scores
 from goalrl.goals.strategies import Picker, StrategyMix
 from goalrl.goals.vectors import read_goal
@@ -13,7 +13,7 @@ from goalrl.replay.crashes import IS_CRASH
 from goalrl.replay.part_goals import GoalForms, PartGoals, nearest_goals
 from goalrl.replay.store.episodes import Windows, clear_stray_rewards
 from goalrl.replay.store.goal_episodes import GoalEpisodes
-from goalrl.rows import Batch
+from goalrl.rows import Batch, to_columns
 from goalrl.trees import map_leaves
 
 _ON_OFFER = 64
@@ -41,7 +41,7 @@ class NewGoals(NamedTuple):
 def overlay(played: GoalEpisodes, windows: Windows, strategy: StrategyMix, generator: np.random.Generator) -> Batch:
     """The columns that change when every window gets a new goal."""
     batch = windows.batch
-    changing = (*played.layout.goal_links.values(), "is_terminal", "is_last", IS_CRASH, "leads_to_goal", "is_demo")
+    changing = (*played.layout.relabelled, "is_terminal", "is_last", IS_CRASH, "leads_to_goal", "is_demo")
     columns = {name: batch[name].copy() for name in changing if name in batch}
     columns["reward"] = np.empty(windows.slots.shape, np.float32)
     relabel(played, windows._replace(batch=(batch := batch | columns)), strategy, len(windows.slots), generator)
@@ -67,8 +67,11 @@ def relabel(
         batch |= nearest_goals(forms.equality, batch)
     one_part = forms.parts and PartGoals(forms.parts, played, windows, generator)
     goals = _choose(played, strategy, windows.episodes[:count], windows.steps[:count], generator)
+    made = _make(played, batch, goals, generator) if relabeller.maker and count else {}
     for achieved, desired in played.layout.goal_links.items() if count else ():
         _spread(goals.read(table[achieved], table[desired]), batch[desired][:count])
+    for name, column in made.items():
+        batch[name][:count] = column[:, None]
     if forms.equality:
         batch |= nearest_goals(forms.equality, batch)
     scores = _score(played, one_part.to_score(batch) if one_part else batch, arrivals, goals)
@@ -94,6 +97,20 @@ def relabel(
     if "leads_to_goal" in batch:
         batch["leads_to_goal"][:count, 0] = goals.is_ahead if met is None else goals.is_ahead > met
     return met
+
+
+def _make(played: GoalEpisodes, batch: Batch, goals: NewGoals, generator: np.random.Generator) -> Batch:
+    """The columns `[n, ...]` of the goals that `relabel_fn` makes. Unflags those that their own step does not meet."""
+    maker, table, space = played.relabeller.maker, played.store.table, played.layout.env_spec.observation_space[DESIRED]
+    assert maker
+    achieved, desired = (take_rows(each, goals.slots) for each in played.goals_in(table))
+    made = maker(achieved, take_rows(played.goals_in(batch)[1], np.s_[: len(goals.slots), 0]), generator)
+    if (met := played.score(achieved, made, goals.slots, played.infos.twins(goals.slots)).met) is not None:
+        goals.is_ahead[~met] = False
+    columns = to_columns(space, made, DESIRED)
+    for name, asked in to_columns(space, desired, DESIRED).items() if goals.asked is not None else ():
+        columns[name][goals.asked] = asked[goals.asked]
+    return columns
 
 
 def _write(played: GoalEpisodes, windows: Windows, scores: Scores, chosen: slice | np.ndarray) -> None:

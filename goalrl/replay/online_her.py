@@ -23,7 +23,8 @@ class OnlineHERBuffer(GoalBuffer):
 
     `reward_fn` and `terminal_fn` take `(achieved_goal, desired_goal, info)`, with the goal achieved after the
     step. Without a `reward_fn`, a new goal pays 0, and ends the window, at the step that it was taken from,
-    and -1 elsewhere.
+    and -1 elsewhere. `relabel_fn(achieved, desired, generator)` makes the new goal, where that is not a copy of an
+    achieved one.
 
     `strategy` is `"future"`, `"final"`, `"episode"`, `"random"`, `"desired"`, a function, or a dict of
     these to weights. The share `focus` of each sample comes from the steps up to the last one of their
@@ -41,6 +42,7 @@ class OnlineHERBuffer(GoalBuffer):
         reward_fn: GoalCallable | None,
         *,
         terminal_fn: GoalCallable | None = None,
+        relabel_fn: GoalCallable | None = None,
         strategy: Strategy = "future",
         focus: float = 0.0,
         prioritized: bool = False,
@@ -49,12 +51,12 @@ class OnlineHERBuffer(GoalBuffer):
     ) -> None:
         replay_k, self._focus = number("replay_k", replay_k), number("focus", focus, most=1)
         self._relabel_share = replay_k / (replay_k + 1)
-        self._functions = reward_fn, terminal_fn
+        self._functions = reward_fn, terminal_fn, relabel_fn
         self._given_strategy, self._given_goals = StrategyMix(strategy), dict[str, StrategyMix]()
         self.narrow(None)
         super().__init__(env_spec, capacity_in_transitions, prioritized=prioritized, seed=seed, **exponents)
         self._arguments |= {"replay_k": replay_k, "reward_fn": reward_fn, "terminal_fn": terminal_fn}
-        self._arguments |= {"strategy": strategy, "focus": self._focus}
+        self._arguments |= {"relabel_fn": relabel_fn, "strategy": strategy, "focus": self._focus}
 
     def set_goals(self, goals: Mapping[str, Strategy]) -> None:
         """Also give every window of a sample a new goal under each of these names, drawn by its strategy.

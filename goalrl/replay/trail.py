@@ -41,7 +41,13 @@ class Trail:
 
     @property
     def relabels(self) -> bool:
-        return self._buffer._arguments.get("replay_k") != 0
+        """Whether achieved goals stand in for desired ones."""
+        return self._buffer._arguments.get("replay_k") != 0 and not self.makes_goals
+
+    @property
+    def makes_goals(self) -> bool:
+        """Whether a `relabel_fn` makes the new goals, whose numbers may then mean anything."""
+        return self._buffer._played.relabeller.maker is not None
 
     @property
     def steps(self) -> int:
@@ -124,7 +130,7 @@ class Trail:
         Only goals that did occur are tried, since a reward function may take no others. Without one, both are empty.
         """
         played, goals = self._buffer._played, rows.achieved
-        if (reward := played.relabeller.reward) is None:
+        if (reward := played.relabeller.reward) is None or self.makes_goals:
             return np.zeros(0), np.zeros(0)
         info = as_if_reached(played.examples()[-1][2])
         firsts = np.linspace(0, len(goals) - 1, _PAIRS).astype(np.intp)

@@ -74,7 +74,7 @@ def _run_2(run: State) -> State:
 def _run_3(run: State) -> State:
     if not run["record"].get("algo"):
         return run
-    return run | {"identity": {"realtime": False} | run["identity"]}
+    return run | {"identity": {"realtime": False, "relabel_fn": None} | run["identity"]}
 
 
 def _checkpoint_2(parts: State) -> State:

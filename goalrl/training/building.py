@@ -225,7 +225,7 @@ def _new_buffer(source: Source, settings: ReplaySettings) -> ReplayBuffer:
     if isinstance(source, DatasetSource):
         return source.make_buffer(settings, **hindsight, **options)
     if scorer := source.scorer:
-        hindsight |= {"reward_fn": scorer.reward_fn, "terminal_fn": scorer.terminal_fn}
+        hindsight |= {"reward_fn": scorer.reward_fn, "terminal_fn": scorer.terminal_fn, "relabel_fn": scorer.relabel_fn}
     elif not (source.has_whole_state_goals and settings.replay_k):
         return ReplayBuffer(source.spec, capacity, **options)
     options |= {"reward_fn": None} | hindsight

@@ -102,7 +102,11 @@ class DatasetSource:
         if self._env is not None and self._run.check:
             check_units(self.recording, self.spec, self._env)
 
-    def check(self, reward_fn: GoalCallable | None, terminal_fn: GoalCallable | None) -> None:
+    def check(
+        self, reward_fn: GoalCallable | None, terminal_fn: GoalCallable | None, relabel_fn: GoalCallable | None
+    ) -> None:
+        if relabel_fn is not None:
+            raise UsageError("relabel_fn needs an env to train on. With a dataset alone, goals are achieved ones.")
         self._functions = reward_fn, terminal_fn
 
     def make_buffer(self, settings: HindsightSettings, **options: object) -> DatasetBuffer:

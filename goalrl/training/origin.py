@@ -44,6 +44,7 @@ class Call:
     encoder: object = None
     reward_fn: GoalCallable | None = None
     terminal_fn: GoalCallable | None = None
+    relabel_fn: GoalCallable | None = None
     demonstrations: object = None
     eval_env: object = None
     callback: object = None
@@ -60,7 +61,7 @@ class Call:
 
     @property
     def functions(self) -> dict[str, GoalCallable | None]:
-        return {"reward_fn": self.reward_fn, "terminal_fn": self.terminal_fn}
+        return {"reward_fn": self.reward_fn, "terminal_fn": self.terminal_fn, "relabel_fn": self.relabel_fn}
 
     @property
     def is_offline(self) -> bool:

@@ -52,6 +52,8 @@ PRESETS: Mapping[str, Mapping[str, object]] = {
         "nearing": 0.0,
         "compress_values": False,
         "planning": False,
+        "split_goals": False,
+        "equal_goals": False,
         "smooth_critic": False,
         "approach_after": 0,
         "hold_probability": 0.0,

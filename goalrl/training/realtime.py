@@ -53,12 +53,18 @@ class RealtimeSource(EnvSource):
         self._checks: list[tuple[Callable[[], object], Check]] = []
         """Those still to come: whether each can be made, and the check."""
 
-    def check(self, reward_fn: GoalCallable | None, *functions: GoalCallable | None, **options: bool) -> None:  # type: ignore[override]
+    def check(  # type: ignore[override]
+        self,
+        reward_fn: GoalCallable | None,
+        terminal_fn: GoalCallable | None,
+        relabel_fn: GoalCallable | None,
+        **options: bool,
+    ) -> None:
         env, has_goals = self._instances.first, is_goal_space(self.spec.observation_space)
         if self._run.check:
-            relabels = options["relabels"] and has_goals
-            self._make(lambda report: contract.check_spaces(self.spec, report, relabels=relabels))
-        super().check(reward_fn, *functions, **options)
+            hindsight = {"relabels": options["relabels"] and has_goals, "makes_goals": relabel_fn is not None}
+            self._make(lambda report: contract.check_spaces(self.spec, report, **hindsight))
+        super().check(reward_fn, terminal_fn, relabel_fn, **options)
         self._bystander = seen = Bystander(env, reward_fn, relabels=self.scorer is not None)
         if not self._run.check:
             return

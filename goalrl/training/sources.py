@@ -97,13 +97,14 @@ class EnvSource:
         self,
         reward_fn: GoalCallable | None,
         terminal_fn: GoalCallable | None,
+        relabel_fn: GoalCallable | None,
         *,
         relabels: bool,
         could_relabel: bool,
         is_bound: bool,
     ) -> None:
         """Find what would spoil the run, and set `scorer` if it `relabels`. A buffer holds functions that are bound."""
-        functions = (reward_fn, terminal_fn) if relabels and not self._code else None
+        functions = (reward_fn, terminal_fn, relabel_fn) if relabels and not self._code else None
         report, self.scorer = inspect_env(
             self._instances, self._run.seed, functions, is_bound=is_bound, seeks_goals=could_relabel
         )

@@ -59,6 +59,7 @@ def train(
     encoder: object = None,
     reward_fn: GoalCallable | None = None,
     terminal_fn: GoalCallable | None = None,
+    relabel_fn: GoalCallable | None = None,
     demonstrations: object = None,
     eval_env: object = None,
     callback: Callback | Sequence[Callback] | None = None,

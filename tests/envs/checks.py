@@ -8,4 +8,4 @@ from goalrl.envs.instances.instances import Instances
 
 def quick_check(env, *, seed=0, reward_fn=None, terminal_fn=None):
     with contextlib.ExitStack() as stack:
-        inspect_env(Instances(env, stack), seed, (reward_fn, terminal_fn))[0].enforce()
+        inspect_env(Instances(env, stack), seed, (reward_fn, terminal_fn, None))[0].enforce()

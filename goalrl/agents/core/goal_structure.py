@@ -6,6 +6,7 @@ import numpy as np
 
 from goalrl import rows
 from goalrl.agents.core.settings import AlgorithmSettings
+from goalrl.errors import UsageError
 from goalrl.goals.equality import MOST_NUMBERS, Equality, find_equality
 from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals, holds_floats
 from goalrl.goals.finding import find_parts
@@ -55,6 +56,12 @@ class GoalStructure(Stateful):
     def attach(self, replay: object, settings: AlgorithmSettings) -> None:
         self._probe = GoalProbe(replay) if isinstance(replay, OnlineHERBuffer) else None
         self.share(settings)
+        if (self.parts or self.equality) and not (self._probe and self._probe.takes_other_goals):
+            raise UsageError(
+                f"The policy has the stages {self._policies[0].stages.names}, and this buffer cannot show goals as "
+                "they do. Use an OnlineHERBuffer with a reward_fn and a replay_k above 0, or pass split_goals=False "
+                "and equal_goals=False."
+            )
 
     def look(self, settings: AlgorithmSettings, *, may_split: bool) -> bool:
         """Call it at each update. Gives whether the goal has just been split for the first time."""

@@ -288,8 +288,11 @@ class Algorithm(Declarations):
         return data | {"estimation": self._estimation.prepare(batch)} if self._estimation else data
 
     def _look_at_goals(self) -> None:
-        """An algorithm with goals or stages of its own sees goals as they are. Nor are parts for memory or a graph."""
-        may_split = not self.recurrent and self.planning is not True
+        """An algorithm with goals or stages of its own sees goals as they are.
+
+        Nor does a memory, a state estimator or a graph go with slots whose tenants change.
+        """
+        may_split = not (self.recurrent or self._estimation or self.planning is True)
         if not (self._stages or self.goals()) and self._structure.look(self.settings, may_split=may_split):
             for explorer in self.explorers:
                 if isinstance(explorer, Approach):

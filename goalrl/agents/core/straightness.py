@@ -35,7 +35,9 @@ class Straightness(Stateful):
         if not trail.has_played:
             return
         if self.tested_at is None or updates <= (_PAID_LESSON if is_dense else _LESSON) or trail.steps < self.tested_at:
-            self.holds = self.tested_at is not None or not (_jumps(trail) or _reward_disagrees(trail))
+            self.holds = self.tested_at is not None or not (
+                trail.makes_goals or _jumps(trail) or _reward_disagrees(trail)
+            )
             self.tested_at = trail.steps
         elif (new := trail.steps - self.tested_at) >= _TEST_EVERY:
             self.tested_at = trail.steps

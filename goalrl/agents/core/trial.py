@@ -83,6 +83,6 @@ def _made_up_batch(agent: "Algorithm") -> Batch:
         if not has_goals:
             raise UsageError(f"{agent.name} asks for the goal {name!r}, and the env has no goals.")
         StrategyMix(strategy)  # Refuses a wrong one.
-        changed = (*layout.goal_links.values(), "reward", "is_terminal", "is_last", "leads_to_goal")
+        changed = (*layout.relabelled, "reward", "is_terminal", "is_last", "leads_to_goal")
         batch |= {goal_column(name, column): batch[column].copy() for column in changed}
     return batch

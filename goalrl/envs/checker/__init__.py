@@ -28,6 +28,7 @@ def check_env(
     max_episode_length: int | None = None,
     reward_fn: GoalCallable | None = None,
     terminal_fn: GoalCallable | None = None,
+    relabel_fn: GoalCallable | None = None,
 ) -> Report:
     """Play random episodes of an id, an env, a vector env or a function that makes one, and report on them.
 
@@ -37,7 +38,7 @@ def check_env(
     with ExitStack() as stack:
         instances = Instances(env, stack, env_kwargs=env_kwargs, max_episode_length=max_episode_length)
         if reward_fn or terminal_fn or not lacks_picture_reward(instances.outer):
-            return inspect_env(instances, seed, (reward_fn, terminal_fn), episodes=episodes)[0]
+            return inspect_env(instances, seed, (reward_fn, terminal_fn, relabel_fn), episodes=episodes)[0]
         report = inspect_env(instances, seed, None, episodes=episodes)[0]
         report.note(
             "The goals are pictures and the env has no compute_reward, so train learns what they mean before it "
@@ -79,7 +80,9 @@ def inspect_env(
     if not instances.may_play:
         return report, functions and make_scorer(functions, None)
     with report.catching():
-        contract.check_spaces(spec, report, relabels=functions is not None)
+        contract.check_spaces(
+            spec, report, relabels=functions is not None, makes_goals=bool(functions and functions[2])
+        )
         trials = Trials([], [], [])
         for env in views:
             is_scored = functions is not None and (env is scored or (env is outer and is_wrapped))
@@ -93,7 +96,7 @@ def inspect_env(
                 rewards.use(scorer)
             contract.check_repeats(player, steps[: None if episodes else QUICK_REPLAY], scorer, report)
             if rewards:
-                trials = try_other_goals(player, steps)
+                trials = try_other_goals(player, steps, rewards.reached)
                 rewards.run(trials, thorough=episodes is not None)
         instances.refuse_shared_slots()
         if episodes:

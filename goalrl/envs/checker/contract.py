@@ -21,12 +21,12 @@ SOLVER_SHARE = 0.05
 """What a simulator may carry over a reset in its solver, as a share of an episode's movement."""
 
 
-def check_spaces(spec: EnvSpec, report: Report, *, relabels: bool) -> None:
+def check_spaces(spec: EnvSpec, report: Report, *, relabels: bool, makes_goals: bool) -> None:
     space = spec.observation_space
     observed = leaf_spaces(space, observation_name(space))
     logged = [key for key in observed if key.startswith(LOG_PREFIX)]
     refuse_taken_names(observed, (*BUFFER_COLUMNS, *logged) if relabels else ())
-    if relabels:
+    if relabels and not makes_goals:
         _compare_goal_spaces(space[ACHIEVED], space[DESIRED], report)
     actions = leaf_spaces(spec.action_space, ACTION)
     boxes = {name: leaf for name, leaf in actions.items() if isinstance(leaf, Box)}
@@ -75,7 +75,7 @@ def _compare_goal_spaces(achieved: gymnasium.Space, desired: gymnasium.Space, re
     first, second = leaf_spaces(achieved, "goal"), leaf_spaces(desired, "goal")
     mismatch = f"{ACHIEVED} is {achieved}, but {DESIRED} is {desired}. Hindsight puts one in the other's place"
     if first.keys() != second.keys() or any(_form(first[key]) != _form(second[key]) for key in first):
-        raise UsageError(f"{mismatch}, so give both the same space.")
+        raise UsageError(f"{mismatch}, so give both the same space, or pass relabel_fn.")
     if any(first[key].dtype != second[key].dtype for key in first):
         report.notes.append(f"{mismatch}, at the precision of {DESIRED}.")
 
@@ -158,7 +158,8 @@ def check_success_flag(steps: list[Played], report: Report) -> None:
 
 def check_goals_move(steps: list[Played], report: Report) -> None:
     before, after = _columns([step.before for step in steps]), _columns([step.after for step in steps])
-    if np.abs(after[ACHIEVED] - before[ACHIEVED]).max() <= 1e-5 * np.abs(after[ACHIEVED] - after[DESIRED]).max():
+    gaps = after[ACHIEVED] - after[DESIRED] if after[ACHIEVED].shape == after[DESIRED].shape else 0
+    if np.abs(after[ACHIEVED] - before[ACHIEVED]).max() <= 1e-5 * np.abs(gaps).max():
         report.warnings.append(
             f"{ACHIEVED} never moved in {len(steps)} random steps, and hindsight learns only from goals that "
             "move. See that step updates it. If it moves only on contact, check more episodes, start nearer "

@@ -1,7 +1,7 @@
 """Plays the same actions under other goals, to see what depends on the goal. Only snapshots of the env are changed."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import gymnasium
@@ -34,7 +34,7 @@ class Trials(NamedTuple):
     """Under the same goal and other random numbers, where those change what is achieved."""
 
 
-def try_other_goals(player: Player, steps: list[Played]) -> Trials:
+def try_other_goals(player: Player, steps: list[Played], reached_by: Callable[[Played], Goal]) -> Trials:
     """There are no pairs unless the env keeps its goal in an attribute, and its snapshots play alike."""
     env, none = player.env, Trials([], [], [])
     if env.render_mode == "human" or isinstance(env, VectorView):
@@ -66,7 +66,7 @@ def try_other_goals(player: Player, steps: list[Played]) -> Trials:
     played = play(None) if holders else []
     if not played or not alike(_outcomes(played), _outcomes(play(None))):
         return none
-    reached = played[-1].after[ACHIEVED]
+    reached = reached_by(played[-1])
     redrawn = map(Pair, played, play(None, redraws=True))
     return Trials(
         _pairs(played, play(reached), reached),

@@ -18,8 +18,9 @@ from goalrl.envs.scoring import PASS_IT_IN_INFO, Scorer, same_answers
 from goalrl.envs.wrappers import GoalWrapper
 from goalrl.errors import UsageError
 from goalrl.goals.audit import DISAGREES_BY_GOAL, Steps, reads_goal_in_info
-from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, linked_keys, read_success, with_twins
+from goalrl.goals.fields import ACHIEVED, DESIRED, Goal, as_if_reached, linked_keys, read_success, with_twins
 from goalrl.goals.functions import GoalCallable, GoalFunction
+from goalrl.goals.making import GoalMaker
 from goalrl.goals.relabeller import RewardRelabeller
 from goalrl.trees import map_leaves
 
@@ -47,8 +48,12 @@ class RewardCheck:
         player.reset()
 
     def use(self, scorer: Scorer) -> None:
-        self._scorer, self._reward = scorer, GoalFunction(scorer.reward_fn, self._name)
+        self._scorer, self._maker = scorer, GoalMaker(scorer.relabel_fn) if scorer.relabel_fn else None
+        self._reward = GoalFunction(scorer.reward_fn, self._name, self._maker)
         self._unit = max(abs(_if_reached(self._reward, step) - _as_played(self._reward, step)) for step in self._steps)
+
+    def reached(self, step: Played) -> Goal:
+        return _reached(self._reward, step)
 
     def run(self, trials: Trials, *, thorough: bool) -> None:
         steps = self._steps
@@ -57,7 +62,7 @@ class RewardCheck:
         self._check_state_is_unread(differing, steps)
         self._check_agreement(differing, steps)
         if self._scorer.terminal_fn is not None:
-            _if_reached(GoalFunction(self._scorer.terminal_fn, "terminal_fn"), steps[0])
+            _if_reached(GoalFunction(self._scorer.terminal_fn, "terminal_fn", self._maker), steps[0])
         self._check_other_goals(trials)
         self._audit(steps)
         if thorough:
@@ -103,13 +108,15 @@ class RewardCheck:
 
     def _audit(self, steps: list[Played]) -> None:
         """What a buffer would refuse of these steps."""
-        relabeller, verdicts = RewardRelabeller(self._scorer.reward_fn, self._scorer.terminal_fn), []
+        scorer, verdicts = self._scorer, []
+        relabeller = RewardRelabeller(scorer.reward_fn, scorer.terminal_fn, scorer.relabel_fn)
         for step in steps:
             before, after = ((seen[ACHIEVED], seen[DESIRED]) for seen in (step.before, step.after))
             verdicts.append(relabeller.assess(before, after, step.info, step.reward, step.terminated))
             relabeller.learn(verdicts[-1])
         rows = [(step.before[ACHIEVED], step.after[ACHIEVED], step.before[DESIRED]) for step in steps]
-        goals = map_leaves(lambda *parts: np.stack(parts), *rows)
+        *places, asked = map_leaves(lambda *parts: np.stack(parts), *rows)
+        goals = *(self._reward.reached(each, asked) for each in places), asked
         met, costs, best = map(np.array, zip(*((v.success, v.cost, v.best_reward) for v in verdicts), strict=True))
         episodes, unit = np.array([step.episode for step in steps]), relabeller.evidence.largest_shortfall
         played = Steps.of(*goals, met, episodes, unit)  # type: ignore[call-arg]
@@ -215,9 +222,9 @@ class RewardCheck:
     def _find_ending(self, example: Played) -> GoalFunction | None:
         """The terminal function that relabelling would call, if there is one that ends on success."""
         if self._scorer.terminal_fn is not None or self._scorer.ending is None:
-            return self._scorer.terminal_fn and GoalFunction(self._scorer.terminal_fn, "terminal_fn")
+            return self._scorer.terminal_fn and GoalFunction(self._scorer.terminal_fn, "terminal_fn", self._maker)
         try:
-            function = GoalFunction(self._scorer.ending, "compute_terminated")
+            function = GoalFunction(self._scorer.ending, "compute_terminated", self._maker)
             return function if _if_reached(function, example) else None
         except UsageError:
             # It is inherited, and never filled in.
@@ -284,4 +291,8 @@ def _as_played(function: GoalFunction, step: Played) -> float:
 
 
 def _if_reached(function: GoalFunction, step: Played) -> float:
-    return function.one(step.after[ACHIEVED], step.after[ACHIEVED], as_if_reached(step.info))
+    return function.one(step.after[ACHIEVED], _reached(function, step), as_if_reached(step.info))
+
+
+def _reached(function: GoalFunction, step: Played) -> Goal:
+    return function.reached(step.after[ACHIEVED], step.before[DESIRED], batched=False)

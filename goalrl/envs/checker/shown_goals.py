@@ -85,8 +85,9 @@ def _by_order(player: Player, steps: list[Played], columns: _Columns) -> Batch:
         achieved, desired = (np.hstack([numbers[n] for n in names]) for names in (columns.achieved, columns.desired))
         if desired.shape[1] > MOST_GOAL_NUMBERS or len(np.unique(desired, axis=0)) < 2:
             break
-        way = (desired - achieved)[:, varies := np.ptp(desired, axis=0) > 0]
-        distances = [np.linalg.norm(desired - achieved, order, axis=1) for order in (1, 2, np.inf)]
+        gaps = desired - achieved if desired.shape == achieved.shape else desired
+        way = gaps[:, varies := np.ptp(desired, axis=0) > 0]
+        distances = [np.linalg.norm(gaps, order, axis=1) for order in (1, 2, np.inf)]
         forms = np.column_stack([desired[:, varies], way, *distances])
         least = LEAST_VALUES if resets.stop == ALL_RESETS else 2
         found = {

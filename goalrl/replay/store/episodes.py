@@ -195,7 +195,7 @@ class Episodes:
         if len(self._shown_late.values):
             # A step starts from the goal under which it was paid, even if the env showed that only afterwards.
             late = self._shown_late.values[slots[:, 1:]]
-            for name in self.layout.goal_links.values():
+            for name in self.layout.relabelled:
                 batch[name][:, :-1][late] = batch[name][:, 1:][late]
         return Windows(batch, slots, episodes, steps)
 

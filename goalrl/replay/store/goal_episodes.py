@@ -33,7 +33,7 @@ class GoalEpisodes(Episodes):
         self, layout: TransitionLayout, store: Store, relabeller: RewardRelabeller, focuses: bool = False
     ) -> None:
         super().__init__(layout, store)
-        links = _goal_links(layout)
+        links = _goal_links(layout, are_made=relabeller.maker is not None)
         self.goals_in = _goal_reader(layout)
         self.relabeller, self.movement, self.focuses = relabeller, Movement(links), focuses
         self.infos, self.costs = InfoColumns(store), SparseColumn(store, np.float32)
@@ -152,9 +152,11 @@ class GoalEpisodes(Episodes):
         scores = self.score(after, desired, slots)
         met = np.zeros(len(starts), bool) if scores.met is None else scores.met
         unit = self.relabeller.evidence.largest_shortfall
-        steps = Steps.of(before, after, desired, met, episodes["serial"], unit)
+        assert self.relabeller.reward
+        was_met, is_met = (self.relabeller.reward.reached(each, desired) for each in (before, after))
+        steps = Steps.of(was_met, is_met, desired, met, episodes["serial"], unit)
         costs = self.costs.values[slots] if len(self.costs.values) else np.zeros(len(slots))
-        best = self.score(after, after, slots, self.infos.twins(slots)).rewards
+        best = self.score(after, is_met, slots, self.infos.twins(slots)).rewards
         furthest = int(steps.distances.argmax())
         example = *take_rows((after, desired), furthest), nest(self.infos.read(slots[furthest]))
         self.relabeller.audit(steps, costs, best, self.infos.needed, example)
@@ -172,8 +174,8 @@ def _is_due(total: int, added: int, every: int) -> bool:
     return total.bit_length() > before.bit_length() or total // every > before // every
 
 
-def _goal_links(layout: TransitionLayout) -> dict[str, str]:
-    """The columns of the achieved goal, and those of the desired one."""
+def _goal_links(layout: TransitionLayout, *, are_made: bool) -> dict[str, str]:
+    """The columns of the achieved goal, and those of the desired one. Where goals `are_made`, some have no twin."""
     space = layout.env_spec.observation_space
     if not is_goal_space(space):
         raise UsageError(
@@ -181,18 +183,19 @@ def _goal_links(layout: TransitionLayout) -> dict[str, str]:
             "For an env without goals, use ReplayBuffer."
         )
     achieved, desired = (rows.leaf_spaces(space[key], key) for key in (ACHIEVED, DESIRED))
-    links = {name: layout.goal_links.get(name, "") for name in achieved}
-    if set(links.values()) != set(desired):
+    links = {name: layout.goal_links.get(name, name) for name in achieved}
+    if not are_made and set(links.values()) != set(desired):
         raise UsageError(
             f"An achieved goal must be able to stand in for a desired one, but {ACHIEVED!r} is "
-            f"{space[ACHIEVED]} and {DESIRED!r} is {space[DESIRED]}. Give them one structure and shape."
+            f"{space[ACHIEVED]} and {DESIRED!r} is {space[DESIRED]}. Give them one structure and shape, "
+            "or pass relabel_fn."
         )
     return links
 
 
 def _goal_reader(layout: TransitionLayout) -> Callable[[rows.Batch | np.ndarray | np.void], Goals]:
     """A function from columns, or records, to the two goals in their own structure."""
-    if ACHIEVED in layout.observations:
+    if ACHIEVED in layout.observations and DESIRED in layout.observations:
         return itemgetter(ACHIEVED, DESIRED)
     names, space = {name: name for name in layout.observations}, layout.env_spec.observation_space
     structure = tuple(rows.from_columns(space[key], names, key) for key in (ACHIEVED, DESIRED))

@@ -94,6 +94,9 @@ class TransitionLayout(RecordLayout):
         shapes = {name: leaf.shape for name, leaf in self.observations.items()}
         self.goal_links = {name: twin for name, twin in twins.items() if shapes[name] == shapes.get(twin)}
         """The observation's achieved columns, and their desired twins."""
+        own = [name for name in self.observations if name.partition("/")[0] == DESIRED]
+        self.relabelled = list(dict.fromkeys([*self.goal_links.values(), *own]))
+        """The columns that a new goal replaces."""
         leaves = self.observations | self.actions
         columns = [(name, np.dtype(leaf.dtype), leaf.shape or ()) for name, leaf in leaves.items()]
         super().__init__([("reward", np.float64, ()), *columns])
