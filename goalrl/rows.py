@@ -88,6 +88,11 @@ def add_singly(add: Callable[..., object], rows: Batch, envs: np.ndarray, infos:
         add({key: column[place] for key, column in rows.items()}, env, info)
 
 
+def steps_taken(is_last: np.ndarray) -> np.ndarray:
+    """Which steps `[B, T - 1]` of windows belong to the episode of row 0."""
+    return ~np.logical_or.accumulate(is_last[:, :-1], axis=1)
+
+
 def _children(space: gymnasium.Space, name: str) -> list[tuple[str | int, str, gymnasium.Space]] | None:
     items: Iterable[tuple[str | int, gymnasium.Space]]
     if isinstance(space, gymnasium.spaces.Dict):

@@ -3,13 +3,11 @@
 From Plappert et al. (2018) come the clipped targets, the penalty on large actions and the random actions.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from goalrl.agents.core.actor_critic import ActorCriticSettings, imitation, lowest, regression
-from goalrl.agents.core.base import Metrics
 from goalrl.agents.core.foresight import Foresight
 from goalrl.agents.core.off_policy import Algorithm
 from goalrl.agents.core.straightness import Straightness
@@ -23,7 +21,6 @@ from goalrl.rows import Batch, State
 from goalrl.settings import Settings, setting
 from goalrl.spec import EnvSpec
 from goalrl.stored.migrations import upgrade
-from goalrl.trees import map_leaves
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +71,7 @@ class TD3(Algorithm, trial=False, splits_goals=False):
         self.target_actor, self._straightness = self.add_target(self.actor), Straightness()
         if (self.settings.foresight or self.settings.nearing) and type(self).critic_loss is TD3.critic_loss:
             self._foresight = Foresight.if_possible(self)
-        self.add_loss("critic", self.critic_loss, trains=["critics", *self.aids])
+        self.add_loss("critic", self.critic_loss, trains=["critics", "foresight"] if self._foresight else "critics")
         self.add_loss("actor", self.actor_loss, trains="actor", every=self.settings.actor_every)
 
     def usual_explorers(self) -> list[Explorer]:
@@ -84,17 +81,11 @@ class TD3(Algorithm, trial=False, splits_goals=False):
         data = super().prepare(batch)
         if self._foresight:
             if self.trail and self._foresight.sees_goal and self.settings.nearing and self._straightness.holds:
-                self._straightness.test(self.trail, self.updates, self._rewards.is_dense)
-                data |= {} if self._straightness.holds else {"stands_down": True}
+                self._straightness.test(self.trail, self.updates, self.is_dense)
+                if not self._straightness.holds:  # Its steep gradients would keep Adam's steps small.
+                    self.reset_optimizers()
             data |= self._foresight.prepare(batch, self._straightness.holds and self.settings.nearing > 0)
         return data | {"noise": self.settings.smoothing(data["action"].shape, self.generator)}
-
-    def start_update(self, data: Data) -> Callable[[], tuple[Batch, Metrics]]:
-        """Once the goal-distance loss stands down, Adam forgets its steep gradients, which would keep steps small."""
-        if data.pop("stands_down", False):
-            for optimizer in self.optimizers.values():
-                optimizer.load(map_leaves(np.zeros_like, optimizer.save()))
-        return super().start_update(data)
 
     def critic_loss(self, batch: Transitions) -> Scored:
         ops, after = self.ops, batch.next_observation
@@ -146,10 +137,10 @@ class TD3(Algorithm, trial=False, splits_goals=False):
         self._straightness = Straightness()
 
     def take_settings(self, settings: Settings) -> None:
+        assert isinstance(settings, TD3Settings)
+        if self._smooth not in (None, settings.smooth_critic):
+            self._set_smooth(settings.smooth_critic)
         super().take_settings(settings)
-        if self._smooth not in (None, self.settings.smooth_critic):
-            self._set_smooth(self.settings.smooth_critic)
-            self._compile_afresh()
 
     def _set_smooth(self, smooth: bool) -> None:
         self._smooth = smooth

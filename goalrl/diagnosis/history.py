@@ -13,6 +13,7 @@ from goalrl.replay import ReplayBuffer
 from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.run.checkpoints import latest_checkpoint, logdir_of, read_agent, read_run, step_of
 from goalrl.run.soundness import DIVERGED
+from goalrl.spaces import Box
 from goalrl.spec import EnvSpec
 from goalrl.stored.storage import PathLike
 from goalrl.studies.studies import STEP, logged_lines
@@ -110,7 +111,7 @@ def _episodes(buffer: ReplayBuffer) -> tuple[list[Episode], list[str]]:
         if holds_floats(leaf := layout.observations[achieved]) and math.prod(leaf.shape or ()) <= _LARGEST_GOAL
     }
     names = [f"{name}{list(place)}" for name in links for place in np.ndindex(*store.table[name].shape[1:])]
-    bounded = {name: box for name, box in layout.actions.items() if holds_floats(box) and box.is_bounded()}
+    bounded = {name: box for name, box in layout.actions.items() if isinstance(box, Box) and box.is_bounded()}
 
     def read(number: int) -> Episode:
         slots, entry = store.slots_of(number), store.episodes[number]

@@ -81,7 +81,7 @@ def _distances(axes: "Axes", history: History) -> None:
 
 def _actions(axes: "Axes", history: History) -> None:
     actions = np.concatenate([episode.actions for episode in history.recent]).ravel()
-    axes.hist(actions, 20, (-1, 1), weights=np.full(len(actions), 1 / len(actions)), color=_BLUE)
+    axes.hist(actions, 20, range=(-1, 1), weights=np.full(len(actions), 1 / len(actions)), color=_BLUE)
     axes.set(title="The latest actions", xlabel="From the lower bound to the upper", ylabel="Share")
 
 

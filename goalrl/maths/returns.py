@@ -8,6 +8,7 @@ A row with `is_last` starts no step; unless it is also terminal, its value still
 import numpy as np
 
 from goalrl.maths.interface import Ops, Tensor
+from goalrl.rows import steps_taken
 
 _LINEAR_RANGE = 3.0
 
@@ -27,11 +28,6 @@ def n_step_return(
     end = taken.sum(axis=1)
     rewards = (reward[:, 1:] * taken) @ discount ** np.arange(taken.shape[1])
     return rewards, discount**end * ~is_terminal[np.arange(len(end)), end], end
-
-
-def steps_taken(is_last: np.ndarray) -> np.ndarray:
-    """Which steps `[B, T - 1]` belong to the episode of row 0."""
-    return ~np.logical_or.accumulate(is_last[:, :-1], axis=1)
 
 
 def return_bounds(lowest_reward: float, highest_reward: float, discount: float) -> tuple[float, float]:

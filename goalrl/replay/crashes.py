@@ -1,8 +1,6 @@
 """What a crash costs. Where steps are paid below zero, an early end would else be the quickest way to stop paying."""
 
-import numpy as np
-
-from goalrl.rows import Batch
+from goalrl.rows import Batch, steps_taken
 
 IS_CRASH = "is_crash"
 """The column that marks the endings of a goal env which are not successes. A batch without any may lack it."""
@@ -17,7 +15,7 @@ def charge_crashes(batch: Batch, discount: float) -> Batch:
     charged = {}
     for prefix in (key.removesuffix(IS_CRASH) for key in batch if key.rpartition("/")[2] == IS_CRASH):
         reward, crashed = batch[prefix + "reward"].copy(), batch[prefix + IS_CRASH][:, 1:]
-        taken = ~np.logical_or.accumulate(batch[prefix + "is_last"][:, :-1], axis=1)
+        taken = steps_taken(batch[prefix + "is_last"])
         worst = reward[:, 1:][taken & ~crashed].min(initial=0)
         reward[:, 1:][taken & crashed] += worst * discount / max(1 - discount, 1 / _LONGEST_HORIZON)
         charged[prefix + "reward"] = reward

@@ -5,7 +5,7 @@ import numpy as np
 from goalrl.goals.distances import goal_distance, goal_moved
 from goalrl.replay.crashes import IS_CRASH
 from goalrl.replay.trail import Trail
-from goalrl.rows import Batch
+from goalrl.rows import Batch, steps_taken
 from goalrl.stateful import Stateful
 
 _STEPS, _LEAST_LEVELS, _LEAST_MOVING = 1000, 50, 0.6
@@ -58,5 +58,5 @@ def _is_named_reward(key: str) -> bool:
 def _taken(is_last: np.ndarray) -> np.ndarray:
     """The rows `[B, T]` that a step led to."""
     taken = np.zeros_like(is_last)
-    taken[:, 1:] = ~np.logical_or.accumulate(is_last[:, :-1], axis=1)
+    taken[:, 1:] = steps_taken(is_last)
     return taken

@@ -72,7 +72,7 @@ class Learner(Parts):
         self.generator = make_generator()
         self.step = self.updates = 0
         self._rewards = RewardScale()
-        self.networks, self.aids = {}, []
+        self.networks, self.auxiliaries = {}, []
         self.optimizers: dict[str, Adam] = {}
         self.scalars: dict[str, Variable] = {}
 
@@ -80,6 +80,11 @@ class Learner(Parts):
     def discount(self) -> float:
         assert self.settings.discount is not None
         return self.settings.discount
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the rewards were found to be."""
+        return self._rewards.is_dense
 
     @property
     def is_warm(self) -> bool:
@@ -169,7 +174,7 @@ class Learner(Parts):
         return np.array([rate, rate if critic is None else scheduled("critic_learning_rate", critic, self.step)])
 
     def rate_of_each(self, optimizer: Adam, rates: Tensor) -> list[Tensor]:
-        pair, critics = (rates[0], rates[1]), [*self.critic_names, *self.aids]
+        pair, critics = (rates[0], rates[1]), [*self.critic_names, *self.auxiliaries]
         return [pair[name.partition("/")[0] in critics] for name in optimizer.names]
 
     @property
@@ -207,7 +212,7 @@ class Learner(Parts):
                 for role, part in given.items()
             },
             "networks": {name: network.save() for name, network in self.networks.items()},
-            "aids": list(self.aids),
+            "aids": list(self.auxiliaries),
             "scalars": {name: self.backend.runtime.read(variable) for name, variable in self.scalars.items()},
             "optimizers": {name: optimizer.save() for name, optimizer in self.optimizers.items()},
             "generator": self.generator.bit_generator.state,
@@ -220,9 +225,9 @@ class Learner(Parts):
 
     def load(self, state: State) -> None:
         state = upgrade("agent", state, f"This {self.name}")
-        stored, aids = state["networks"], {*self.aids, *state["aids"]}
+        stored, auxiliaries = state["networks"], {*self.auxiliaries, *state["aids"]}
         lacking = {name.removeprefix("target_") for name in stored.keys() ^ self.networks.keys()}
-        if state["algorithm"] != self.name or not lacking <= aids:
+        if state["algorithm"] != self.name or not lacking <= auxiliaries:
             raise UsageError(
                 f"This state is of a {state['algorithm']} with the networks {sorted(stored)}, "
                 f"and the agent is a {self.name} with {sorted(self.networks)}."

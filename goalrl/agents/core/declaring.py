@@ -113,8 +113,20 @@ class Declarations(Learner):
         self.target_critics = [self.add_target(critic) for critic in self.critics]
         return self.critics
 
-    def add_mlp(self, name: str, inputs: int, outputs: int, *, hidden_sizes: Sequence[int] | None = None) -> MLP:
-        """Dense layers, shaped like the critics'. They join the tensors that they are called on."""
+    def add_mlp(
+        self,
+        name: str,
+        inputs: int,
+        outputs: int,
+        *,
+        hidden_sizes: Sequence[int] | None = None,
+        auxiliary: bool = False,
+    ) -> MLP:
+        """Dense layers, shaped like the critics'. They join the tensors that they are called on.
+
+        An `auxiliary` head only helps the critics to learn, so a stored run may have it or not.
+        """
+        self.auxiliaries += [name] * auxiliary
         options = self.settings.network_options(critic=True)
         if hidden_sizes is not None:
             options["hidden_sizes"] = hidden_sizes
@@ -157,7 +169,7 @@ class Declarations(Learner):
         def variables() -> dict[str, Variable]:
             return {key: variable for part in parts for key, variable in self._variables(part).items()}
 
-        main = [part for part in parts if part not in self.aids]
+        main = [part for part in parts if part not in self.auxiliaries]
         key = main[0] if main in (["actor"], ["critics"]) and main[0] not in self.optimizers else name
         if key in self.optimizers or any(loss.name == name for loss in self._losses):
             raise UsageError(f"{self.name} has a loss or an optimiser named {name!r} already. Choose another name.")
@@ -174,7 +186,7 @@ class Declarations(Learner):
         return sum(segment.size for segment in self.actor.inputs.goal_segments)
 
     def _variables(self, part: str) -> dict[str, Variable]:
-        groups = {name: [name] for name in (*self.critic_names, *self.aids)}
+        groups = {name: [name] for name in (*self.critic_names, *self.auxiliaries)}
         if critics := [name for name in groups if name.startswith("critic_")]:
             groups["critics"] = critics
         if part == "actor":  # What is frozen in its average, which is the policy that users hold, is frozen in it too.

@@ -36,9 +36,8 @@ class Foresight:
         self._spans = [segment.span for segment in critic.inputs.state_segments if segment.holds_numbers]
         self._changes = sum(span.stop - span.start for span in self._spans)
         outputs = self._changes + (goal_size(space) if self.sees_goal else 0)
-        self._head = agent.add_mlp("foresight", critic.joint.size, outputs, hidden_sizes=())
+        self._head = agent.add_mlp("foresight", critic.joint.size, outputs, hidden_sizes=(), auxiliary=True)
         self._head.inputs = critic.inputs  # Or each batch would be encoded once more, for a head that never reads it.
-        agent.aids.append("foresight")
 
     @classmethod
     def if_possible(cls, agent: Declarations) -> "Foresight | None":

@@ -1,26 +1,23 @@
 """`Algorithm`: the base of every agent that learns from replay, yours too."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from numbers import Real
 
 import numpy as np
 
 from goalrl import trees
 from goalrl.agents.core.base import Metrics
-from goalrl.agents.core.declaring import Declarations, Loss
 from goalrl.agents.core.goal_structure import GoalStructure
 from goalrl.agents.core.senses import declare_senses, for_given_networks
 from goalrl.agents.core.settings import AlgorithmSettings, usual_discount
-from goalrl.agents.core.transitions import Data, Sight, Transitions, as_transitions
+from goalrl.agents.core.transitions import Data, as_transitions
 from goalrl.agents.core.trial import try_out
+from goalrl.agents.core.updating import Updating
 from goalrl.errors import UsageError
 from goalrl.exploration.actor import Actor, Carry, Explorer
 from goalrl.exploration.approach import Approach
 from goalrl.exploration.explorers import ActionNoise, RandomActions, describe_explorer, rebuild_explorer
 from goalrl.exploration.live import LiveActor
 from goalrl.exploration.planner import Planner
-from goalrl.fused.function import Pause
 from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals, under_goal
 from goalrl.goals.strategies import Strategy
 from goalrl.maths import Tensor, distributions, returns
@@ -28,7 +25,6 @@ from goalrl.networks.blocks import activation_bytes
 from goalrl.networks.coding.arguments import as_columns
 from goalrl.networks.coding.inputs import is_under
 from goalrl.networks.coding.observation import Observation
-from goalrl.networks.compute.adam import Scored
 from goalrl.networks.compute.compiling import Compiled
 from goalrl.networks.goal_stages import as_first_shown
 from goalrl.networks.stages import SubgoalPlanner
@@ -47,7 +43,7 @@ from goalrl.stored.migrations import upgrade
 Explorers = Sequence[Explorer] | Callable[[list[Explorer]], Sequence[Explorer]]
 
 
-class Algorithm(Declarations):
+class Algorithm(Updating):
     """A subclass declares its networks and losses in `build`. All else has a default.
 
     `explorers` is a list that replaces the usual ones, or a function from those to a list.
@@ -117,9 +113,12 @@ class Algorithm(Declarations):
     def take_settings(self, settings: Settings) -> None:
         super().take_settings(settings)
         self.collector.warmup_steps = self.settings.warmup_steps
+        if self._compiled_for != [network.options for network in self.networks.values()]:
+            self._compile_afresh()
 
     def _compile_afresh(self) -> None:
         self._update = self.compile(self._learn)
+        self._compiled_for = [network.options for network in self.networks.values()]
         watched = self.networks.values()
         self._value = Compiled[np.ndarray](self._value_of, self.backend, self.devices, watched=watched, fused=False)
 
@@ -239,7 +238,7 @@ class Algorithm(Declarations):
         values = np.asarray(self._value(tuple(flat), split))
         if values.size != len(flat[0]):
             raise UsageError(f"{self.name}.value must give a number for each of {len(flat[0])}, not {values.shape}.")
-        values = returns.expand(np, values) if self._rewards.is_dense else values  # type: ignore[arg-type,assignment]
+        values = returns.expand(np, values) if self.is_dense else values  # type: ignore[arg-type,assignment]
         return values.reshape(*leading, 1) * np.float32(self._reward_scale[1])
 
     def _value_of(self, flat: tuple[Tensor, ...], split: tuple[Tensor, ...]) -> Tensor:
@@ -303,89 +302,11 @@ class Algorithm(Declarations):
         """The origin and the unit of the rewards that the losses see."""
         return (self._planner and self._planner.reward_scale) or (0.0, self._rewards.unit or 1.0)
 
-    def start_update(self, data: Data) -> Callable[[], tuple[Batch, Metrics]]:
-        """Begin the other half. What this gives waits for it, and gives the outs and the metrics."""
-        settings, self.updates = self.settings, self.updates + 1
-        seen = data.pop("estimation", None)
-        bounds = returns.return_bounds(*self.reward_range, self.discount)  # type: ignore[call-arg]
-        # Early on the average is short, so that it does not trail far behind a policy that learns quickly.
-        averaging = max(settings.averaging_rate, 20 / (self.updates + 19))
-        numbers = np.array(
-            [*self.learning_rates(), averaging, *(bounds if settings.clip_targets else (-np.inf, np.inf))]
-        )
-        due = tuple(self.updates % loss.every == 0 for loss in self._losses)
-        wait = self._update.start(data, numbers, due, self.updates % settings.target_every == 0, self._rewards.is_dense)
-
-        def finish() -> tuple[Batch, Metrics]:
-            metrics = wait()
-            if self._estimation and seen:
-                metrics |= self._estimation.update(seen)
-            outs = {"priority": metrics.pop("priority")} if "priority" in metrics else {}
-            return outs, {**metrics, "return_bound": np.float64(max(map(abs, bounds)))}  # type: ignore[dict-item]
-
-        return finish
-
-    @property
-    def can_pause_updates(self) -> bool:
-        """Whether acting is known only to read the weights. A user's own code might change them."""
-        parts = (self.policy, *map(type, self.explorers), *map(type, self.actor.stages))
-        return all(part.__module__.startswith("goalrl.") for part in parts)
-
-    def start_paused(self, data: Data) -> tuple[Callable[[], None], Callable[[], tuple[Batch, Metrics]]]:
-        """`start_update`, which changes no weight until the first of these two is called."""
-        self._update.pause = pause = Pause()
-        try:
-            return pause.end, self.start_update(data)
-        finally:
-            self._update.pause = None
-
-    def _learn(
-        self, data: Data, numbers: Tensor, due: tuple[bool, ...], move_targets: bool, is_dense: bool
-    ) -> dict[str, Tensor]:
-        """One update: a step on each loss that is due, and then the networks that trail others."""
-        batch = Transitions(self.ops, data, self._readers, numbers[3:], is_dense, self._new_sight())
-        losses = [loss for loss, is_due in zip(self._losses, due, strict=True) if is_due]
-        for loss in losses:
-            rates = self.rate_of_each(loss.optimizer, numbers)
-            total, metrics = loss.optimizer.minimize(
-                functools.partial(self._score, loss, batch), rates, self._naming(loss)
-            )
-            batch.metrics |= {**metrics, f"{loss.name}_loss": total}
-        for follower in self._followers if move_targets else ():
-            follower.move(self.settings.target_rate)
-        if self._average and any(loss.trains_actor for loss in losses):
-            self._average.move(numbers[2])
-        return {name: value if name == "priority" else self.ops.mean(value) for name, value in batch.metrics.items()}
-
-    def _score(self, loss: Loss, batch: Transitions) -> Scored:
-        """The weighted mean of a loss. Weights correct for priorities, and leave padding out."""
-        if batch._sight and self._vision:
-            batch._sight.begin(trains=loss.optimizer is self._vision.optimizer)
-        result = loss.function(batch)
-        each, metrics = result if isinstance(result, tuple) else (result, {})
-        shape, expected = getattr(each, "shape", None), tuple(batch.reward.shape)
-        if shape is None or tuple(shape) not in (expected, ()):
-            raise UsageError(
-                f"The result of {self._naming(loss)} must be a tensor of shape {expected}, a number for each "
-                f"transition, or else a scalar; it is {each if shape is None else tuple(shape)}. "
-                "A critic gives [B, 1]: take [:, 0]."
-            )
-        for name in (name for name, value in metrics.items() if isinstance(value, Real | np.ndarray)):
-            raise UsageError(f"The metric {name!r} of {self._naming(loss)} must be a tensor, not a plain number.")
-        total = self.ops.mean(batch["weight"] * each) if len(shape) else each
-        return total, {name: self.ops.stop_gradient(value) for name, value in metrics.items()}
-
-    def _naming(self, loss: Loss) -> str:
-        return f"{self.name}'s loss {loss.name!r}"
-
     def _transitions(self, batch: Batch, known: Batch | None = None) -> Data:
         """The frames of the batch that is `known` are prepared already."""
         blanks = self._vision.blanks(batch) if self._vision else {}
         data = as_transitions(batch | blanks, self.actor, self._readers, self.discount, split=self._splits_goals)
         return data | {"views": self._vision.views(batch, known or {})} if self._vision else data
-
-    def _new_sight(self) -> Sight | None:
-        return Sight(self.ops, self._vision.encoder) if self._vision else None
 
     def _fit_window(self, batch: Batch) -> Batch:
         """A buffer with a length of its own must not decide how many rewards are summed."""

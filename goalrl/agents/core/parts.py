@@ -13,15 +13,15 @@ class Parts:
     name: str
     backend: Backend
     networks: dict[str, Network]
-    aids: list[str]
+    auxiliaries: list[str]
     """Networks that only help the critics to learn. A stored state may have them or not."""
     policy_network: Policy
     """The policy to evaluate, store and ship."""
 
     @property
     def critic_names(self) -> list[str]:
-        """The networks whose weights are the `value_function_weights`: all but the policies, aids and targets."""
-        others = ("policy", "actor", *self.aids)
+        """Those that hold the `value_function_weights`: all but the policies, auxiliaries and targets."""
+        others = ("policy", "actor", *self.auxiliaries)
         return [name for name in self.networks if name not in others and not name.startswith("target_")]
 
     def variables_of(self, *names: str) -> dict[str, Variable]:

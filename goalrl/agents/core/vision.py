@@ -63,6 +63,6 @@ def _training_loss(agent: Declarations) -> Loss:
 
     def trained(loss: Loss) -> set[str]:
         owners = {name.partition("/")[0] if "/" in name else "policy" for name in loss.optimizer.names}
-        return {name for name in owners - {*agent.aids, *agent.scalars} if agent.networks[name].inputs.encoded}
+        return {name for name in owners - {*agent.auxiliaries, *agent.scalars} if agent.networks[name].inputs.encoded}
 
     return min(agent._losses, key=lambda loss: (not trained(loss), "critic_0" not in trained(loss)))
