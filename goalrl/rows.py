@@ -84,8 +84,8 @@ def from_columns(space: gymnasium.Space, columns: Mapping[str, object], name: st
 
 def add_singly(add: Callable[..., object], rows: Batch, envs: np.ndarray, infos: Iterable[Mapping]) -> None:
     """Hand a round to a buffer's `add`, row by row."""
-    for place, (env, info) in enumerate(zip(envs.tolist(), infos, strict=True)):
-        add({key: column[place] for key, column in rows.items()}, env, info)
+    for place, info in enumerate(infos):
+        add({key: column[place] for key, column in rows.items()}, envs.item(place), info)
 
 
 def steps_taken(is_last: np.ndarray) -> np.ndarray:

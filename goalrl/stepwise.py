@@ -7,10 +7,11 @@ leading axis, and these functions take either form. A number beside arrays stand
 from typing import TypeVar
 
 import numpy as np
+from numpy import ndarray
 
-Flags = bool | np.bool_ | np.ndarray
-Numbers = float | np.ndarray
-Indices = int | np.ndarray
+Flags = bool | np.bool_ | ndarray
+Numbers = float | ndarray
+Indices = int | ndarray
 Value = TypeVar("Value")
 
 FEWEST_IN_BULK = 6
@@ -18,64 +19,62 @@ FEWEST_IN_BULK = 6
 
 
 def size(values: Numbers | Flags) -> int:
-    return len(values) if isinstance(values, np.ndarray) else 1
+    return len(values) if type(values) is ndarray else 1
 
 
 def count(flags: Flags) -> int:
-    return int(np.count_nonzero(flags)) if isinstance(flags, np.ndarray) else 1 if flags else 0
+    return int(np.count_nonzero(flags)) if type(flags) is ndarray else 1 if flags else 0
 
 
 def total(values: Numbers) -> float:
-    return float(values.sum(dtype=np.float64) if isinstance(values, np.ndarray) else values)
+    return float(values.sum(dtype=np.float64) if isinstance(values, ndarray) else values)
 
 
 def negated(flags: Flags) -> Flags:
-    return ~flags if isinstance(flags, np.ndarray) else not flags
+    return ~flags if type(flags) is ndarray else not flags
 
 
 def where(flags: Flags, chosen: Value, other: Value) -> Value:
     """Either may have further axes."""
-    if not isinstance(flags, np.ndarray):
-        return chosen if flags else other
-    return np.where(flags.reshape(-1, *[1] * (np.ndim(chosen) - 1)), chosen, other)  # type: ignore[call-overload]
+    if type(flags) is ndarray:
+        return np.where(flags.reshape(-1, *[1] * (np.ndim(chosen) - 1)), chosen, other)  # type: ignore[call-overload]
+    return chosen if flags else other
 
 
 def pick(values: Value, among: Flags) -> Value:
     """The values of the flagged steps, of which there must be some."""
-    return values[among] if isinstance(among, np.ndarray) and isinstance(values, np.ndarray) else values  # type: ignore[return-value]
+    return values[among] if isinstance(among, ndarray) and isinstance(values, ndarray) else values  # type: ignore[return-value]
 
 
 def least(known: float, values: Numbers, among: Flags = True) -> float:
     """Of a known number, and the values of the flagged steps."""
-    if isinstance(values, np.ndarray) or isinstance(among, np.ndarray):
-        return min(known, float(np.where(among, values, known).min()))
-    return values if among and values < known else known
+    is_less = (values < known) & among
+    return known if is_less is False or not count(is_less) else float(np.min(pick(values, is_less)))
 
 
 def largest(known: float, values: Numbers, among: Flags = True) -> float:
-    if isinstance(values, np.ndarray) or isinstance(among, np.ndarray):
-        return max(known, float(np.where(among, values, known).max()))
-    return values if among and values > known else known
+    is_more = (values > known) & among
+    return known if is_more is False or not count(is_more) else float(np.max(pick(values, is_more)))
 
 
 def listed(indices: Indices) -> list[int]:
-    return indices.tolist() if isinstance(indices, np.ndarray) else [int(indices)]
+    return indices.tolist() if isinstance(indices, ndarray) else [int(indices)]
 
 
 def numbering(steps: Indices) -> Indices:
     """0, 1, 2 and so on."""
-    return np.arange(len(steps)) if isinstance(steps, np.ndarray) else 0
+    return np.arange(len(steps)) if isinstance(steps, ndarray) else 0
 
 
-def stretches(starts: Indices, lengths: Indices) -> slice | np.ndarray:
+def stretches(starts: Indices, lengths: Indices) -> slice | ndarray:
     """An index of these stretches of an array, one after the other."""
-    if not isinstance(starts, np.ndarray) or not isinstance(lengths, np.ndarray):
+    if not isinstance(starts, ndarray) or not isinstance(lengths, ndarray):
         return slice(starts, starts + lengths)
     ends = lengths.cumsum()
     return (starts + lengths - ends).repeat(lengths) + np.arange(ends[-1])
 
 
-def with_room(array: np.ndarray, length: int) -> np.ndarray:
+def with_room(array: ndarray, length: int) -> ndarray:
     """The array or, if it is shorter than that, a copy with zeros to spare."""
     if length <= len(array):
         return array

@@ -151,6 +151,8 @@ class Scorer:
 def same_answers(first: np.ndarray, second: np.ndarray) -> bool:
     if first.tobytes() == second.tobytes():
         return True
+    if first.tobytes() == second.tobytes():
+        return True
     noise = 1e-5 * np.abs(np.nan_to_num(first)).max(initial=0)
     return np.allclose(first, second, rtol=0, atol=noise, equal_nan=True)
 

@@ -18,6 +18,7 @@ from goalrl.networks.coding.actions import describe_actions
 from goalrl.rows import Batch
 from goalrl.settings import checked
 from goalrl.spec import EnvSpec
+from goalrl.stepwise import count
 from goalrl.stored.migrations import restore_attributes
 
 _FEWEST_CONTACTS, _MOST_CONTACTS = 3, 64
@@ -77,36 +78,42 @@ class Approach(Explorer):
         since the episode began, or NaN once it has moved; the wait at which leading is to `start`; and whether the
         episode `is_trial`, which it is if there were enough contacts to lead by."""
         memory, is_first = turn.memory, turn.observation["is_first"]
-        if not self.columns or (memory and np.isnan(memory["waited"]).all() and not is_first.any()):
+        if not self.columns or (memory and not count(is_first | (memory["waited"] >= 0))):
             return action
         memory |= self._follow(turn, memory)
         if len(self.contacts) < _FEWEST_CONTACTS:
             return action
         is_led = (memory["start"] <= memory["waited"]) & (memory["waited"] < memory["start"] + 2 * self.patience)
-        return np.where(is_led[:, None], self._steer(memory["numbers"], action), action) if is_led.any() else action
+        return np.where(is_led[:, None], self._steer(memory["numbers"], action), action) if count(is_led) else action
 
     def _follow(self, turn: Turn, trail: Batch) -> Batch:
         """Learn from the step that led here from `trail`, and give the new trail."""
         obs, action = turn.observation, turn.previous_action
         numbers, achieved, is_first = _flat(obs, self.columns), flat_goal(obs, ACHIEVED), obs["is_first"]
-        waited = np.where(is_first, 0.0, trail["waited"] + 1 if trail else np.nan)
-        start = trail["start"].copy() if trail else np.full(len(numbers), np.inf)
-        if np.count_nonzero(is_first):
-            if trail:
-                self._count_trials(trail, is_first & trail["is_trial"])
-            start[is_first] = self._draw_starts(turn.generator, np.count_nonzero(is_first))
-        if trail and (waiting := waited > 0).any():
-            distances = goal_distance(flat_goal(obs, DESIRED), achieved)
-            self._add(numbers[waiting], (numbers - trail["numbers"])[waiting], action[waiting], distances[waiting])
+        if not trail:
+            trail = {"waited": np.full(len(numbers), np.nan), "start": np.full(len(numbers), np.inf)}
+            trail["is_trial"] = np.zeros(len(numbers), bool)
+        waited, start, is_trial = trail["waited"] + 1, trail["start"], trail["is_trial"]
+        if firsts := count(is_first):
+            self._count_trials(trail, is_first & is_trial)
+            waited[is_first], start = 0, start.copy()
+            start[is_first] = self._draw_starts(turn.generator, firsts)
+        if waiters := count(waiting := waited > 0):
+            steps = numbers, numbers - trail["numbers"], action, goal_distance(flat_goal(obs, DESIRED), achieved)
+            self._add(*(steps if waiters == len(waiting) else (part.compress(waiting, axis=0) for part in steps)))
             moved = waiting & goal_moved(trail["achieved"], achieved, self.sums["distance"] / self.steps)
-            # A goal that moves in the very first step needed no contact.
-            self.contacts = np.concatenate([self.contacts, numbers[moved & (waited > 1)]])[-_MOST_CONTACTS:]
-            decided = (start > 0) & (waited <= self.patience) & (moved | (waited == self.patience))
-            if episodes := np.count_nonzero(decided):
-                self.idleness += min(_IDLENESS_RATE * episodes, 1) * (float(np.mean(~moved[decided])) - self.idleness)
-            waited[moved] = np.nan
-        is_trial = np.where(is_first, len(self.contacts) >= _FEWEST_CONTACTS, trail.get("is_trial", False))
+            if count(decided := moved | (waited == self.patience)):
+                self._count_idleness(~moved[decided & (start > 0) & (waited <= self.patience)])
+                # A goal that moves in the very first step needed no contact.
+                self.contacts = np.concatenate([self.contacts, numbers[moved & (waited > 1)]])[-_MOST_CONTACTS:]
+                waited[moved] = np.nan
+        if firsts:
+            is_trial = np.where(is_first, len(self.contacts) >= _FEWEST_CONTACTS, is_trial)
         return {"numbers": numbers, "achieved": achieved, "waited": waited, "start": start, "is_trial": is_trial}
+
+    def _count_idleness(self, were_idle: np.ndarray) -> None:
+        if len(were_idle):
+            self.idleness += min(_IDLENESS_RATE * len(were_idle), 1) * (float(were_idle.mean()) - self.idleness)
 
     def _count_trials(self, trail: Batch, ended: np.ndarray) -> None:
         was_led, has_moved = trail["start"][ended] < np.inf, np.isnan(trail["waited"][ended])
@@ -118,16 +125,16 @@ class Approach(Explorer):
         return np.where(draws < 0, np.inf, np.where(draws < _MOST_HEAD_STARTS * self.idleness, 0, self.patience))
 
     def _add(self, numbers: np.ndarray, changes: np.ndarray, actions: np.ndarray, distances: np.ndarray) -> None:
-        sums, actions = self.sums, actions.clip(-1, 1)
+        sums, actions, total = self.sums, np.minimum(np.maximum(actions, -1), 1), np.add.reduce
         if not self.steps:  # Squares of numbers far from zero would lose their spread.
             sums["origin"] = numbers[0].copy()
         self.steps, numbers = self.steps + len(numbers), numbers - sums["origin"]
-        sums["numbers"] += numbers.sum(axis=0)
-        sums["squares"] += (numbers**2).sum(axis=0)
-        sums["squared_changes"] += (changes**2).sum(axis=0)
+        sums["numbers"] += total(numbers)
+        sums["squares"] += total(numbers * numbers)
+        sums["squared_changes"] += total(changes * changes)
         sums["actions"] += actions.T @ actions
         sums["effects"] += actions.T @ changes
-        sums["distance"] += distances.sum()
+        sums["distance"] += total(distances)
 
     def _steer(self, numbers: np.ndarray, action: np.ndarray) -> np.ndarray:
         """By least squares, the actions that bring the numbers that matter nearest to their mean at contacts."""

@@ -115,9 +115,10 @@ class Evidence(Endings):
         return self.successes_that_ended + self.successes_that_went_on
 
     def can_skip_probe(self, steps: int) -> bool:
-        """Whether trying steps with their goals reached has long told nothing new, and is not due again."""
-        settled = self.steps > STEPS_ALL_PROBED and not (self.reads_info or self.best_reward_varies)
-        return settled and -self.steps % STEPS_BETWEEN_PROBES >= steps
+        """Whether trying a round of steps with their goals reached has long told nothing new, and is not due again."""
+        rounds = self.steps // steps
+        is_early = self.steps <= STEPS_ALL_PROBED or rounds <= STEPS_BETWEEN_PROBES
+        return not (is_early or self.reads_info or self.best_reward_varies) and rounds % STEPS_BETWEEN_PROBES != 0
 
     @property
     def ends_on_success(self) -> bool:
@@ -222,4 +223,5 @@ class Evidence(Endings):
 
 def _widen(bounds: list[float], values: Numbers, among: Flags) -> None:
     low, high = bounds or (UNSEEN, -UNSEEN)
-    bounds[:] = least(low, values, among), largest(high, values, among)
+    if count((values < low) | (values > high)):
+        bounds[:] = least(low, values, among), largest(high, values, among)

@@ -64,7 +64,7 @@ class Outcomes:
         self.lengths[envs] += 1
         changed: Flags = False
         for kept, goal in zip(self._goals, goals, strict=True):
-            before = kept.take(envs, axis=0)
+            before = kept.take(envs, axis=0) if isinstance(envs, np.ndarray) else kept[envs]
             if before.tobytes() != goal.tobytes():
                 changed = changed | (before != goal).any(axis=tuple(range(np.ndim(envs), goal.ndim)))
                 kept[envs] = goal

@@ -1,5 +1,6 @@
 """The columns that an env's observations and actions become."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
@@ -98,7 +99,7 @@ class EnvColumns:
                     f"The agent's policy must give a dict of actions with {key!r} in the shape {shape}, "
                     f"not {actions!r}."
                 ) from None
-            if value.dtype.kind == "f":
+            if value.dtype.kind == "f" and not math.isfinite(np.vdot(value, value)):
                 value = read_array(key, value, shape, value.dtype, "The agent", step, allow_infinity=True)
             columns[key] = value.astype(dtype)
         return columns

@@ -174,10 +174,6 @@ class Round:
         return len(self.envs)
 
     @property
-    def steps(self) -> int:
-        return len(self.envs) and len(self.envs) - int(np.count_nonzero(self.rows["is_first"]))
-
-    @property
     def ends_episode(self) -> bool:
         return bool(len(self.envs) and np.count_nonzero(self.rows["is_last"]))
 

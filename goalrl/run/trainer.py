@@ -80,8 +80,7 @@ class Trainer:
         before = state.steps
         if round_:
             self._store(round_.rows, round_.envs, round_.infos)
-            self.episodes.add(round_)
-            state.steps += round_.steps
+            state.steps += self.episodes.add(round_)
         if state.steps < args.warmup_steps or not state.replay.ready(args.batch_size):
             return 0
         if self._rows_for_a_step is None:

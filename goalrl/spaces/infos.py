@@ -27,7 +27,7 @@ class Infos:
     """A dict for each of `n` rows, which can also be read as `groups` of columns. Each form is made when asked for."""
 
     def __init__(self, count: int, groups: list[Group] | None = None) -> None:
-        self._count = count
+        self._count, self._is_listed = count, groups is None
         if groups is not None:
             self.groups = groups
 
@@ -110,10 +110,6 @@ class Infos:
             return Infos.listed(rest), values
         groups = [Group(group.rows, fields) for group, fields in zip(self.groups, rest, strict=True)]
         return Infos(self._count, groups), {key: _joined(columns) for key, columns in values.items()}
-
-    @property
-    def _is_listed(self) -> bool:
-        return "dicts" in vars(self)
 
 
 def read_info(info: Mapping[str, object]) -> Fields:

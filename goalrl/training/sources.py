@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 import warnings
 from collections.abc import Callable, Container
 from contextlib import ExitStack
@@ -36,7 +37,7 @@ from goalrl.training.scheduled_evaluation import ScheduledEvaluation
 from goalrl.training.units import check_units
 
 Callback = Callable[[LoopState], object]
-ROUNDS_BETWEEN_AUDITS = 13
+ROUNDS_BETWEEN_AUDITS, _ROUNDS_OF_CLOSE_WATCH = 13, 1000
 LONGEST_WAIT = 1000
 
 
@@ -278,7 +279,10 @@ class Keeper:
     def __call__(self, state: LoopState) -> None:
         # Hindsight follows what a callback assigns to the env itself, such as a new threshold.
         for (part, twin), seen in zip(self._twins, self._seen, strict=True):
-            vars(twin).update({name: value for name, value in vars(part).items() if seen.get(name) is not value})
+            now = vars(part)
+            if len(now) != len(seen) or not all(map(operator.is_, now.values(), seen.values())):
+                vars(twin).update({name: value for name, value in now.items() if seen.get(name) is not value})
         self._rounds += 1
-        is_due = self._rounds % self._audit_every == 0
+        # A function that reads the live env soon shows it, so audits that are spaced at all grow rarer.
+        is_due = self._rounds % self._audit_every ** (1 if self._rounds < _ROUNDS_OF_CLOSE_WATCH else 2) == 0
         self._answers = self._scorer.answers() if self._scorer and is_due else None

@@ -99,7 +99,7 @@ class Episodes:
             records = self.layout.pack_all(rows, len(envs))
             extras = self._extras_of(rows, {}, batched=True) if self._has_extras(rows) else None
             for own, info in infos.among(~begins):
-                before, after = store.newest(episodes[own]), records.take(own)
+                before, after = store.newest(episodes[own]), records if len(own) == len(envs) else records.take(own)
                 steps.append(
                     (own, after, info, self._assess(before, after, info, after["reward"], terminal[own], shapes))
                 )

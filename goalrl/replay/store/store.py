@@ -79,6 +79,8 @@ class Store:
         self.focus = SlotQueue(capacity)
         self.open: dict[int, int] = {}
         """Each env's unfinished episode."""
+        self._open_by_index = np.zeros(0, np.intp)
+        """The same for the first envs, once rounds have asked for them."""
         self.closed: list[tuple[int, int]] | None = None
         """If its owner puts a list here, it gets each episode that closes, with its serial."""
         self.slots_used = self._episodes_used = self._index_used = self._serial = 0
@@ -119,7 +121,11 @@ class Store:
 
     def episodes_of(self, envs: Indices) -> Indices:
         """Their open ones, or `NO_EPISODE`."""
-        return _looked_up(self.open.get, envs)
+        if not isinstance(envs, np.ndarray) or envs.min() < 0:
+            return _looked_up(self.open.get, envs)
+        if envs.max() >= len(self._open_by_index):
+            self._open_by_index = np.asarray(_looked_up(self.open.get, np.arange(envs.max() + 1)))
+        return self._open_by_index[envs]
 
     def begin(self, envs: Indices, records: Records, *, demo: Flags = False, joined: bool = False) -> Indices:
         """Close the envs' episodes, open others with their first rows, and give the slots of those."""
@@ -135,6 +141,7 @@ class Store:
         entries["demo"][episodes], entries["joined"][episodes] = demo, joined
         self._serial += size(envs)
         self.open.update(zip(listed(envs), listed(episodes), strict=True))
+        self._index_open(envs, episodes)
         return self.append(episodes, records)
 
     def append(self, episodes: Indices, records: Records) -> Indices:
@@ -151,7 +158,10 @@ class Store:
             self._make_room(pick(episodes, is_full))
             bases = self._bounds(episodes)[0]
         slots = self._take_slots(episodes)
-        self.table.put(slots, records)
+        if isinstance(slots, np.ndarray):
+            self.table.put(slots, records)  # An assignment would copy them field by field.
+        else:
+            self.table[slots] = records
         self.places[slots, 0], self.places[slots, 1] = episodes, steps
         self.index[bases + steps] = slots
         self.episodes["last"][episodes] = steps
@@ -193,6 +203,7 @@ class Store:
         episodes = _looked_up(self.open.pop, envs)
         if not count(were_open := episodes != NO_EPISODE):
             return
+        self._index_open(envs, NO_EPISODE)
         episodes, entries = pick(episodes, were_open), self.episodes
         entries["terminal"][episodes], entries["miss"][episodes] = pick(terminal, were_open), pick(miss, were_open)
         self._room_ends[episodes] = 0
@@ -311,6 +322,10 @@ class Store:
 
     def _table_bytes(self) -> np.ndarray:
         return self._rows.view(np.uint8).reshape(len(self.table), -1)
+
+    def _index_open(self, envs: Indices, episodes: Indices) -> None:
+        if count(is_indexed := (envs >= 0) & (envs < len(self._open_by_index))):
+            self._open_by_index[pick(envs, is_indexed)] = pick(episodes, is_indexed)
 
     def _bounds(self, episodes: Indices) -> tuple[Indices, Indices, Indices]:
         """Their `base`, `first` and `last`."""

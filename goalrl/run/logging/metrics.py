@@ -89,32 +89,35 @@ class EpisodeTracker:
         (envs,) = self._is_open.nonzero() if len(self.begun) == 1 else ([],)
         return int(self._outcomes.lengths[envs[0]]) if len(envs) else None
 
-    def add(self, round_: Round) -> None:
+    def add(self, round_: Round) -> int:
+        """Gives the round's number of steps."""
         if round_.logs:
             self._averages.add_logs(round_.logs)
-        if round_.left_out:
+        if round_.left_out is not None:
             self.ends_unseen = True
             self._follow(round_.left_out, round_.worker)
-        self._follow(round_, round_.worker)
-        if round_.worker is not None and round_.steps:
-            self.worker_steps[round_.worker] += round_.steps
+        steps = self._follow(round_, round_.worker)
+        if round_.worker is not None and steps:
+            self.worker_steps[round_.worker] += steps
+        return steps
 
-    def _follow(self, round_: Round, worker: int | None) -> None:
+    def _follow(self, round_: Round, worker: int | None) -> int:
         rows, is_first = round_.rows, round_.rows["is_first"]
         if self._goal_keys is None:
             self._goal_keys = [key for key in rows if key.partition("/")[0] == DESIRED]
-        if len(round_) < FEWEST_IN_BULK:
+        if len(is_first) < FEWEST_IN_BULK:
             for row, env in enumerate(round_.envs.tolist()):
-                if is_first[row]:
+                if is_first.item(row):
                     self._begin(round_, row, env)
                 else:
                     self._step(round_, row, env, success_sign(round_.infos[row]), worker)
-            return
+            return is_first.tolist().count(False)
         if firsts := count(is_first):
             self._begin(round_, is_first, round_.envs[is_first])
-        if firsts < len(round_):
+        if firsts < len(is_first):
             steps = np.flatnonzero(~is_first) if firsts else slice(None)
             self._step(round_, steps, round_.envs[steps], success_signs(round_.infos)[steps], worker)
+        return len(is_first) - firsts
 
     def _begin(self, round_: Round, rows: Indices, envs: Indices) -> None:
         self.begun.update(indices := listed(envs))
