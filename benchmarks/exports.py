@@ -1,6 +1,6 @@
 """Exported files beside their policies: `python -m benchmarks.exports PART...`. See docs/export.md.
 
-Each part trains a run in `runs/exports`, or goes on with the one there, and plays the same episodes with both.
+Each part trains a run in `runs/exports`, unless one is there, and plays the same episodes with both.
 """
 
 import argparse
@@ -40,6 +40,11 @@ class Exported:
         return action[0], {}
 
 
+def train(logdir: Path, env: Any = None, **settings: Any) -> None:
+    if not logdir.exists():
+        goalrl.train(env, logdir=logdir, **settings, **QUIET)
+
+
 def compare(logdir: Path, env: Any, **options: Any) -> dict[str, Any]:
     start = time.process_time()
     goalrl.export(logdir, path := logdir / "policy.onnx")
@@ -57,13 +62,13 @@ def compare(logdir: Path, env: Any, **options: Any) -> dict[str, Any]:
 def maze(logdir: Path) -> dict[str, Any]:
     from benchmarks.mazes import EPISODIC, LARGE, reached
 
-    goalrl.train(LARGE, env_kwargs=EPISODIC, terminal_fn=reached, steps=12_000, seed=3, logdir=logdir, **QUIET)
+    train(logdir, LARGE, env_kwargs=EPISODIC, terminal_fn=reached, steps=12_000, seed=3)
     return compare(logdir, LARGE, env_kwargs=EPISODIC)
 
 
 def recurrent(logdir: Path) -> dict[str, Any]:
     env = "goalrl/PointReach-v0"
-    goalrl.train(env, algo="recurrent_td3", hidden_sizes=(32,), batch_size=32, steps=2000, logdir=logdir, **QUIET)
+    train(logdir, env, algo="recurrent_td3", hidden_sizes=(32,), batch_size=32, steps=2000, seed=0)
     return compare(logdir, env)
 
 
