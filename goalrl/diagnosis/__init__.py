@@ -33,7 +33,11 @@ class Diagnosis:
         history = self._history
         success = "" if history.success is None else f", success {history.success:.0%}"
         unseen = "" if history.episodes else " It stores no played episodes, so only its metrics were read."
-        verdict = " Nothing looks wrong." if is_solved(history) else " No usual cause of failure shows."
+        verdict = (
+            " Nothing looks wrong."
+            if is_solved(history)
+            else " No usual cause of failure shows, so it may only need longer."
+        )
         return f"{history.steps:,} {history.unit}{success}.{unseen}{'' if self.findings else verdict}"
 
 

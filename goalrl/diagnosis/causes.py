@@ -1,7 +1,7 @@
 """The usual causes of a run that fails, each a test of its history."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ _OVERSHOOT = 1.25
 """A critic that never sees a success settles at the bound itself."""
 _EPISODES_WORTH = 8
 """Hindsight goals lie within an episode, however far the discount looks."""
+_STANDARD_ERRORS = 2.5
 _SAMPLED_POINTS = 10_000
 _NEAR_BOUND = 0.75
 """Exploration noise seldom takes a saturated action further in."""
@@ -178,7 +179,7 @@ def _saturated(history: History) -> Finding | None:
     if len(history.episodes) < _LEAST_EPISODES:
         return None
     actions = np.concatenate([episode.actions for episode in history.recent])
-    if not actions.size or (share := np.mean(np.abs(actions) > _NEAR_BOUND)) < 0.7:
+    if not actions.size or (share := np.mean(np.abs(actions) > _NEAR_BOUND)) < 0.75:
         return None
     return Finding(
         "saturated",
@@ -190,37 +191,30 @@ def _saturated(history: History) -> Finding | None:
 
 def _improving(history: History) -> Finding | None:
     """By the last third of the run against the one before it, in whichever measure there is."""
-    episodes, third = history.episodes, len(history.episodes) // 3
-    measures = {"success in training": [float(episode.succeeded) for episode in episodes[-2 * third :]]}
-    if history.goal_names and history.usual_distance:
-        ends = [episode.distances[-1] for episode in episodes[-2 * third :]]
-        measures["the share of the way that episodes cover"] = [1 - end / history.usual_distance for end in ends]
-    for name, values in measures.items():
-        if third >= _LEAST_EPISODES // 2 and _is_gain(values[:third], values[third:], 0.05):
-            return _gain(name, f"{np.mean(values[:third]):z.0%}", f"{np.mean(values[third:]):z.0%}")
-    for key in (key for key in (EVALUATED, *RETURNS) if key in history.curves):
-        steps, curve = history.curves[key]
-        before, after = (
-            curve[(3 * steps > part * steps[-1]) & (3 * steps <= (part + 1) * steps[-1])] for part in (1, 2)
-        )
-        if min(len(before), len(after)) > 1 and _is_gain(before, after, 0.1 * np.ptp(curve)):
-            return _gain(key, f"{before.mean():.3g}", f"{after.mean():.3g}")
+    for name, (before, after), least in _measures(history):
+        if min(len(before), len(after)) > 1:
+            error = math.sqrt(sum(np.var(each, ddof=1) / len(each) for each in (before, after)))
+            if (after.mean() - before.mean()) * np.sign(least) > max(abs(least), _STANDARD_ERRORS * error):
+                return Finding(
+                    "still_improving",
+                    "It is still improving",
+                    f"{name} went from {before.mean():.3g} to {after.mean():.3g} between the run's last two thirds.",
+                    "Train on: resume with the same logdir and twice the length.",
+                )
     return None
 
 
-def _is_gain(before: Sequence[float] | np.ndarray, after: Sequence[float] | np.ndarray, least: float) -> bool:
-    """Beyond `least`, and two and a half standard errors."""
-    error = math.sqrt(sum(np.var(each, ddof=1) / len(each) for each in (before, after)))
-    return bool(np.mean(after) - np.mean(before) > max(least, 2.5 * error))
-
-
-def _gain(measure: str, before: str, after: str) -> Finding:
-    return Finding(
-        "still_improving",
-        "It is still improving",
-        f"{measure} rose from {before} to {after} between the last two thirds of the run.",
-        "Train on: resume with the same logdir and twice the length.",
-    )
+def _measures(history: History) -> Iterator[tuple[str, Sequence[np.ndarray], float]]:
+    """Each with its values in the last two thirds, and the least change that is a gain."""
+    if (third := len(history.episodes) // 3) >= _LEAST_EPISODES // 2:
+        episodes = history.episodes[-2 * third :]
+        yield "success in training", np.split(np.array([each.succeeded for each in episodes], float), 2), 0.05
+        ends = np.array([each.distances[-1] for each in episodes])
+        yield "the distance at an episode's end", np.split(ends, 2), -0.05 * history.usual_distance
+    for key in (key for key in (EVALUATED, *RETURNS) if key in history.curves):
+        steps, values = history.curves[key]
+        thirds = np.ceil(3 * steps / max(steps[-1], 1))
+        yield key, (values[thirds == 2], values[thirds == 3]), 0.1 * np.ptp(values)
 
 
 def _nearest(points: np.ndarray, point: np.ndarray) -> float:
