@@ -10,7 +10,7 @@ import numpy as np
 Shortfall = Callable[[np.ndarray, np.ndarray], float]
 """Of one flat achieved goal and one desired: how much less than at the goal the reward is. NaN if it cannot say."""
 
-MOST_NUMBERS = 64
+MOST_NUMBERS, _MOST_GROUPS = 64, 200
 _TURNS = (2 * math.pi, 360.0, 1.0)
 _FOLDS = (6, 4, 3, 2, 1)
 """An object may look the same several times in a turn."""
@@ -54,24 +54,30 @@ def find_equality(
                 return length
         return 0.0
 
+    def may_flip(group: np.ndarray) -> bool:
+        """The goals that occurred may all turn about one axis, so a skew one is tried too."""
+        skew, other, signs = achieved[0].copy(), achieved[0].copy(), np.where(group, -1, 1)
+        skew[group] = np.linspace(1, 2, group.sum()) / np.linalg.norm(np.linspace(1, 2, group.sum()))
+        other[group] = skew[group][::-1] * (-1) ** np.arange(group.sum())
+        return shortfall(skew, signs * skew) <= noise < shortfall(skew, other) and keeps(signs=signs)
+
     size = achieved.shape[1]
     periods = np.array([period(axis, width) for axis, width in zip(np.eye(size), widths, strict=True)])
     flips = np.zeros((0, size), bool)
     for group in _unit_vectors(np.concatenate([achieved, desired])):
-        is_new = not (flips & group).any() and not periods[group].any()
-        if is_new and keeps(signs=np.where(group, -1, 1)):
+        if not (flips & group).any() and not periods[group].any() and may_flip(group):
             flips = np.vstack([flips, group])
     return Equality(periods, flips) if periods.any() or len(flips) else None
 
 
 def _unit_vectors(goals: np.ndarray) -> list[np.ndarray]:
-    """Flags of each two to four numbers that have the length 1 in all these goals, and none of which is always 0."""
-    squares = goals**2
-    usable = np.flatnonzero((squares.max(axis=0) > 1e-6) & (squares.max(axis=0) < 1.01))
-    groups = []
+    """Flags of each four, three or two numbers that have the length 1 in all these goals. Neighbours come first."""
+    squares, groups = goals**2, []
+    usable = np.flatnonzero(squares.max(axis=0) < 1.01).tolist()
     for count in (4, 3, 2):
         chosen = np.fromiter(itertools.combinations(usable, count), (np.intp, count))
         for row in squares:
             chosen = chosen[np.abs(row[chosen].sum(axis=1) - 1) < 1e-3]
-        groups += [np.isin(np.arange(goals.shape[1]), each) for each in chosen[:MOST_NUMBERS]]
+        closest = np.ptp(chosen, axis=1).argsort(kind="stable")[:_MOST_GROUPS]
+        groups += [np.isin(np.arange(goals.shape[1]), each) for each in chosen[closest]]
     return groups

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from goalrl import rows
 from goalrl.errors import UsageError
-from goalrl.goals.fields import DESIRED
+from goalrl.goals.fields import DESIRED, Goal, is_goal_space, take_rows
 from goalrl.maths import Tensor, distributions
 from goalrl.networks.chain import Memory, Stages, cleared, fitted
 from goalrl.networks.coding.actions import ContinuousActions, describe_actions
@@ -76,14 +76,14 @@ class Policy(Network):
             actions, info = (_over_time(part) for part in zip(*steps, strict=True))
         return rows.from_columns(self.env_spec.action_space, actions, ACTION), info
 
-    def waypoint(self, observation: object) -> np.ndarray:
+    def waypoint(self, observation: object) -> Goal:
         """The goal that `get_action` would show the network at this step. Call one of the two, not both."""
         columns = as_columns(self.observation_space, [observation])
-        if DESIRED not in columns:
-            raise UsageError(f"Waypoints need observations in which {DESIRED!r} is one array.")
+        if not is_goal_space(space := self.env_spec.observation_space):
+            raise UsageError(f"Waypoints need observations with a {DESIRED!r}.")
         stages = self.stages
         columns, stages.memory = stages.run(columns, fitted(stages.memory, 1), None, after=False, training=False)
-        return columns[DESIRED][0]
+        return take_rows(rows.from_columns(space[DESIRED], columns, DESIRED), 0)
 
     def reset(self, do_resets: ArrayLike | None = None) -> None:
         """Clear the memory of the network and its stages: all, or that of the envs where `do_resets` is true."""

@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from goalrl import spaces
-from goalrl.goals.fields import ACHIEVED, MOVEMENT, holds_floats, is_goal_space
+from goalrl.goals.fields import ACHIEVED, MOVEMENT, has_float_goals, is_goal_space
+from goalrl.goals.vectors import goal_size
 from goalrl.spec import EnvSpec
 
 MOST_DIMENSIONS = 4
@@ -20,9 +21,9 @@ def obstacle(env_spec: EnvSpec, *, may_learn: bool = False) -> str | None:
     space = env_spec.observation_space
     if not is_goal_space(space):
         return "the env has no goals"
-    if isinstance(goal := space[ACHIEVED], spaces.Dict | spaces.Tuple):
-        return "a goal here is no single array"
-    if (size := math.prod(goal.shape)) > MOST_DIMENSIONS and not (may_learn and holds_floats(goal)):
+    if isinstance(space[ACHIEVED], spaces.Dict | spaces.Tuple) and not has_float_goals(space):
+        return "a goal here is neither a single array nor all floats"
+    if (size := goal_size(space)) > MOST_DIMENSIONS and not (may_learn and has_float_goals(space)):
         return f"a goal here has {size} numbers, and landmarks can cover at most {MOST_DIMENSIONS} dimensions"
     return None
 

@@ -15,7 +15,7 @@ from goalrl.replay.part_goals import GoalForms
 from goalrl.replay.trail import Trail
 from goalrl.rows import Batch
 
-_MOST_STEPS, _MOST_NUMBERS = 100_000, 2_000_000
+_LEAST_STEPS, _MOST_STEPS, _MOST_NUMBERS = 50, 100_000, 2_000_000
 
 
 class GoalProbe(Trail):
@@ -66,7 +66,7 @@ class GoalProbe(Trail):
         slots = [
             store.slots_of(episode)[:-1][:most] for episode in live[is_whole & (lengths.cumsum() - lengths < most)]
         ]
-        if not slots:
+        if sum(map(len, slots)) < _LEAST_STEPS:
             return None
         starts = np.concatenate(slots)
         before, after = (

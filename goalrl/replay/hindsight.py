@@ -79,6 +79,8 @@ def relabel(
         batch |= one_part.to_learn(batch)
         scores = scores._replace(rewards=scores.rewards - one_part.costs, ends=scores.fails)
         goals = goals._replace(is_ahead=goals.is_ahead & one_part.is_served[:count])
+        if "is_demo" in batch:
+            batch["is_demo"] &= one_part.is_served[:, None]
     if relabeller.keeps_costs:
         recorded = windows.episodes["recorded"][:, None]
         costs = relabeller.costs_under(played.costs.values[arrivals], recorded, met_before, scores.met)

@@ -5,6 +5,7 @@ import pytest
 
 import goalrl
 from benchmarks.tasks import TASKS, Task
+from goalrl.goals.equality import find_equality
 from tests.training.small import train
 
 
@@ -79,6 +80,15 @@ def test_angles_a_period_apart_are_one_goal(task, periods):
     assert acts_alike(run.policy, task, lambda goal: goal - 3 * np.array(periods))
     batch = run.replay.sample(200)
     assert np.abs(batch["desired_goal"] - batch["achieved_goal"])[..., 0].max() <= periods[0] / 2
+
+
+def test_a_quaternion_that_has_turned_about_one_axis_only_flips_whole():
+    def shortfall(achieved, desired):
+        return float(abs(achieved[1:] @ desired[1:]) < 0.99 or abs(achieved[0] - desired[0]) > 0.1)
+
+    angles = np.random.default_rng(0).uniform(-3, 3, (2, 8, 1))
+    achieved, desired = np.cos(angles) * np.eye(5)[1] + np.sin(angles) * np.eye(5)[4]
+    assert find_equality(achieved, desired, np.full(5, 2.0), shortfall).flips.tolist() == [[0, 1, 1, 1, 1]]
 
 
 def test_a_density_is_that_of_the_goal_shown(backend_name):

@@ -10,9 +10,13 @@ import pytest
 import goalrl
 from benchmarks.pucks import NEAR, Pucks
 from benchmarks.tasks import TASKS
+from goalrl.envs import GymEnv
+from goalrl.goals.equality import Equality
 from goalrl.goals.finding import find_parts
 from goalrl.goals.grouping import Steps
-from goalrl.networks.goal_stages import PartByPart
+from goalrl.networks.goal_stages import EqualGoals, PartByPart
+from goalrl.torch import ContinuousMLPPolicy
+from tests.outputs.onnx_files import assert_acts_alike
 from tests.training.small import same_weights, train
 
 COLUMNS = ["achieved_goal", "observation"]
@@ -192,12 +196,28 @@ class Named(gymnasium.ObservationWrapper):
         return self.env.compute_reward(*goals, info)
 
 
-@pytest.mark.parametrize(("name", "settings"), [("push", {}), ("momentum", {})])
+@pytest.mark.parametrize(("name", "settings"), [("push", {}), ("momentum", {}), ("detour", {"planning": True})])
 def test_a_dict_goal_trains_as_the_same_numbers_in_one_array_do(name, settings):
     settings = {"steps": 320, "warmup_steps": 300, "max_episode_length": 50, "focus": 0, "eval_every": None, **settings}
     flat, named = train(TASKS[name], **settings), train(lambda: Named(TASKS[name]()), **settings)
     assert named.agent.planning == flat.agent.planning
     assert same_weights(flat.policy, named.policy)
+    seen = TASKS[name]().observe()
+    waypoint = named.policy.waypoint(Named(TASKS[name]()).observation(seen))
+    assert np.concatenate([waypoint["x"], waypoint["y"]]) == pytest.approx(flat.policy.waypoint(seen))
+
+
+def test_both_stages_are_exported():
+    env, policy = Pucks(2), ContinuousMLPPolicy(GymEnv(Pucks(2)).spec, hidden_sizes=(8,))
+    policy.stages.put(EqualGoals(Equality(np.array([0.3, 0, 0, 0]), np.array([[False, False, True, True]]))))
+    policy.stages.put(PartByPart(two_pucks(), 40))
+
+    def observe(step):
+        starts = [env.reset(seed=seed)[0] for seed in range(3)]
+        return [seen | {"achieved_goal": seen["desired_goal"] + [0.07 * (step < 2), 0, 0.1, 0]} for seen in starts]
+
+    assert_acts_alike(policy, steps=10, observe=observe)
+    assert policy.stages.memory["PartByPart"]["part"].tolist() == [1, 1, 1]
 
 
 def test_the_switch_keeps_the_goal_whole():

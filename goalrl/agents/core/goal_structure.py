@@ -63,12 +63,12 @@ class GoalStructure(Stateful):
                 "and equal_goals=False."
             )
 
-    def look(self, settings: AlgorithmSettings, *, may_split: bool) -> bool:
+    def look(self, step: int, settings: AlgorithmSettings, *, may_split: bool) -> bool:
         """Call it at each update. Gives whether the goal has just been split for the first time."""
-        if not (probe := self._probe) or probe.steps < self.next_look:
+        if not (probe := self._probe) or step < self.next_look:
             return False
         is_first, was_split = not self.next_look, self.parts is not None
-        self.next_look = max(math.ceil(_GROWTH * probe.steps), probe.steps + _LEAST_NEW_STEPS)
+        self.next_look = max(math.ceil(_GROWTH * step), step + _LEAST_NEW_STEPS)
         if not (self._applies and probe.takes_other_goals):
             return False
         if is_first and settings.equal_goals and (equality := self._find_equality(probe)):

@@ -292,7 +292,8 @@ class Algorithm(Updating):
         Nor does a memory, a state estimator or a graph go with slots whose tenants change.
         """
         may_split = not (self.recurrent or self._estimation or self.planning is True)
-        if not (self._stages or self.goals()) and self._structure.look(self.settings, may_split=may_split):
+        may_look = not (self._stages or self.goals())
+        if may_look and self._structure.look(self.step, self.settings, may_split=may_split):
             for explorer in self.explorers:
                 if isinstance(explorer, Approach):
                     explorer.contacts = explorer.contacts[:0]  # Those were with any object.
