@@ -15,8 +15,8 @@ from benchmarks.picture_envs import FetchPictures
 from goalrl.replay.store.layout import bytes_per_transition
 
 TASKS: dict[str, tuple[dict[str, Any], int, int]] = {
-    "push": ({}, 15_000, 5000),
-    "push_side": ({"view": "side", "size": 84, "colour": (0.1, 0.5, 0.75)}, 15_000, 5000),
+    "push": ({}, 25_000, 5000),
+    "push_side": ({"view": "side", "size": 84, "colour": (0.1, 0.5, 0.75)}, 25_000, 5000),
     "reach": ({"task": "FetchReach-v4"}, 3000, 1000),
 }
 """The env's arguments, the step of the first evaluation, and the steps between two."""
@@ -42,6 +42,7 @@ def solve(task: str, seed: int, backend: str, target: float, steps: int, logdir:
 
     settings = {"seed": seed, "backend": backend, "steps": steps, "logdir": logdir, "eval_every": None}
     run = goalrl.train(FetchPictures, env_kwargs=looks, callback=judge, progress=False, **settings)
+    env.close()
     return {**curve[-1], "bytes_per_step": bytes_per_transition(run.replay.env_spec), "curve": curve}
 
 

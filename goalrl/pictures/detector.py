@@ -16,12 +16,14 @@ from goalrl.pictures.pixels import grid, padded, patches, windows
 from goalrl.pictures.survey import Survey
 
 STRIDE = 2
-UPDATES = 600, 2400
-"""Before and after the real object has been found in the frames of play."""
+UPDATES = 600, 1400, 1600
+"""In each round. Between two, the detector is tried on the frames of play."""
 _BATCH_SIZE, _UNITS, _SPRITES = 256, 48, 1024
 _CENTRED, _PASTED, _BEHIND = 0.45, 0.7, 0.7
 """The shares of patches with the object at their centre, with it anywhere, and with the arm in front."""
 _SURE = 2.0
+_HARD = 0.5
+"""Patches that have passed for the object, for each of the others."""
 
 
 def train_detector(
@@ -32,13 +34,33 @@ def train_detector(
     collage = _Collage(survey, cutouts, reach, generator)
     # Mistakes are likeliest on the arm, and matter most where the object is usually found.
     usual = np.exp(-((points[:, None] - cutouts.centres) ** 2).sum(axis=-1) / (8 * cutouts.side**2)).mean(axis=1)
-    chances = (survey.foreground.reshape(len(frames), -1) + 0.3) * (usual / usual.max() + 0.03)
-    weights = network.train(functools.partial(collage.draw, chances.cumsum()), UPDATES[0])
-    for frame, own in zip(frames, chances, strict=True):  # So far the real object has passed for background.
-        scores = predict(weights, patches(frame[None], reach, STRIDE))[0, :, 0]
-        if scores.max() > _SURE:
-            own[np.abs(points - grid(frames, STRIDE)[scores.argmax()]).max(axis=1) <= 0.6 * reach] = 0
-    return network.train(functools.partial(collage.draw, chances.cumsum()), UPDATES[1])
+    plain = (survey.foreground.reshape(len(frames), -1) + 0.3) * (usual / usual.max() + 0.03)
+    weights = network.train(functools.partial(collage.draw, plain.cumsum()), UPDATES[0])
+    for updates in UPDATES[1:]:
+        scores = np.array([predict(weights, patches(frame[None], reach, STRIDE))[0, :, 0] for frame in frames])
+        chances = _chances(survey, scores, plain, reach)
+        weights = network.train(functools.partial(collage.draw, chances.cumsum()), updates)
+    return weights
+
+
+def _chances(survey: Survey, scores: np.ndarray, plain: np.ndarray, reach: int) -> np.ndarray:
+    """Of each pixel to be drawn: none on the real object, and more where something else passes for it.
+
+    The two are told apart only in episodes where the object lies still. A policy would find a part of its arm that
+    passes for the object, and move that to the goal.
+    """
+    points, cells = grid(survey.frames), grid(survey.frames, STRIDE)
+    nearest = (points // STRIDE @ [len(np.unique(cells[:, 1])), 1]).astype(int)
+    chances, hard = plain.copy(), np.zeros_like(plain)
+    for episode in np.split(np.arange(len(scores)), survey.firsts[1:]):
+        sure = episode[scores[episode].max(axis=1) > _SURE]
+        found = cells[scores[sure].argmax(axis=1)]
+        chances[sure] *= (np.abs(points - found[:, None]) > 0.6 * reach).any(axis=-1)
+        if len(sure) and (np.abs(found - (place := np.median(found, axis=0))) <= STRIDE).all(axis=1)[[0, -1]].all():
+            is_clear = (np.abs(points - place) > 0.8 * reach).any(axis=-1)
+            chances[episode] = plain[episode] * is_clear
+            hard[episode] = np.clip(scores[episode] + 1, 0, 5)[:, nearest] ** 2 * is_clear
+    return chances + _HARD * hard * chances.sum() / max(hard.sum(), 1)
 
 
 def _loss(ops: Ops, outputs: Tensor, labels: Tensor) -> Tensor:

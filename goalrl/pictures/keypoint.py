@@ -13,7 +13,7 @@ from goalrl.pictures.perceptron import predict
 from goalrl.pictures.pixels import differ, grid, patches
 from goalrl.pictures.survey import Survey
 from goalrl.rows import Batch
-from goalrl.traceable import pick, refreshed
+from goalrl.traceable import per_env, pick, refreshed
 
 TRACKING = "tracking"
 """The column with the object's likeliest place less the hand's point, and less the keypoint; the keypoint's last move;
@@ -22,8 +22,11 @@ _NEAR = 0.55
 """In sides of the object, the distance within which a goal is met."""
 _LEAST_MOVE = 0.18
 """In sides too. A smaller move is noise: hindsight and exploration must be able to tell that the object lies still."""
-_SEEN = 0.5
-"""The share of the detector's usual score for the whole object, from which it counts as seen."""
+_SEEN, _PLAINLY_SEEN = 0.5, 0.85
+"""Shares of the detector's usual score for the whole object. The second is needed far from where the object was, as
+long as it may still be hidden there."""
+_EMPTY = -2.0
+"""A place with a lower score is seen to be empty."""
 
 
 class ObjectKeypoint(PictureCode, built_in=True):
@@ -42,7 +45,7 @@ class ObjectKeypoint(PictureCode, built_in=True):
         spread = float(np.sqrt(cutouts.centres.var(axis=0).sum()))
         self.middle, self.extent = cutouts.centres.mean(axis=0).astype(np.float32), 1.5 * math.hypot(spread, self.side)
         self.usual_score = math.inf  # No floor, until it is known.
-        self.usual_score = float(np.median(self._find(cutouts.frames, self.middle[None], self.extent)[1]))
+        self.usual_score = float(np.median(self._find(cutouts.frames, cutouts.centres, self.extent)[1]))
         self.tolerance = _NEAR * min(self.side, 0.6 * spread)  # A large object must not meet all goals at once.
 
     @property
@@ -56,10 +59,11 @@ class ObjectKeypoint(PictureCode, built_in=True):
             memory["has_begun"] = np.zeros(len(frames), bool)
         has_begun, last = memory["has_begun"][:, None], memory["point"]
         width = np.where(has_begun, self.side, self.extent).astype(np.float32)
-        guess, score = self._find(frames, np.where(has_begun, last, self.middle), width)
-        is_seen = score > _SEEN * self.usual_score
-        is_elsewhere = np.linalg.norm(guess - last, axis=1, keepdims=True) > _LEAST_MOVE * self.side
-        point = np.where(~has_begun | (is_seen & is_elsewhere), guess, last)
+        guess, score, score_at_last = self._find(frames, np.where(has_begun, last, self.middle), width)
+        distance = np.linalg.norm(guess - last, axis=1, keepdims=True)
+        is_likely = (distance < 0.6 * self.side) | (score_at_last < _EMPTY)
+        is_seen = score > np.where(is_likely, _SEEN, _PLAINLY_SEEN) * self.usual_score
+        point = np.where(~has_begun | (is_seen & (distance > _LEAST_MOVE * self.side)), guess, last)
 
         checksum = goals.reshape(goals.shape[0], -1) @ grid(goals).repeat(goals.shape[-1], axis=0)
         is_new = ~memory["has_begun"] | (checksum != memory["checksum"]).any(axis=1)
@@ -71,21 +75,22 @@ class ObjectKeypoint(PictureCode, built_in=True):
         return observation | {ACHIEVED: point, DESIRED: goal, TRACKING: tracking}, memory
 
     def _find(self, frames: np.ndarray, expected: np.ndarray, width: np.ndarray | float) -> tuple[np.ndarray, ...]:
-        """The object's mean place `[n, 2]` by Bayes's rule, and the detector's score `[n, 1]` there.
+        """The object's mean place `[n, 2]` by Bayes's rule, and the detector's scores `[n, 1]` there and at `expected`.
 
         The prior has this `width` around the `expected` point, and a floor, so that a lost object is found again.
         """
-        outputs = predict(self.weights, patches(frames, self.reach, STRIDE))
-        scores, votes = outputs[..., 0], grid(frames, STRIDE) + outputs[..., 1:]
+        outputs, cells = predict(self.weights, patches(frames, self.reach, STRIDE)), grid(frames, STRIDE)
+        scores, votes = outputs[..., 0], cells + outputs[..., 1:]
         surprises = 3 * np.log(1 + _squared_distances(votes, expected) / width**2)
         beliefs = scores - np.minimum(surprises, max(self.usual_score, 1.0))
         is_near_best = _squared_distances(votes, pick(votes, beliefs.argmax(axis=1))) < (1.5 * self.side) ** 2
         weights = np.exp(beliefs - beliefs.max(axis=1, keepdims=True)) * is_near_best
         weights = weights / weights.sum(axis=1, keepdims=True)
-        return (weights[:, None] @ votes)[:, 0], (weights * scores).sum(axis=1, keepdims=True)
+        at_expected = pick(scores, _squared_distances(cells[None], expected).argmin(axis=1))
+        return (weights[:, None] @ votes)[:, 0], (weights * scores).sum(axis=1, keepdims=True), at_expected[:, None]
 
     def _find_goal(self, given: Batch) -> Batch:
-        return {"goal": self._find(given["frames"], self.middle[None], self.extent)[0]}
+        return {"goal": self._find(given["frames"], per_env(given["frames"], self.middle), self.extent)[0]}
 
     def _find_hand(self, observation: Batch, frames: np.ndarray, point: np.ndarray) -> np.ndarray:
         """Without a map from the readings, it is the centre of all else that is not background."""

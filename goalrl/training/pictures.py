@@ -36,6 +36,7 @@ def code_pictures(origin: Origin, source: EnvSource) -> None:
     obstacles = list(call.given("dataset", "demonstrations", *call.functions, *(() if code else NETWORKS)))
     obstacles += ["a vector env (give a function that makes one env, and envs)"] * bool(source.instances.vector)
     obstacles += ["realtime"] * plan.run.realtime
+    obstacles += ["privileged_keys"] * bool(getattr(plan.agent, "privileged_keys", None))
     if obstacles:
         raise UsageError(
             f"goalrl learns what this env's goal pictures mean, and cannot do so with {obstacles[0]}. Leave that out. "

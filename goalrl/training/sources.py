@@ -139,7 +139,7 @@ class EnvSource:
         """Make the envs to train on, and schedule the evaluations if there are to be any."""
         run = self._run
         if self._code and isinstance(policy, Policy):
-            policy.stages.put(self._code)
+            policy.stages.put(self._code, first=True)
         if run.eval_every is None and run.target_success is not None:
             raise UsageError("target_success needs evaluations. Set eval_every to a number of steps.")
         self._trained = self._make_trained()

@@ -9,6 +9,7 @@ import pytest
 
 import goalrl
 from goalrl.pictures import detector, pose, survey
+from tests.outputs.onnx_files import assert_acts_alike
 from tests.pictures.scenes import Table
 from tests.training.small import same_weights, train
 
@@ -40,6 +41,12 @@ def test_a_run_stores_no_pictures_resumes_and_gives_a_policy_that_takes_them(tmp
         train(lambda: Table(reads_hand=False), from_checkpoint=tmp_path)
 
 
+def test_the_exported_policy_takes_pictures():
+    envs = [Table(reads_hand=False) for _ in range(3)]
+    policy = train(lambda: Table(reads_hand=False), steps=40).policy
+    assert_acts_alike(policy, steps=4, observe=lambda step: [env.reset(seed=step + n)[0] for n, env in enumerate(envs)])
+
+
 def test_the_envs_reward_and_success_play_no_part_in_training():
     runs = [train(functools.partial(Table, reads_hand=False, reward=reward), envs=2) for reward in (-1.0, 0.0)]
     assert same_weights(*(run.policy for run in runs))
@@ -49,6 +56,7 @@ def test_the_envs_reward_and_success_play_no_part_in_training():
     ("settings", "named"),
     [
         ({"realtime": True}, "realtime"),
+        ({"privileged_keys": ("hand",)}, "privileged_keys"),
         ({"demonstrations": []}, "demonstrations"),
         ({"env": gymnasium.vector.SyncVectorEnv([Table] * 2)}, "a vector env"),
     ],
