@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -16,11 +15,16 @@ from ogbench.manipspace.oracles.plan.cube_plan import CubePlanOracle
 
 import goalrl
 from benchmarks.common import in_processes
+from benchmarks.datasets_obstacle import Obstacle
 from goalrl.envs import GoalWrapper
 from goalrl.envs.instances.making import make_env
 
 MAZES = [f"pointmaze-{size}-{kind}-v0" for size in ("giant", "large", "medium") for kind in ("stitch", "navigate")]
-CUBE, PUSH, ARM = "cube-single-play-v0", "push-mixed", "arm-good"
+CUBE, CUBES = "cube-single-play-v0", "cube-double-play-v0"
+CUBE_FIFTH = "cube-single-fifth-v0"
+"""The first 200 of the 1,000 episodes."""
+PUSH, ARM, OBSTACLE = "push-mixed", "arm-good", "obstacle-either-side"
+_SHARE = 50
 Episode = dict[str, np.ndarray]
 """Columns with a row for each observation. The last row's action is never used."""
 
@@ -90,33 +94,38 @@ def maze_episodes(size: str, kind: str) -> Iterator[Episode]:
         yield episode
 
 
-def cube_episodes() -> Iterator[Episode]:
-    """A million steps, in which the package's scripted controller moves the cube to one place after another.
+def cube_episodes(cubes: str, folder: Path, count: int) -> Iterator[Episode]:
+    """Episodes of 1,000 steps, in which the package's scripted controller moves a cube to one place after another.
 
-    Simulating them can take hours of one core, so every core takes a share.
+    Simulating them takes long, so every core takes shares of them, and each share is kept once it is done.
     """
-    shares = (functools.partial(_cube_share, range(first, first + 50)) for first in range(0, 1000, 50))
-    return itertools.chain.from_iterable(in_processes(shares, jobs=os.cpu_count() or 1))
+    (kept := folder / f"cube-{cubes}-play-v0.shares").mkdir(parents=True, exist_ok=True)
+    paths = [kept / f"{first}.npz" for first in range(0, count, _SHARE)]
+    due = [functools.partial(_write_share, cubes, path) for path in paths if not path.exists()]
+    in_processes(due, jobs=os.cpu_count() or 1)
+    for share in (dict(np.load(path)) for path in paths):
+        yield from ({key: values[number] for key, values in share.items()} for number in range(_SHARE))
 
 
-def _cube_share(numbers: range) -> list[Episode]:
-    env = gymnasium.make("cube-single-v0", terminate_at_goal=False, mode="data_collection").unwrapped
+def _write_share(cubes: str, path: Path) -> None:
+    env = gymnasium.make(f"cube-{cubes}-v0", terminate_at_goal=False, mode="data_collection").unwrapped
     env.pre_step = lambda: None  # It only notes the state before a step, for the info.
     oracle = CubePlanOracle(env=env, noise=0.1, noise_smoothing=0.5)
-    episodes = []
-    for number in numbers:
+    observations, actions = [], []
+    for number in range(int(path.stem), int(path.stem) + _SHARE):
         np.random.seed(number)
         observation, info = env.reset(seed=number)
+        stacking = 0.0 if cubes == "single" else np.random.uniform(0, 0.25)
         oracle.reset(observation, info)
-        observations, actions = [], []
         for _ in range(1001):
             observations.append(observation)
             actions.append(np.clip(oracle.select_action(observation, info), -1, 1))
             observation, _, _, _, info = env.step(actions[-1])
             if oracle.done:
-                oracle.reset(*env.set_new_target(p_stack=0.0))
-        episodes.append({"observations": np.array(observations), "actions": np.array(actions)})
-    return episodes
+                oracle.reset(*env.set_new_target(p_stack=stacking))
+    observations, actions = (np.array(rows, np.float32).reshape(_SHARE, 1001, -1) for rows in (observations, actions))
+    np.savez(unfinished := path.with_suffix(".unfinished.npz"), observations=observations, actions=actions)
+    unfinished.rename(path)
 
 
 def played(env: gymnasium.Env, act: Callable[[dict], np.ndarray], seed: int) -> Episode:
@@ -168,13 +177,23 @@ def arm_episodes() -> Iterator[Episode]:
     return (played(env, control, 2**31 + number) for number in range(100))
 
 
+def obstacle_episodes() -> Iterator[Episode]:
+    """200 demonstrations with noise of 0.1. Each passes on the side that a coin chose, wherever it starts and ends."""
+    env = Obstacle()
+    for number in range(200):
+        side, margin = np.random.choice([-1, 1]), np.random.uniform(0.15, 0.3)
+        yield played(env, functools.partial(env.demonstrate, side * (env.HALF_WIDTH + margin)), 2**31 + number)
+
+
 def regenerate(name: str, folder: Path) -> Path:
     """A dataset's file, which is made if it is not there."""
     path = folder / f"{name}.npz"
     if not path.exists():
         began = time.perf_counter()
         np.random.seed(0)  # The envs and controllers draw on NumPy's global generator.
-        recipes = {CUBE: cube_episodes, PUSH: push_episodes, ARM: arm_episodes}
+        recipes = {PUSH: push_episodes, ARM: arm_episodes, OBSTACLE: obstacle_episodes}
+        for cube, count in ((CUBE, 1000), (CUBE_FIFTH, 200), (CUBES, 1000)):
+            recipes[cube] = functools.partial(cube_episodes, cube.split("-")[1], folder, count)
         episodes = list(recipes[name]() if name in recipes else maze_episodes(*name.split("-")[1:3]))
         columns = {key: np.concatenate([each[key] for each in episodes], dtype=np.float32) for key in episodes[0]}
         terminals = np.concatenate([np.arange(len(each["actions"]))[::-1] == 0 for each in episodes])
@@ -187,7 +206,7 @@ def regenerate(name: str, folder: Path) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=[*MAZES, ARM, PUSH, CUBE])
+    parser.add_argument("names", nargs="*", default=[*MAZES, OBSTACLE, ARM, PUSH, CUBE, CUBES])
     arguments = parser.parse_args()
     for name in arguments.names:
         regenerate(name, arguments.folder)

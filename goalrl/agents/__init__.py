@@ -9,6 +9,7 @@ from goalrl.agents.dqn import DQN
 from goalrl.agents.exp3 import Exp3
 from goalrl.agents.gcbc import GCBC
 from goalrl.agents.gciql import GCIQL
+from goalrl.agents.guided_bc import GuidedBC
 from goalrl.agents.impala import IMPALA
 from goalrl.agents.ppo import PPO
 from goalrl.agents.recurrent_td3 import RecurrentTD3
@@ -41,6 +42,7 @@ __all__ = [
     "DQfD",
     "Exp3",
     "Explorer",
+    "GuidedBC",
     "Observation",
     "RandomActions",
     "RecurrentTD3",

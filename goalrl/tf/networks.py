@@ -1,6 +1,6 @@
 """The networks of `goalrl.networks`, as Keras layers. Pickles name the classes here."""
 
-from goalrl.networks import autoencoder, custom, mlp, policies, q_functions, vision
+from goalrl.networks import autoencoder, custom, guided, mlp, policies, q_functions, vision
 from goalrl.tf.layers import Module
 
 
@@ -32,6 +32,9 @@ class GaussianGRUPolicy(policies.GaussianGRUPolicy, Module): ...
 
 
 class GaussianMLPPolicy(policies.GaussianMLPPolicy, Module): ...
+
+
+class GuidedMLPPolicy(guided.GuidedMLPPolicy, Module): ...
 
 
 class TanhGaussianMLPPolicy(policies.TanhGaussianMLPPolicy, Module): ...

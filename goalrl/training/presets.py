@@ -20,6 +20,7 @@ ALGORITHMS: Mapping[str, tuple[type[Trainable], Mapping[str, object]]] = {
     "dqfd": (agents.DQfD, {"prioritized": True}),
     "gcbc": (agents.GCBC, {"strategy": "future"}),
     "gciql": (agents.GCIQL, {"strategy": {"next": 2, "geometric": 5, "random": 3}}),
+    "guided_bc": (agents.GuidedBC, {"strategy": "geometric"}),
     "crl": (agents.CRL, {"strategy": "geometric"}),
     "ppo": (agents.PPO, {}),
     "impala": (agents.IMPALA, {}),

@@ -18,7 +18,7 @@ from goalrl.maths import Ops, Tensor
 from goalrl.networks.compute.watching import Watch
 
 if TYPE_CHECKING:
-    from goalrl.networks import custom, mlp, policies, q_functions, vision
+    from goalrl.networks import custom, guided, mlp, policies, q_functions, vision
     from goalrl.networks.compute import adam
     from goalrl.networks.network import Network
 
@@ -77,6 +77,7 @@ class Backend(Protocol):
     DiscreteQFArgmaxPolicy: type["policies.DiscreteQFArgmaxPolicy"]
     GaussianGRUPolicy: type["policies.GaussianGRUPolicy"]
     GaussianMLPPolicy: type["policies.GaussianMLPPolicy"]
+    GuidedMLPPolicy: type["guided.GuidedMLPPolicy"]
     TanhGaussianMLPPolicy: type["policies.TanhGaussianMLPPolicy"]
     ContinuousCNNQFunction: type["q_functions.ContinuousCNNQFunction"]
     ContinuousGRUQFunction: type["q_functions.ContinuousGRUQFunction"]
