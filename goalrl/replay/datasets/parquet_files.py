@@ -70,12 +70,20 @@ def as_array(values: "pyarrow.Array", name: str, path: Path, shape: Sequence[int
     count, widths = len(values), []
     values = getattr(values, "storage", values)
     while hasattr(values, "value_lengths"):
-        lengths = values.value_lengths().to_numpy(zero_copy_only=False)
+        lengths = _in_numpy(values.value_lengths())
         widths.append(int(lengths[0]) if (lengths == lengths[0]).all() else -1)
         values = values.flatten()
-    array = values.to_numpy(zero_copy_only=False)
+    array = _in_numpy(values)
     if -1 in widths or widths != list(widths if shape is None else shape):
         raise UsageError(f"The rows of the column {name!r} in {path} have unequal shapes.")
     if values.null_count and not str(values.type).endswith(("float", "double")):  # There they become NaN.
         raise UsageError(f"The column {name!r} in {path} has missing values. Fill them in, or drop those rows.")
     return array.reshape(count, *widths)
+
+
+def _in_numpy(values: "pyarrow.Array") -> np.ndarray:
+    """Plain numbers go by DLPack, since `to_numpy` imports pandas, which takes more memory than most logs."""
+    kind = str(values.type)
+    if values.null_count or not kind.startswith(("int", "uint", "float", "double", "bool")):
+        return np.asarray(values.to_numpy(zero_copy_only=False))
+    return np.from_dlpack(values.cast("uint8")).view(bool) if kind == "bool" else np.from_dlpack(values)
