@@ -20,7 +20,7 @@ from goalrl.goals.vectors import flat_goal, goal_size
 from goalrl.maths import returns
 from goalrl.networks.compute.adam import Scored
 from goalrl.networks.guided import MOST_MODES, GoalsInReach, GuidedMLPPolicy
-from goalrl.rows import ACTION, Batch
+from goalrl.rows import Batch
 from goalrl.settings import Role, setting
 
 _REACH_MEMORY = 50
@@ -73,7 +73,7 @@ class GuidedBC(Algorithm, trial=False, splits_goals=False):
     def prepare(self, batch: Batch) -> Data:
         """A chunk counts as far as its episode goes, or until its goal is reached."""
         batch = under_goal(batch, "actor")
-        actions = self.actions.encode({key: column[:, :-1] for key, column in batch.items() if key.startswith(ACTION)})
+        actions = self.actions.encode(batch)[:, :-1]
         is_known = returns.steps_taken(batch["is_last"]).repeat(self.actions.size, axis=1)
         first_step = self._transitions({key: column[:, :2] for key, column in batch.items()})
         return first_step | {"chunk": actions.reshape(is_known.shape), "is_known": is_known}

@@ -20,6 +20,7 @@ POLICIES = {
     "GaussianMLPPolicy": (CONTINUOUS, {"hidden_nonlinearity": "tanh"}),
     "TanhGaussianMLPPolicy": (CONTINUOUS, {"hidden_nonlinearity": "elu", "relative_goal": True}),
     "BetaMLPPolicy": (CONTINUOUS, {"hidden_nonlinearity": "silu"}),
+    "GuidedMLPPolicy": (CONTINUOUS, {"chunk_length": 2, "modes": 3}),
     "ContinuousGRUPolicy": (CONTINUOUS, {**_RECURRENT, "state_include_action": False}),
     "GaussianGRUPolicy": (CONTINUOUS, _RECURRENT),
     "CategoricalMLPPolicy": (DISCRETE, {"hidden_nonlinearity": None}),

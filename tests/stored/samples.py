@@ -47,6 +47,7 @@ RUNS = {
     "dataset": {"dataset": COLLECTED, "updates": 5},
     "dataset_gcbc": {"algo": "gcbc", "updates": 5},
     "dataset_crl": {"algo": "crl", "dataset": COLLECTED, "updates": 5},
+    "dataset_guided_bc": {"algo": "guided_bc", "dataset": COLLECTED, "updates": 5, "modes": 2},
     "realtime": _POINT | {"realtime": True, "warmup_steps": 100},
     "given_policy": _POINT,
     "own_explorer": _POINT,
@@ -172,7 +173,7 @@ def _aspects(thing):
         yield "updates", thing.updates
         yield "weights", sorted(np.abs(each).sum() for each in _leaves(thing.get_weights()))
         yield "own", [(each.strength, each.calls) for each in getattr(thing, "explorers", ()) if hasattr(each, "calls")]
-        if hasattr(thing, "explorers") and not isinstance(thing, agents.GCBC | agents.RecurrentTD3):
+        if hasattr(thing, "explorers") and type(thing).__name__ not in ("GCBC", "GuidedBC", "RecurrentTD3"):
             yield "values", thing.get_value(draws(thing.env_spec.observation_space))
     elif hasattr(thing, "get_action"):
         seen = draws(thing.env_spec.observation_space)
