@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.common import in_processes, write
+from benchmarks.common import RESULTS, in_processes, write
 from goalrl.replay.datasets.buffer import DatasetBuffer
 from goalrl.replay.datasets.opening import open_recording
 from goalrl.replay.datasets.recording import with_goals
@@ -147,10 +147,14 @@ def measure(name: str, rows: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("formats", nargs="*", default=list(FORMATS), help=", ".join(FORMATS))
+    parser.add_argument(
+        "formats", nargs="*", default=list(FORMATS), help=f"{', '.join(FORMATS)}; others' results are kept"
+    )
     parser.add_argument("--rows", type=int, default=10**6, help=f"a multiple of {LENGTH}")
     arguments = parser.parse_args()
-    write(f"loading-{arguments.rows}", {name: measure(name, arguments.rows) for name in arguments.formats})
+    stored = RESULTS / f"loading-{arguments.rows}.json"
+    earlier = json.loads(stored.read_text())["summary"] if stored.exists() else {}
+    write(stored.stem, earlier | {name: measure(name, arguments.rows) for name in arguments.formats})
 
 
 if __name__ == "__main__":
