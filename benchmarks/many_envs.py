@@ -1,6 +1,6 @@
 """The steps that a run takes in from many envs, beside Stable-Baselines3, and how soon it learns to push with them.
 
-python -m benchmarks.many_envs [intake] [planner] [scaling] [pushing]
+python -m benchmarks.many_envs [intake] [scaling] [pushing] [workers]
 """
 
 import json
@@ -17,7 +17,7 @@ import goalrl
 from benchmarks.batched import Points, Pushers
 from benchmarks.common import EVALUATION_SEED, RESULTS, in_processes, write
 
-ENVS, FIRST_ROUND, LAST_ROUND = 1024, 200, 1200
+ENVS, FIRST_ROUND, LAST_ROUND = 1024, 400, 1400
 UPDATE_EVERY = 100
 """Rounds."""
 QUIET = {"eval_every": None, "progress": False}
@@ -118,11 +118,37 @@ def push(envs: int, seed: int) -> dict[str, Any]:
     return curve[-1] | {"curve": [point["success"] for point in curve]}
 
 
+def from_worker(env: Any, steps: int, **settings: Any) -> dict[str, int]:
+    """Without updates. Where the worker is the slower side, the learner's processor time shows what it could take."""
+    seen: list[tuple[float, ...]] = []
+    goalrl.train(
+        env,
+        workers=1,
+        steps=steps,
+        warmup_steps=10**9,
+        preset="small",
+        callback=lambda state: seen.append((state.steps, time.perf_counter(), time.process_time())),
+        **QUIET,
+        **settings,
+    )
+    taken, seconds, busy = np.subtract(seen[-1], seen[len(seen) // 3])
+    return {"steps_per_second": round(taken / seconds), "steps_per_learner_second": round(taken / busy)}
+
+
 PARTS: dict[str, dict[str, Callable[[], object]]] = {
-    "intake": {"SB3, 1 thread": partial(peers, 1), "SB3, 2 threads": partial(peers, 2), "goalrl": ours},
-    "planner": {"SB3, 2 threads": partial(peers, 2), "goalrl, planning": partial(ours, planning=True)},
-    "scaling": {f"{envs} envs": partial(ours, envs, 700) for envs in (128, 1280)},
+    "intake": {
+        "SB3, 1 thread": partial(peers, 1),
+        "SB3, 2 threads": partial(peers, 2),
+        "goalrl": ours,
+        "goalrl, planning": partial(ours, planning=True),
+    },
+    "scaling": {f"{envs} envs": partial(ours, envs, 750) for envs in (128, 1280)},
     "pushing": {f"{envs} envs, seed {seed}": partial(push, envs, seed) for seed in SEEDS for envs in (1, ENVS)},
+    "workers": {
+        "64 Python envs": partial(from_worker, "goalrl/PointReach-v0", 60_000, envs=64),
+        "a vector env of 64": partial(from_worker, partial(Points, 64), 200_000),
+        "a vector env of 1024": partial(from_worker, partial(Points, ENVS), 1_000_000),
+    },
 }
 
 

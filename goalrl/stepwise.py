@@ -26,7 +26,7 @@ def count(flags: Flags) -> int:
     return int(np.count_nonzero(flags)) if type(flags) is ndarray else 1 if flags else 0
 
 
-def total(values: Numbers) -> float:
+def total(values: Numbers | Flags) -> float:
     return float(values.sum(dtype=np.float64) if isinstance(values, ndarray) else values)
 
 
@@ -37,7 +37,7 @@ def negated(flags: Flags) -> Flags:
 def where(flags: Flags, chosen: Value, other: Value) -> Value:
     """Either may have further axes."""
     if type(flags) is ndarray:
-        return np.where(flags.reshape(-1, *[1] * (np.ndim(chosen) - 1)), chosen, other)  # type: ignore[call-overload]
+        return np.where(flags.reshape(-1, *[1] * (getattr(chosen, "ndim", 0) - 1)), chosen, other)  # type: ignore[call-overload]
     return chosen if flags else other
 
 

@@ -180,7 +180,7 @@ class Evidence(Endings):
         self.steps_with_cost += count(cost != 0)
         self.largest_shortfall = largest(self.largest_shortfall, shortfall)
         tolerance = self.tolerance
-        self.best_reward_varies |= count(abs(best_reward - self.best_reward) > tolerance) > 0
+        self.best_reward_varies |= count(((gap := best_reward - self.best_reward) > tolerance) | (gap < -tolerance)) > 0
         self.least_shortfall = least(self.least_shortfall, shortfall, falls_short := shortfall > tolerance)
         if count(failed := falls_short & negated(success)):
             _widen(self.failures_costs, cost, failed)
@@ -198,6 +198,7 @@ class Evidence(Endings):
         flag, shortfall, went_on = verdict.flag, verdict.shortfall, negated(verdict.terminal)
         is_near = shortfall < NEAR * self.largest_shortfall
         self.near_steps += count(is_near)
+        is_certain: Flags
         if flag is None:
             self.least_unflagged_shortfall = least(self.least_unflagged_shortfall, shortfall, went_on)
             # Only a certain success counts. The threshold is a guess, and would confirm itself.

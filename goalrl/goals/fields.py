@@ -55,7 +55,7 @@ def read_successes(infos: Info) -> np.ndarray | None:
     """The same for an `info` of arrays `[n, ...]`."""
     for key in SUCCESS_KEYS:
         if isinstance(flags := infos.get(key), np.ndarray):
-            return flags.astype(bool) if flags.ndim == 1 else flags.reshape(len(flags), -1).all(axis=1)
+            return flags.astype(bool) if flags.ndim == 1 else np.asarray(flags.reshape(len(flags), -1).all(axis=1))
     return None
 
 

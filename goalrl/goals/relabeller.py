@@ -96,13 +96,16 @@ class RewardRelabeller:
                 self._refuse_info([key])
         reward = computed if reward is None else required_reward(reward)
         unit = evidence.largest_shortfall or float(np.ptp(computed))
-        cost, shown_late = _cost(reward, computed, unit), False
+        cost = _cost(reward, computed, unit)
+        shown_late: Flags = False
         if count(cost != 0):  # Some mazes show a new goal only one step after it has come into force.
             later = pay(achieved, after[1], info, read)
             if count(shown_late := (cost != 0) & (_cost(reward, later, unit) == 0)):
                 desired = map_leaves(functools.partial(where, shown_late), after[1], desired)
                 computed, cost = where(shown_late, later, computed), where(shown_late, 0.0, cost)
-        best, ends, could_end = evidence.best_reward, False, False
+        best: Numbers = evidence.best_reward
+        ends: Flags = False
+        could_end: Flags = False
         is_due = count(terminal) or not evidence.can_skip_probe(size(terminal))
         if is_due or read:
             reached = achieved, self.reward.reached(achieved, desired, batched=batched), as_if_reached(info)
@@ -112,7 +115,7 @@ class RewardRelabeller:
         if is_due or evidence.function_can_end or count(could_end):
             ends = self._ends((achieved, desired, info), terminal, read)
         shortfall = abs(best - computed)
-        success = shortfall <= (evidence.known_threshold or evidence.tolerance) if flag is None else flag
+        success: Flags = shortfall <= (evidence.known_threshold or evidence.tolerance) if flag is None else flag
         if flag is None and count(terminal):
             if read and not linked_keys(info) and count(is_doubtful := success & terminal):
                 # A crash that pays the same wherever the goal is has no shortfall either.
@@ -312,7 +315,8 @@ def required_reward(reward: Numbers | None) -> Numbers:
 
 def _cost(recorded: Numbers, computed: Numbers, unit: float) -> Numbers:
     """What the function leaves out, beyond the rounding of a reward that has passed through float32."""
-    return where(abs(recorded - computed) > _ROUNDING * unit + TOLERANCE * abs(recorded), recorded - computed, 0.0)
+    is_real = abs(recorded - computed) > _ROUNDING * unit + TOLERANCE * abs(recorded)  # type: ignore[operator]
+    return where(is_real, recorded - computed, 0.0)
 
 
 def _is_compute_reward(function: GoalCallable | None) -> bool:

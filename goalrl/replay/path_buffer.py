@@ -127,7 +127,7 @@ class HERReplayBuffer(PathBuffer, GoalBuffer):
 
     def _due(self, step: JudgedStep) -> float:
         """A played step is paid on the scale of its copies."""
-        return step.verdict.reward - (0.0 if self._played.relabeller.keeps_costs else step.verdict.cost)
+        return float(step.verdict.reward - (0.0 if self._played.relabeller.keeps_costs else step.verdict.cost))
 
     def _transitions_made(self, path: Path) -> int:
         return len(path) + self._replay_k * (len(path) - 1)

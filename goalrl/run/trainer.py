@@ -43,10 +43,9 @@ class Trainer:
         self.episodes = EpisodeTracker(self._averages)
         self.gauges: list[Measured] = []
         """Whatever else has figures for the log."""
-        replay = state.replay
-        self._store = (
-            replay.add_round if hasattr(type(replay), "add_round") else functools.partial(add_singly, replay.add)
-        )
+        self._store = functools.partial(add_singly, state.replay.add)
+        if add_round := getattr(type(state.replay), "add_round", None):
+            self._store = functools.partial(add_round, state.replay)
         self._rows_owed = 0.0
         self._train_carry = state.agent.init_train(args.batch_size)
         self._report_carry = state.agent.init_report(args.batch_size)

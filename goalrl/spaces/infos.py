@@ -43,7 +43,7 @@ class Infos:
         if isinstance(given, Mapping):
             return cls(count, _split(given, np.arange(count), count))
         if isinstance(given, Sequence | np.ndarray) and len(given) == count:
-            dicts = [{} if info is None else info for info in given]
+            dicts: list[Fields] = [{} if info is None else info for info in given]
             if all(isinstance(info, Mapping) for info in dicts):
                 return cls.listed(list(map(read_info, dicts)))
         raise UsageError(f"A vector env's info must be a dict, or a list of {count} dicts, not {given!r:.80}.")

@@ -171,7 +171,7 @@ class EnvSource:
         if not self._run.workers:
             return [CodedGoals(env, code) if code else env for env in self._trained].__getitem__  # type: ignore[arg-type]
         make = self._instances.maker_for_workers()
-        return lambda index: CodedGoals(make(), code) if code else make()
+        return lambda index: CodedGoals(make(), code) if code else make()  # type: ignore[arg-type]
 
     def callbacks(self, users: list[Callback]) -> list[Callback]:
         """The loop's callbacks, the user's among them."""

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Collection
+from typing import Any
 
 import gymnasium
 
@@ -65,7 +66,7 @@ def snapshot(env: gymnasium.Env, without: Collection[int] = ()) -> tuple[gymnasi
     for original in originals:  # The list grows by the envs that an env is built on.
         inner = [value for value in vars(original).values() if isinstance(value, gymnasium.Env)]
         originals += [value for value in inner if not any(value is known for known in originals)]
-    twins = list(map(_blank, originals))
+    twins: list[Any] = list(map(_blank, originals))
     memo: dict[int, object] = {id(original): twin for original, twin in zip(originals, twins, strict=True)}
     memo |= dict.fromkeys(without)
     shared = set()

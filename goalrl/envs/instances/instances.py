@@ -220,7 +220,7 @@ class Instances:
                 stack.callback(env.close)
 
 
-def _vector(maker: Callable, env_kwargs: Mapping[str, object] | None) -> VectorEnv:
+def _vector(maker: Any, env_kwargs: Mapping[str, object] | None) -> VectorEnv:
     if (vector := as_vector(call_maker(maker, env_kwargs))) is None:
         raise UsageError("The function that made a vector env has now made something else.")
     return vector

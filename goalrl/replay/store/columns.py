@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike
 
 from goalrl.replay.store.store import Store
 from goalrl.rows import Row, State
-from goalrl.stepwise import Indices, Numbers, count, with_room
+from goalrl.stepwise import Flags, Indices, Numbers, count, with_room
 
 
 class SparseColumn:
@@ -14,7 +14,7 @@ class SparseColumn:
     def __init__(self, store: Store, dtype: DTypeLike) -> None:
         self._store, self.values = store, np.zeros(0, dtype)
 
-    def write(self, slots: Indices, values: Numbers) -> None:
+    def write(self, slots: Indices, values: Numbers | Flags | np.integer) -> None:
         if len(self.values) or count(values != 0):
             self.values = with_room(self.values, len(self._store.table))
             self.values[slots] = values

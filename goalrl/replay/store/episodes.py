@@ -95,7 +95,9 @@ class Episodes:
         begins, steps, shapes = episodes == NO_EPISODE, [], Shapes()
         try:
             if count(ends):
-                rows = rows | {name: where(~ends, rows[name], 0) for name in self._last_row_blanks & rows.keys()}
+                rows = rows | {
+                    name: where(~ends, rows[name], np.zeros((), int)) for name in self._last_row_blanks & rows.keys()
+                }
             records = self.layout.pack_all(rows, len(envs))
             extras = self._extras_of(rows, {}, batched=True) if self._has_extras(rows) else None
             for own, info in infos.among(~begins):

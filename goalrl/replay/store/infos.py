@@ -29,7 +29,7 @@ class InfoColumns(NamedColumns):
         needed |= {key for pair in linked_keys(info).items() if not needed.isdisjoint(pair) for key in pair}
         fields = {}
         for key, name, value in _leaves(info):
-            is_lone = np.ndim(value) == 1 if batched else np.isscalar(value)  # type: ignore[call-overload]
+            is_lone = getattr(value, "ndim", 0) == 1 if batched else np.isscalar(value)
             array = as_array(value) if key in needed or is_lone else None
             shape = () if array is None else array.shape[batched:]
             wanted = array is not None and (key in needed or array.dtype.kind != "U") and self.fits(name, shape)

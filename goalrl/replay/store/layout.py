@@ -122,7 +122,7 @@ class TransitionLayout(RecordLayout):
         space = self.env_spec.observation_space
         return space.flatten_n(rows.from_columns(space, columns, rows.observation_name(space)))
 
-    def same_observation(self, one: np.void, other: np.void) -> bool:
+    def same_observation(self, one: np.void | np.ndarray, other: np.void) -> bool:
         return all(one[name].tobytes() == other[name].tobytes() for name in self.observations)
 
 

@@ -21,8 +21,7 @@ class Movement(Stateful):
 
     def moved(self, before: np.void | np.ndarray, after: np.void | np.ndarray) -> Flags:
         """For the records on each side of one step, or of a round of steps."""
-        batched = isinstance(after, np.ndarray)
-        steps = len(after) if batched else 1
+        batched, steps = after.ndim > 0, after.size
         self._steps += steps
         moved: Flags = False
         for name, desired in self._links.items():

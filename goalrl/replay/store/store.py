@@ -148,7 +148,7 @@ class Store:
         """Add a row to each of these open episodes, and give the slots."""
         if isinstance(episodes, np.ndarray) and len(episodes) > (most := self.capacity - self.starts.kept):
             parts = (np.s_[start : start + most] for start in range(0, len(episodes), most))
-            return np.concatenate([self.append(episodes[part], records[part]) for part in parts])
+            return np.concatenate([self.append(episodes[part], np.asarray(records)[part]) for part in parts])
         bases, firsts, lasts = self._bounds(episodes)
         steps = lasts + 1
         starts = count(makes_start := steps - self.span >= firsts)
@@ -231,7 +231,7 @@ class Store:
         """Put every step that these episodes have taken in the focus queue."""
         bases, firsts, lasts = self._bounds(episodes)
         focus_ends = self.episodes["focus_end"]
-        since = where((ends := focus_ends[episodes]) > firsts, ends, firsts)
+        since: Indices = where((ends := focus_ends[episodes]) > firsts, ends, firsts)
         self.focus.push(self.index[stretches(bases + since, lasts - since)])
         focus_ends[episodes] = lasts
 
@@ -330,7 +330,7 @@ class Store:
     def _bounds(self, episodes: Indices) -> tuple[Indices, Indices, Indices]:
         """Their `base`, `first` and `last`."""
         if not isinstance(episodes, np.ndarray):
-            return self.episodes.item(episodes)[:3]
+            return self.episodes.item(episodes)[:3]  # type: ignore[return-value]
         return self.episodes["base"][episodes], self.episodes["first"][episodes], self.episodes["last"][episodes]
 
     def _take_slots(self, episodes: Indices) -> Indices:

@@ -86,8 +86,8 @@ class EpisodeTracker:
     @property
     def lone_length(self) -> int | None:
         """The steps of the open episode so far, if the run has one env alone and is within an episode."""
-        (envs,) = self._is_open.nonzero() if len(self.begun) == 1 else ([],)
-        return int(self._outcomes.lengths[envs[0]]) if len(envs) else None
+        is_alone = len(self.begun) == 1 and self._is_open.any()
+        return int(self._outcomes.lengths[self._is_open.argmax()]) if is_alone else None
 
     def add(self, round_: Round) -> int:
         """Gives the round's number of steps."""
