@@ -1,9 +1,8 @@
 """Reading a gymnasium vector env as columns, whatever its kind of arrays and its way of resetting."""
 
 import copy
-import sys
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import gymnasium
@@ -15,6 +14,7 @@ from goalrl.rows import Batch, from_columns, leaf_routes, observation_name
 from goalrl.spaces.base import as_numbers
 from goalrl.spaces.infos import Infos
 from goalrl.spaces.reading import GYMNASIUM_STYLE, EnvResult
+from goalrl.spaces.tensors import notice_tensors, step_in_kind
 from goalrl.stepwise import where
 from goalrl.trees import leaves, map_leaves
 
@@ -24,9 +24,6 @@ _FINAL_INFO = "final_info"
 _TRIES_TO_SETTLE = 10
 _ENDINGS_TO_WATCH, _MOST_ROUNDS_TO_WATCH = 8, 2000
 _WATCHED = weakref.WeakKeyDictionary[VectorEnv, AutoresetMode]()
-_CONVERTERS = weakref.WeakKeyDictionary[VectorEnv, Callable[[np.ndarray], object] | None]()
-"""What makes each env's actions of the kind of its observations. None if it takes NumPy's."""
-_TOOK_TENSORS = weakref.WeakSet[VectorEnv]()
 
 
 class Finals(NamedTuple):
@@ -145,7 +142,7 @@ def reset_vector(
 
 def step_vector(env: VectorEnv, actions: object) -> VectorResult:
     try:
-        given = _step(env, actions)
+        given = step_in_kind(env, actions)
     except ValueError as error:
         if "setting an array element with a sequence" in str(error):
             advice = "gymnasium's vector envs need each reward as a float, and each flag as a bool."
@@ -169,37 +166,9 @@ def _reset(env: VectorEnv, **arguments: object) -> VectorResult:
     if not isinstance(given, Sequence) or len(given) != 2:
         raise UsageError(f"reset must return two values, with a dict last, not {given!r:.80}. {GYMNASIUM_STYLE}")
     observation, nowhere = _read_observations(env, given[0], count), np.zeros(count, bool)
-    if env not in _CONVERTERS:
-        _CONVERTERS[env] = _converter(given[0])
+    notice_tensors(env, given[0])
     infos = _read_infos(env, given[1], nowhere)[0]
     return VectorResult(observation, np.zeros(count), nowhere, nowhere, infos, ~nowhere)
-
-
-def _converter(observation: object) -> Callable[[np.ndarray], object] | None:
-    """Tensors of PyTorch, or of a library with the array API such as JAX, on the observation's device."""
-    like = next(leaves(dict(observation) if isinstance(observation, Mapping) else observation))
-    torch = sys.modules.get("torch")
-    if torch and isinstance(like, torch.Tensor):
-        library = torch
-    elif hasattr(like, "__array_namespace__") and not isinstance(like, np.ndarray):
-        library = like.__array_namespace__()
-    else:
-        return None
-    device = like.device
-    return lambda array: library.asarray(array, device=device)
-
-
-def _step(env: VectorEnv, actions: object) -> object:
-    if not (convert := _CONVERTERS.get(env)):
-        return env.step(actions)
-    try:
-        given = env.step(map_leaves(convert, actions))
-    except (TypeError, AttributeError):
-        if env in _TOOK_TENSORS:
-            raise
-        given, _CONVERTERS[env] = env.step(actions), None  # It gives tensors, but wants NumPy's arrays.
-    _TOOK_TENSORS.add(env)
-    return given
 
 
 def _read_observations(env: VectorEnv, given: object, *counts: int) -> Batch:

@@ -242,7 +242,7 @@ class Store:
 
     def newest_slots(self, episodes: Indices) -> Indices:
         bases, _, lasts = self._bounds(episodes)
-        return self.index[bases + lasts]
+        return self.index[bases + lasts]  # type: ignore[index]
 
     def slots_of(self, episode: int) -> np.ndarray:
         base, first, last, *_ = self.episodes.item(episode)
