@@ -4,6 +4,7 @@
 """
 
 import math
+from collections.abc import Mapping
 
 import gymnasium
 import numpy as np
@@ -20,7 +21,7 @@ def goal_size(space: gymnasium.spaces.Dict) -> int:
 
 
 def goal_names(columns: Columns, key: str) -> list[str]:
-    names = columns.dtype.names or () if isinstance(columns, np.ndarray) else columns
+    names = columns if isinstance(columns, Mapping) else columns.dtype.names or ()
     return [key] if key in names else sorted(name for name in names if name.startswith(f"{key}/"))
 
 

@@ -28,7 +28,7 @@ class PretrainedFeatures(Stage, built_in=True):
 
     def __init__(self, encoder: Pretrained, leaves: Mapping[str, tuple[FrameLayout, np.dtype]]) -> None:
         self.encoder = encoder
-        self.cameras = [[name, each.shape, each.channels_first, kind.name] for name, (each, kind) in leaves.items()]
+        self.cameras = [(name, each.shape, each.channels_first, kind.name) for name, (each, kind) in leaves.items()]
         tests = self._test_features(encoder)
         self.sizes, self.fingerprint = dict(zip(leaves, map(len, tests), strict=True)), np.concatenate(tests)
 
@@ -58,7 +58,7 @@ class PretrainedFeatures(Stage, built_in=True):
         return {"cameras": self.cameras, "fingerprint": self.fingerprint}
 
     def load(self, state: State) -> None:
-        before = vars(self).get("fingerprint")
+        before = vars(self).get("fingerprint", ())
         super().load(state)
         if self.encoder and not np.array_equal(before, self.fingerprint):
             self.use(self.encoder)
@@ -105,7 +105,7 @@ class StateEstimate(Stage, built_in=True):
         lots = np.where(lots == 0, 1 - generator.random(len(lots)), lots)
         if (chosen := lots < _SHARE_ESTIMATED).any():
             estimates = self.estimator.estimate({name: column[chosen] for name, column in observation.items()})
-            observation = observation | {name: observation[name].copy() for name in estimates}
+            observation = observation | {name: observation[name].astype(each.dtype) for name, each in estimates.items()}
             for name, estimate in estimates.items():
                 observation[name][chosen] = estimate
         return observation, {"lot": lots}

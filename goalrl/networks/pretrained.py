@@ -45,7 +45,7 @@ class Pretrained:
         if is_traced(frames):
             features = on_tensors(self._on_tensor, single.arrange(frames))
             return features.reshape(*leading, -1)
-        keys = [(single, hashlib.sha1(np.ascontiguousarray(frame), usedforsecurity=False).digest()) for frame in frames]
+        keys = [(single, hashlib.sha1(frame.tobytes(), usedforsecurity=False).digest()) for frame in frames]
         new = list({key: at for at, key in enumerate(keys) if key not in self._known}.values())
         for start in range(0, len(new), _FRAMES_AT_ONCE):
             chosen = new[start : start + _FRAMES_AT_ONCE]
@@ -60,6 +60,7 @@ class Pretrained:
     def _encode(self, images: np.ndarray) -> np.ndarray:
         source, given = self.source, f"{images.dtype} images {images.shape}"
         try:
+            features: object
             if may_hold_weights(source):
                 features = load_backend(backend_of(source)).runtime.image_features(source, images)
             else:

@@ -198,7 +198,7 @@ class Inputs:
         kind: Kind = "vector"
         layout = _uint8_layout(space) if vision == "uint8" else frame_layout(space)
         if embed and _holds_ids(space) and not isinstance(space, spaces.Image) and space.high.max() < 255:  # type: ignore[attr-defined]
-            layout = None
+            layout = None  # A grid of ids.
         if layout and vision == "shared":
             kind, size = "features", IMAGE_FEATURES
         elif isinstance(space, spaces.Image):

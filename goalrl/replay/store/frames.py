@@ -113,6 +113,8 @@ class _Table:
                     pool.release(number)
             column[slots] = values
 
+    __setitem__ = put
+
 
 class FrameStore(Store):
     """`counts` has the columns to pool, and the frames in each of their values."""
@@ -150,4 +152,4 @@ class FrameStore(Store):
 
 
 def _digest(frame: np.ndarray) -> bytes:
-    return hashlib.sha1(frame, usedforsecurity=False).digest()
+    return hashlib.sha1(frame.data, usedforsecurity=False).digest()
