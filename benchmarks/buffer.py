@@ -12,6 +12,8 @@ from goalrl.envs import GymEnv
 from goalrl.replay import OnlineHERBuffer
 
 ENV, BATCH, LENGTH, EPISODES = "FetchPush-v4", 256, 50, 20
+AHEAD = 8
+"""The batches that the training loop draws in one call."""
 
 
 def record(env: GymEnv, seed: int) -> dict[str, Any]:
@@ -64,9 +66,11 @@ def main() -> None:
     theirs = peer_buffer(paths, 10**6)
     buffers = {"ours_100k": small, "ours_1m": large, "peer_1m": theirs}
     costs = {name: seconds_per_call(lambda b=buffer: b.sample(BATCH), 300) for name, buffer in buffers.items()}
+    costs["ours_1m_drawn_ahead"] = seconds_per_call(lambda: large.sample(AHEAD * BATCH), 40) / AHEAD
     summary = {
         "sample_ms": {name: round(1000 * cost, 3) for name, cost in costs.items()},
         "times_the_peers_rate": round(costs["peer_1m"] / costs["ours_1m"], 1),
+        "times_the_peers_rate_drawn_ahead": round(costs["peer_1m"] / costs["ours_1m_drawn_ahead"], 1),
         "cost_at_1m_over_100k": round(costs["ours_1m"] / costs["ours_100k"], 2),
         "bytes_per_transition": {"ours": round(large.nbytes / 1e6, 1), "peer": round(peer_bytes(theirs) / 1e6, 1)},
         "share_of_the_peers_memory": round(large.nbytes / peer_bytes(theirs), 3),

@@ -86,7 +86,7 @@ def against(commit: str) -> None:
     with tempfile.TemporaryDirectory() as earlier:
         extract(commit, Path(earlier), "goalrl")
         cases = {
-            "earlier, torch": partial(timed_run, earlier, steps=1500, **SIZES),
+            "earlier, torch": partial(timed_run, earlier, steps=3000, **SIZES),
             "torch": partial(timed_run, steps=3000, **SIZES),
             "tf": partial(timed_run, steps=3000, backend="tf", **SIZES),
             "torch, one thread": partial(timed_run, steps=1500, threads=1, **SIZES),

@@ -30,12 +30,14 @@ EQUAL = {
 def main() -> None:
     settings = {"batch_size": BATCH, "policy_kwargs": {"net_arch": [WIDTH] * 3}}
     cases = {name: partial(peer.cost_of_a_step, name, "SAC", "FetchPush-v4", settings, 300) for name in peer.NAMES}
-    cases |= {backend: partial(timed_run, backend=backend, steps=1500, **EQUAL) for backend in BACKENDS}
+    ours = {backend: EQUAL | {"backend": backend} for backend in BACKENDS}
+    ours |= {f"{name}, bfloat16": each | {"precision": "bfloat16"} for name, each in ours.items()}
+    cases |= {name: partial(timed_run, steps=1500, **each) for name, each in ours.items()}
     rounds = [{name: case() for name, case in cases.items()} for _ in range(ROUNDS)]
     summary = {name: medians([each[name] for each in rounds]) for name in cases}
-    for backend in BACKENDS:
+    for own in ours:
         for name in peer.NAMES:
-            summary[backend][f"times {name}"] = round(summary[name]["step_ms"] / summary[backend]["step_ms"], 2)
+            summary[own][f"times {name}"] = round(summary[name]["step_ms"] / summary[own]["step_ms"], 2)
     write("steps", summary, rounds=rounds)
 
 
