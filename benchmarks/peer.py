@@ -76,9 +76,17 @@ def cost_of_a_step(name: str, algorithm: str, env_id: str, settings: dict[str, A
 
 
 def _cost_of_a_step(name: str, algorithm: str, env_id: str, settings: dict[str, Any], steps: int) -> dict[str, float]:
-    """SB3 gets its best number of threads. JAX chooses its own."""
+    return time_steps(name, warmed_up(name, algorithm, env_id, settings), steps)
+
+
+def warmed_up(name: str, algorithm: str, env_id: str, settings: dict[str, Any]) -> Any:
     settings = {"learning_rate": 1e-3, "learning_starts": 100, **HER, **settings}
-    model, times = find(name, algorithm)("MultiInputPolicy", vector_env(env_id), **settings).learn(110), {}
+    return find(name, algorithm)("MultiInputPolicy", vector_env(env_id), **settings).learn(110)
+
+
+def time_steps(name: str, model: Any, steps: int) -> dict[str, float]:
+    """SB3 gets its best number of threads. JAX chooses its own."""
+    times = {}
     for threads in (1, 2) if name == "SB3" else (2,):
         torch.set_num_threads(threads)
         start = time.perf_counter()

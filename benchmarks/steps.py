@@ -1,10 +1,14 @@
-"""The rate of whole SAC+HER steps on FetchPush-v4, with networks, batches and updates equal to the peers'."""
+"""The rate of whole steps on FetchPush-v4: SAC with HER beside the peers', and the defaults beside a commit's."""
 
-from functools import partial
+import argparse
+import operator
+import tempfile
+from pathlib import Path
+from statistics import median
 
-from benchmarks import peer
+from benchmarks.commits import ROOT, extract
 from benchmarks.common import BACKENDS, write
-from benchmarks.cost import ROUNDS, medians, timed_run
+from benchmarks.turns import take_turns
 
 WIDTH, BATCH = 256, 256
 EQUAL = {
@@ -28,17 +32,22 @@ EQUAL = {
 
 
 def main() -> None:
-    settings = {"batch_size": BATCH, "policy_kwargs": {"net_arch": [WIDTH] * 3}}
-    cases = {name: partial(peer.cost_of_a_step, name, "SAC", "FetchPush-v4", settings, 300) for name in peer.NAMES}
-    ours = {backend: EQUAL | {"backend": backend} for backend in BACKENDS}
-    ours |= {f"{name}, bfloat16": each | {"precision": "bfloat16"} for name, each in ours.items()}
-    cases |= {name: partial(timed_run, steps=1500, **each) for name, each in ours.items()}
-    rounds = [{name: case() for name, case in cases.items()} for _ in range(ROUNDS)]
-    summary = {name: medians([each[name] for each in rounds]) for name in cases}
-    for own in ours:
-        for name in peer.NAMES:
-            summary[own][f"times {name}"] = round(summary[name]["step_ms"] / summary[own]["step_ms"], 2)
-    write("steps", summary, rounds=rounds)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", metavar="COMMIT", default="d4fd62e")
+    parser.add_argument("--turns", type=int, default=20)
+    args = parser.parse_args()
+    theirs = {"batch_size": BATCH, "policy_kwargs": {"net_arch": [WIDTH] * 3}}
+    peers = {name: (ROOT, theirs | {"peer": name}) for name in ("SB3", "SBX")}
+    ours = {backend: (ROOT, EQUAL | {"backend": backend}) for backend in BACKENDS}
+    ours["torch, bfloat16"] = ROOT, EQUAL | {"precision": "bfloat16"}
+    with tempfile.TemporaryDirectory() as earlier:
+        extract(args.against, Path(earlier), "goalrl")
+        defaults = {"defaults": (ROOT, {}), args.against: (Path(earlier), {})}
+        times = take_turns(peers | ours | defaults, args.turns)
+    summary = {name: {"step_ms": round(median(each), 2)} for name, each in times.items()}
+    for own, other in [*((own, name) for own in ours for name in peers), tuple(defaults)]:
+        summary[own][f"times {other}"] = round(median(map(operator.truediv, times[other], times[own])), 2)
+    write("steps", summary, turns=times)
 
 
 if __name__ == "__main__":
