@@ -73,6 +73,17 @@ class Correctable(Protocol):
 
 
 @runtime_checkable
+class Pausing(Protocol):
+    """A `Split` agent whose update can begin before it acts, since it first only reads the weights."""
+
+    @property
+    def can_pause_updates(self) -> bool: ...
+
+    def start_paused(self, prepared: object) -> tuple[Callable[[], None], Callable[[], tuple[Batch, Metrics]]]:
+        """Gives a function that lets the update change weights, and the one that `start_update` gives."""
+
+
+@runtime_checkable
 class Distributable(Protocol):
     """An agent whose copies in workers need less than `save()` gives."""
 

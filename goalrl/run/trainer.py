@@ -2,30 +2,18 @@
 
 import functools
 from collections.abc import Callable
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from goalrl.rows import Batch, State, add_singly
 from goalrl.run.args import LoopArgs
 from goalrl.run.logging.metrics import Averages, EpisodeTracker, prefixed
-from goalrl.run.protocols import Measured, Metrics, Round, Split
+from goalrl.run.protocols import Measured, Metrics, Pausing, Round, Split
 from goalrl.run.sampling import Sampler
 from goalrl.run.soundness import check_losses
 from goalrl.run.state import LoopState
 
 _MOST_UNREAD = 100
-
-
-@runtime_checkable
-class Pausing(Protocol):
-    """A `Split` agent whose update can begin before it acts, since it first only reads the weights."""
-
-    @property
-    def can_pause_updates(self) -> bool: ...
-
-    def start_paused(self, prepared: object) -> tuple[Callable[[], None], Callable[[], tuple[Batch, Metrics]]]:
-        """Gives a function that lets the update change weights, and the one that `start_update` gives."""
 
 
 class Trainer:

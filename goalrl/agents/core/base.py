@@ -11,7 +11,6 @@ from goalrl.agents.core.parts import Parts
 from goalrl.agents.core.settings import AgentSettings
 from goalrl.errors import UsageError
 from goalrl.exploration.actor import Actor, Carry
-from goalrl.fused.assembler import HAS_FAST_BFLOAT16
 from goalrl.maths import Tensor
 from goalrl.networks.coding.actions import describe_actions
 from goalrl.networks.coding.inputs import Inputs
@@ -110,11 +109,10 @@ class Learner(Parts):
     def compile(self, update: Callable[..., object]) -> Compiled[Metrics]:
         settings, networks = self.settings, self.networks.values()
         fused, bfloat16 = settings.fused, settings.precision == "bfloat16"
-        if settings.precision == "auto" and self.devices[0].startswith("cpu"):
-            is_slow = not fused or any(isinstance(getattr(network, "qf", network), Custom) for network in networks)
+        is_slow = not fused or any(isinstance(getattr(network, "qf", network), Custom) for network in networks)
+        if settings.precision == "auto" and self.devices[0].startswith("cpu") and is_slow:
             widths = [max(network.options.hidden_sizes, default=0) for network in networks]
-            is_faster = cpu_has_bfloat16() if is_slow else HAS_FAST_BFLOAT16
-            bfloat16 = is_faster and max(widths) >= _NARROWEST_FOR_BFLOAT16
+            bfloat16 = cpu_has_bfloat16() and max(widths) >= _NARROWEST_FOR_BFLOAT16
         options = {"fused": fused, "bfloat16": bfloat16, "threads": settings.threads, "owner": self.name}
         watched = [*networks, *self.scalars.values()]
         return Compiled(update, self.backend, self.devices, watched=watched, on_change=self._find_weights, **options)  # type: ignore[arg-type]
