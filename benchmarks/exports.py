@@ -4,6 +4,7 @@ Each part trains a run in `runs/exports`, unless one is there, and plays the sam
 """
 
 import argparse
+import functools
 import json
 import time
 from pathlib import Path
@@ -13,9 +14,20 @@ import numpy as np
 import onnxruntime
 
 import goalrl
+from benchmarks.camera_envs import Fetcher
 from benchmarks.common import EPISODES, EVALUATION_SEED, RESULTS, write
+from goalrl.envs.tasks.point_reach import SPEED
 
 QUIET = {"eval_every": None, "progress": False, "threads": 1, "backend": "torch"}
+
+
+class Carrier(Fetcher):
+    """The hand begins on the puck."""
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        super().reset(seed=seed)
+        self._puck = self._hand.copy()
+        return self._observe(), {}
 
 
 class Exported:
@@ -66,6 +78,25 @@ def maze(logdir: Path) -> dict[str, Any]:
     return compare(logdir, LARGE, env_kwargs=EPISODIC)
 
 
+def camera(logdir: Path) -> dict[str, Any]:
+    env = functools.partial(Carrier, 24)
+    train(logdir, env, privileged_keys=("achieved_goal",), hidden_sizes=(64, 64), batch_size=64, steps=2500, seed=0)
+    return compare(logdir, env)
+
+
+def chunks(logdir: Path) -> dict[str, Any]:
+    """From a log of a point that heads for one place after another."""
+    generator, places, moves = np.random.default_rng(0), np.zeros((200, 41, 2), np.float32), []
+    places[:, 0], goals = generator.uniform(-1, 1, (2, 200, 2))
+    for step in range(40):
+        goals = generator.uniform(-1, 1, (200, 2)) if step == 20 else goals
+        moves.append(((goals - places[:, step]) / SPEED + generator.normal(0, 0.2, (200, 2))).clip(-1, 1))
+        places[:, step + 1] = (places[:, step] + SPEED * moves[-1]).clip(-1, 1)
+    log = {"observations": places[:, :-1], "actions": np.stack(moves, axis=1).astype(np.float32)}
+    train(logdir, dataset=log, algo="guided_bc", hidden_sizes=(64, 64), batch_size=128, updates=1500, seed=0)
+    return compare(logdir, "goalrl/PointReach-v0")
+
+
 def recurrent(logdir: Path) -> dict[str, Any]:
     env = "goalrl/PointReach-v0"
     train(logdir, env, algo="recurrent_td3", hidden_sizes=(32,), batch_size=32, steps=2000, seed=0)
@@ -73,7 +104,7 @@ def recurrent(logdir: Path) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (maze, recurrent)}
+    parts = {part.__name__: part for part in (maze, camera, chunks, recurrent)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--runs", type=Path, default=Path("runs/exports"), help="the folder of the runs")

@@ -58,8 +58,8 @@ def verdicts() -> None:
     write("planner-verdicts", found)
 
 
-def intake(envs: int = 1024, rounds: tuple[int, int] = (100, 400)) -> None:
-    """With a 3x128 policy, and one small update for every ten rounds."""
+def intake() -> None:
+    """With a 3x128 policy, and one update for every ten rounds."""
     spent: dict[str, float] = collections.defaultdict(float)
 
     def timed(name: str, method: Any) -> Any:
@@ -74,22 +74,23 @@ def intake(envs: int = 1024, rounds: tuple[int, int] = (100, 400)) -> None:
     for name in ("read", "show"):
         setattr(Planner, name, timed(name, getattr(Planner, name)))
     summary = {}
-    for planning in ("auto", False):
+    for envs, rounds, planning in ((1024, (100, 400), "auto"), (1024, (100, 400), False), (1, (1500, 3000), True)):
         marks: list[dict[str, float]] = []
+        steps = [envs * each for each in rounds]
 
-        def mark(state: Any, marks: list = marks) -> None:
-            if len(marks) < 2 and state.steps >= envs * rounds[len(marks)]:
+        def mark(state: Any, marks: list = marks, steps: list = steps) -> None:
+            if len(marks) < 2 and state.steps >= steps[len(marks)]:
                 marks.append({"round": time.process_time(), "read": spent["read"], "show": spent["show"]})
 
         settings = {"updates_per_step": 0.1 / envs, "batch_size": 256, "hidden_sizes": (128,) * 3, **QUIET}
         run = goalrl.train(Rooms(envs), steps=envs * (rounds[1] + 1), planning=planning, callback=mark, **settings)
         ms = {key: 1000 * (marks[1][key] - marks[0][key]) / (rounds[1] - rounds[0]) for key in marks[0]}
-        summary[f"planning={run.agent.planning}"] = {
+        summary[f"envs={envs}, planning={run.agent.planning}"] = {
             "steps_per_second": round(1000 * envs / ms["round"]),
             "landmarks": len(run.policy.stages["SubgoalPlanner"].graph) if run.agent.planning else 0,
             **{f"{key}_ms": round(value, 2) for key, value in ms.items()},
         }
-    write("planner-intake", summary, envs=envs)
+    write("planner-intake", summary)
 
 
 if __name__ == "__main__":

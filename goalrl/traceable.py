@@ -11,6 +11,10 @@ Columns = dict[str, np.ndarray]
 class Traced:
     """Stands in for an array while a policy is exported. `goalrl.torch.arrays` has the one kind."""
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
     def call(self, function: Callable[..., object], *arrays: object) -> Any:
         """Call a function of tensors on arrays, and give its tensors as stand-ins."""
         raise NotImplementedError

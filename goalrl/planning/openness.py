@@ -34,7 +34,7 @@ def straight_share(graph: Graph, starts: np.ndarray, goals: np.ndarray) -> float
     (firsts, _), (lasts, gaps) = (nearest(graph.points, graph.locate(each[::stride])) for each in (starts, goals))
     if not (is_covered := gaps < _SLACK * graph.radius).any():
         return 0.0
-    firsts, lasts, (sources, targets) = firsts[is_covered], lasts[is_covered], np.int32(graph.ends)
+    firsts, lasts, (sources, targets) = firsts[is_covered], lasts[is_covered], np.array(graph.ends, np.int32)
     lengths = np.linalg.norm(graph.points[sources] - graph.points[targets], axis=1)
     ways = csgraph.dijkstra(csr_array((lengths, (sources, targets)), (len(graph), len(graph))), indices=firsts)
     lines = np.linalg.norm(graph.points[firsts] - graph.points[lasts], axis=1)

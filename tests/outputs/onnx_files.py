@@ -1,28 +1,36 @@
 """Comparing an exported file with its policy."""
 
-import tempfile
-from pathlib import Path
-
 import numpy as np
 import onnxruntime
+import torch
 
-import goalrl
 from goalrl import rows
+from goalrl.outputs.exporting import _on_torch
 from goalrl.spaces.batching import batch_columns
+from goalrl.torch.export import _Acting
+
+
+def opened(path):
+    """The shapes of a file's inputs, the names of its outputs, and the function between them."""
+    session = onnxruntime.InferenceSession(path)
+    shapes, names = {each.name: each.shape for each in session.get_inputs()}, session.get_outputs()
+    return shapes, [each.name for each in names], lambda inputs: session.run(None, inputs)
+
+
+def on_stand_ins(policy):
+    """The same of what an export would trace. This spares the many seconds that tracing takes."""
+    acting = _Acting(_on_torch(policy), float32=False).eval()
+    run = torch.no_grad()(lambda inputs: [each.numpy() for each in acting(list(map(torch.tensor, inputs.values())))])
+    return {name: each.shape for name, each in acting.inputs.items()}, acting.outputs, run
 
 
 def assert_acts_alike(policy, path=None, *, batch=3, steps=1, observe=None):
-    """The file, which is made if none is given, acts as the policy does, and this is no constant.
+    """The file, or without one the policy on stand-ins, acts as the policy does, and this is no constant.
 
     `observe(step)` gives the envs' observations, which are otherwise random. Half way, the first env begins an episode.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        if path is None:
-            goalrl.export(policy, path := Path(folder, "policy.onnx"))
-        session = onnxruntime.InferenceSession(path)
-    space, seen = policy.observation_space, []
-    inputs, names = {each.name: each for each in session.get_inputs()}, [each.name for each in session.get_outputs()]
-    memory = {"memory": np.zeros((batch, inputs["memory"].shape[1]), np.float32)} if "memory" in inputs else {}
+    (inputs, names, run), space, seen = opened(path) if path else on_stand_ins(policy), policy.observation_space, []
+    memory = {"memory": np.zeros((batch, inputs["memory"][1]), np.float32)} if "memory" in inputs else {}
     space.seed(0)
     policy.reset()
     for step in range(steps):
@@ -31,7 +39,7 @@ def assert_acts_alike(policy, path=None, *, batch=3, steps=1, observe=None):
             policy.reset(np.arange(batch) == 0)
         observations = observe(step) if observe else [space.sample() for _ in range(batch)]
         columns = batch_columns(space, observations, rows.observation_name(space)) | memory
-        outputs = dict(zip(names, session.run(None, {name: columns[name] for name in inputs}), strict=True))
+        outputs = dict(zip(names, run({name: columns[name] for name in inputs}), strict=True))
         memory = memory and {"memory": outputs.pop("next_memory")}
         actions = policy.get_actions(observations, deterministic=True)[0]
         expected = rows.to_columns(policy.env_spec.action_space, actions, "action")

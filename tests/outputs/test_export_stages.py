@@ -13,6 +13,7 @@ from goalrl.networks.stages import SubgoalPlanner
 from goalrl.planning.graph import Graph
 from goalrl.spaces import Box, Dict
 from goalrl.torch.arrays import Array, Trace
+from tests.agents import cameras
 from tests.outputs.onnx_files import assert_acts_alike
 
 FAR = 1e9
@@ -41,23 +42,28 @@ def stage_of(step):
     return type("Mine", (Stage,), {"step": step, "after_network": True})()
 
 
-def test_subgoals_recurrence_chunks_and_a_stage_of_ones_own_share_one_memory_and_leave_no_path():
-    policy = policy_with(Steadying(), kind=networks.ContinuousGRUPolicy, hidden_dim=4, chunk_length=3)
+def test_subgoals_and_recurrence_share_one_memory():
+    policy = policy_with(kind=networks.ContinuousGRUPolicy, hidden_dim=4)
     high = networks.MLP(SPEC, width=policy.inputs.size, outputs=2, hidden_sizes=(4,), output_w_init="he_uniform")
     high.inputs = policy.inputs
     policy.stages.put(Subgoals(high, every=2))
-    goalrl.export(policy, "a.onnx")
-    assert_acts_alike(policy, "a.onnx", steps=12)
-    written = Path("a.onnx").read_bytes()
-    assert not [text for text in (b".py", b"site-packages", bytes(Path.cwd())) if text in written]
+    assert_acts_alike(policy, steps=12)
 
 
-def test_the_planner_finds_the_same_ways_round_edges_and_leaps_that_fail():
+@pytest.mark.parametrize(
+    "settings", [{}, {"privileged_keys": ("achieved_goal", "side")}, {"encoder": torch.nn.Flatten()}]
+)
+def test_a_policy_that_sees_can_be_traced(settings):
+    assert_acts_alike(goalrl.train(cameras.Spot, **cameras.TINY, **settings, fused=False, backend="torch").policy)
+
+
+def test_one_file_plans_round_what_fails_plays_chunks_runs_a_stage_of_ones_own_and_holds_no_path():
     generator, graph = np.random.default_rng(0), Graph(0.5)
     for _ in range(12):
         walk = generator.uniform(0, 3, 2) + generator.normal(0, 0.15, (60, 2)).cumsum(axis=0)
         graph.add(FAR + walk.clip(0, 3), np.arange(60) > 0)
-    policy, goals = policy_with(SubgoalPlanner(graph)), FAR + generator.uniform(-1, 5, (24, 2))
+    policy = policy_with(SubgoalPlanner(graph), Steadying(), chunk_length=2)
+    goals = FAR + generator.uniform(-1, 5, (24, 2))
     places, detours = FAR + generator.uniform(0, 3, (24, 2)), []
 
     def observe(step):
@@ -69,8 +75,10 @@ def test_the_planner_finds_the_same_ways_round_edges_and_leaps_that_fail():
             )
         return [{"achieved_goal": place, "desired_goal": goal} for place, goal in zip(places, goals, strict=True)]
 
-    assert_acts_alike(policy, batch=24, steps=100, observe=observe)
+    goalrl.export(policy, "a.onnx")
+    assert_acts_alike(policy, "a.onnx", batch=24, steps=100, observe=observe)
     assert np.any(detours, axis=0).all()
+    assert not [text for text in (b".py", b"site-packages", bytes(Path.cwd())) if text in Path("a.onnx").read_bytes()]
 
 
 def test_a_stage_that_counts_its_envs_gives_a_file_for_one():
