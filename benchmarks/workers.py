@@ -1,4 +1,4 @@
-"""How collection scales over Ray workers, the most rows that a learner takes in, and that HER learns that way."""
+"""How collection scales over Ray workers, and that HER learns that way."""
 
 import time
 from functools import partial
@@ -39,7 +39,6 @@ def main() -> None:
         for backend in BACKENDS
         for workers in (1, 4)
     }
-    calls["intake without updates"] = partial(rate, ENV, 60_000, workers=1, envs=64, warmup_steps=10**9)
     calls["intake with an update for each step"] = partial(rate, ENV, 3000, workers=1, envs=4)
     summary: dict[str, Any] = dict(zip(calls, in_processes(calls.values()), strict=True))
     for backend in BACKENDS:
