@@ -1,11 +1,9 @@
-"""Learning from a camera: with privileged keys, from pixels, through a pretrained encoder, and the cost of a step."""
+"""Learning from a camera: with privileged keys, from pixels, and through a pretrained encoder."""
 
 import argparse
 import json
-import tempfile
 import time
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,14 +11,12 @@ from gymnasium.wrappers import FilterObservation
 
 import goalrl
 from benchmarks.camera_envs import PRIVILEGED, VIEWS, FetchCamera, Fetcher
-from benchmarks.commits import call_at
 from benchmarks.common import BACKENDS, RESULTS, Judge, write
 
 TASKS = {
     "push": {"task": "FetchPush-v4", "steps": 60_000, "target": 0.85},
     "pick": {"task": "FetchPickAndPlace-v4", "steps": 150_000, "target": 0.7},
 }
-RELEASE = "d4fd62e"
 
 
 def solve(env: Any, judge: Judge, first: int, **settings: Any) -> dict[str, Any]:
@@ -47,45 +43,6 @@ def pixels(model: str | None, **settings: Any) -> dict[str, Any]:
 
         settings["encoder"] = timm.create_model(model, pretrained=True, num_classes=0, global_pool="")
     return solve(Fetcher, Judge(Fetcher, 1000), 2000, steps=15_000, **settings)
-
-
-def time_ours(steps: str, path: str) -> None:
-    """The milliseconds of a step once updates have begun, on two threads. It also runs on the last release."""
-    clocks = {}
-    goalrl.train(
-        FetchCamera,
-        steps=260 + int(steps),
-        warmup_steps=256,
-        threads=2,
-        check=False,
-        eval_every=None,
-        progress=False,
-        callback=lambda state: clocks.update({state.steps: time.perf_counter()}),
-    )
-    Path(path).write_text(str(1000 * (clocks[260 + int(steps)] - clocks[260]) / int(steps)))
-
-
-def time_peer(steps: int) -> float:
-    import torch
-    from stable_baselines3 import SAC
-
-    from benchmarks.peer import HER
-
-    torch.set_num_threads(2)
-    model = SAC("MultiInputPolicy", FetchCamera(), learning_starts=100, buffer_size=1000, **HER).learn(103)
-    start = time.perf_counter()
-    model.learn(steps, reset_num_timesteps=False)
-    return 1000 * (time.perf_counter() - start) / steps
-
-
-def cost() -> dict[str, float]:
-    times = {}
-    with tempfile.TemporaryDirectory() as folder:
-        for name, commit, steps in ("defaults", None, 200), (RELEASE, RELEASE, 10):
-            call_at(commit, "benchmarks.cameras:time_ours", steps, path := Path(folder) / name)
-            times[name] = float(path.read_text())
-    times["SB3"] = time_peer(30)
-    return {name: round(each, 1) for name, each in times.items()}
 
 
 def draw_attention(logdir: str, scene: dict[str, Any], patch: int = 6) -> None:
@@ -117,7 +74,7 @@ def draw_attention(logdir: str, scene: dict[str, Any], patch: int = 6) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=[*TASKS, "pixels", "cost", "attention"])
+    parser.add_argument("what", choices=[*TASKS, "pixels", "attention"])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--backend", choices=BACKENDS, default="torch")
     parser.add_argument("--threads", type=int)
@@ -130,8 +87,6 @@ def main() -> None:
     settings = {name: getattr(arguments, name) for name in ("seed", "backend", "threads")}
     if arguments.what == "attention":
         draw_attention(arguments.logdir, arguments.scene)
-    elif arguments.what == "cost":
-        write("cameras-cost", cost())
     else:
         if arguments.what == "pixels":
             result = pixels(arguments.encoder, logdir=arguments.logdir, **settings)
