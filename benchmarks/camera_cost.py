@@ -37,7 +37,9 @@ def time_peer(steps: int) -> float:
     model = SAC("MultiInputPolicy", FetchCamera(), learning_starts=100, buffer_size=1000, **HER).learn(103)
     start = time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
-    return 1000 * (time.perf_counter() - start) / steps
+    seconds = time.perf_counter() - start
+    model.env.close()
+    return 1000 * seconds / steps
 
 
 def main() -> None:
