@@ -11,6 +11,7 @@ _WINDOW, _OPENING = 10, 100
 _LEAST_EPISODES = 3
 """In which a number must have moved, to found a part."""
 _AIMLESS_WINDOWS = 100
+"""The first ones, before a policy has learned to rest at its goal."""
 _CONTRAST = 5.0
 """A number follows a part if it changes so many times more with that part than without."""
 
@@ -50,8 +51,8 @@ class Motion:
 
     @property
     def is_lively(self) -> np.ndarray:
-        """`[G]`: whether a number is hardly ever at rest."""
-        return self._still_in_window.mean(axis=0) < 0.2
+        """`[G]`: whether aimless play mostly moves a number."""
+        return self._still_in_window[:_AIMLESS_WINDOWS].mean(axis=0) < 0.5
 
     def groups(self, *, are_expected: bool) -> np.ndarray:
         """`[P, G]` flags: the numbers that have moved often enough to tell, by object. None, unless there are several.

@@ -124,6 +124,26 @@ def test_a_tower_is_built_from_its_base_and_each_part_gets_a_share_of_the_tolera
     assert PartByPart(parts, 50).step(seen, {}, None)[1]["part"] == 1
 
 
+class Homing(Pucks):
+    """The finger has a mark too, which comes first in the goal."""
+
+    def as_goal(self, places):
+        return np.concatenate([np.zeros(2) if places is self.marks else self.discs[0], places.ravel()])
+
+    def as_places(self, goal):
+        return goal.reshape(-1, 2)
+
+
+def test_the_agents_own_place_comes_last():
+    env = Homing(2)
+    parts = parts_of(env, 4000)
+    assert members(parts) == [[0, 1], [2, 3], [4, 5]]
+    stage, seen = PartByPart(parts, 50), as_batch(env.observe())
+    for gaps, first in (([0.05, 0, 0.3, 0, 0, 0], 2), ([0.05, 0, 0, 0, 0, 0], 0)):
+        seen["achieved_goal"] = seen["desired_goal"] + gaps
+        assert parts.members[stage.step(seen, {}, None)[1]["part"][0], first]
+
+
 def test_the_stage_stays_until_a_part_is_met_or_stuck_and_mends_what_was_knocked():
     stage, memory, seen = PartByPart(two_pucks(), 40), {}, as_batch(Pucks(2).observe())
 

@@ -1,8 +1,10 @@
 """Looks for equal goals and for parts of the goal, and has the buffer and the policy work with what it finds."""
 
 import math
+from typing import cast
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from goalrl import rows
 from goalrl.agents.core.settings import AlgorithmSettings
@@ -92,7 +94,7 @@ class GoalStructure(Stateful):
 
     def _find_equality(self, probe: GoalProbe) -> Equality | None:
         examples = probe.examples(_EXAMPLES)
-        bounds = [self._leaves[name] for name in self._columns if name.startswith(ACHIEVED)]
+        bounds = [cast(Box, self._leaves[name]) for name in self._columns if name.startswith(ACHIEVED)]
         widths = side_by_side([np.subtract(box.high, box.low, dtype=np.float64)[None] for box in bounds])[0]
         return find_equality(flat_goal(examples, ACHIEVED), flat_goal(examples, DESIRED), widths, probe.asker())
 

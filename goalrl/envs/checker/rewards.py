@@ -115,11 +115,11 @@ class RewardCheck:
             verdicts.append(relabeller.assess(before, after, step.info, step.reward, step.terminated))
             relabeller.learn(verdicts[-1])
         rows = [(step.before[ACHIEVED], step.after[ACHIEVED], step.before[DESIRED]) for step in steps]
-        *places, asked = map_leaves(lambda *parts: np.stack(parts), *rows)
-        goals = *(self._reward.reached(each, asked) for each in places), asked
+        starts, ends, asked = map_leaves(lambda *parts: np.stack(parts), *rows)
+        goals = self._reward.reached(starts, asked), self._reward.reached(ends, asked), asked
         met, costs, best = map(np.array, zip(*((v.success, v.cost, v.best_reward) for v in verdicts), strict=True))
         episodes, unit = np.array([step.episode for step in steps]), relabeller.evidence.largest_shortfall
-        played = Steps.of(*goals, met, episodes, unit)  # type: ignore[call-arg]
+        played = Steps.of(*goals, met, episodes, unit)
         furthest = steps[played.distances.argmax()]
         example = furthest.after[ACHIEVED], furthest.before[DESIRED], furthest.info
         relabeller.audit(played, costs, best, set().union(*(verdict.read for verdict in verdicts)), example)
