@@ -53,7 +53,7 @@ class RealtimeSource(EnvSource):
         self._checks: list[tuple[Callable[[], object], Check]] = []
         """Those still to come: whether each can be made, and the check."""
 
-    def check(  # type: ignore[override]
+    def check(
         self,
         reward_fn: GoalCallable | None,
         terminal_fn: GoalCallable | None,

@@ -242,3 +242,9 @@ def test_both_stages_are_exported():
 
 def test_the_switch_keeps_the_goal_whole():
     assert not pucks_run(split_goals=False).policy.stages
+
+
+def test_looking_for_parts_changes_nothing_of_a_run_with_one_object():
+    settings = {"steps": 620, "warmup_steps": 600, "max_episode_length": 50, "eval_every": None}
+    plain = train(TASKS["push"], **settings, split_goals=False, equal_goals=False)
+    assert same_weights(train(TASKS["push"], **settings).policy, plain.policy)
