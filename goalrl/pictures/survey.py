@@ -77,7 +77,7 @@ def take_survey(env: gymnasium.Env, generator: np.random.Generator) -> Survey:
     zeros = np.zeros(FrameLayout(layout.shape[-3:], layout.channels_first).channels, np.float32)
     view: State = {"channels_first": layout.channels_first, "factor": layout.factor_for(_LONGEST_SIDE)}
     view |= {"mean": zeros, "scale": zeros + 1}
-    frames, numbers, firsts, goals = [], [], [], []
+    frames, numbers, firsts, goals = list[np.ndarray](), [], [], []
     actions.seed(int(generator.integers(2**31)))
     for seed in generator.integers(2**31, 2**32, EPISODES).tolist():  # Those of evaluations are lower.
         result, action = reset_env(env, seed), actions.sample()

@@ -35,6 +35,7 @@ def test_a_run_stores_no_pictures_resumes_and_gives_a_policy_that_takes_them(tmp
     assert max(column[0, 0].size for column in run.replay.sample(4).values()) < 50
     for policy in (goalrl.load_policy(tmp_path, backend="torch"), pickle.loads(pickle.dumps(run.agent)).policy_network):
         np.testing.assert_allclose(actions(policy), actions(run.policy), atol=1e-5)
+    assert run.agent.get_value([Table().reset(seed=0)[0]]).shape == (1, 1)
     assert goalrl.evaluate(run.policy, functools.partial(Table, reward=0.0), episodes=1).success_rate == 1
     assert train(Table, agent=run.agent, warmup_steps=0, steps=20).policy.stages.names == ["ObjectKeypoint"]
     with pytest.raises(goalrl.UsageError, match="code for goal pictures was learned on"):

@@ -7,6 +7,7 @@ import numpy as np
 
 import goalrl
 from goalrl import agents, envs, replay, spaces
+from tests.pictures import scenes
 from tests.stored import own
 
 POINT, MAZE, COLLECTED = "goalrl/PointReach-v0", "goalrl/Maze-v0", "lab/points-v0"
@@ -41,6 +42,7 @@ RUNS = {
     "graph_of_codes": {"updates": 5, "planning": True},
     "sac": _POINT | {"algo": "sac", "prioritized": True, "envs": 2},
     "images": _POINT | {"env_kwargs": {"images": True, "image_size": 8}, "steps": 8},
+    "pictures": {"steps": 30, "warmup_steps": 10},
     "no_goals": {"env": "CartPole-v1", "steps": 30, "warmup_steps": 10},
     "recurrent": _POINT | {"algo": "recurrent_td3", "hidden_dim": 2, "sequence_length": 2},
     "ppo": {"env": POINT, "algo": "ppo", "steps": 20, "rollouts": 1, "rollout_length": 8, "epochs": 1},
@@ -60,6 +62,7 @@ RUNS = {
 CODE = {
     "graph_of_codes": lambda: {"dataset": walks(width=6)},
     "dataset_gcbc": lambda: {"dataset": walks()},
+    "pictures": lambda: {"env": scenes.Table},
     "given_policy": lambda: {"policy": given_policy()},
     "own_explorer": lambda: {"explorers": own_agents().with_push},
     "own_algorithm": lambda: {"algo": own_agents().Cloning},
@@ -67,7 +70,7 @@ CODE = {
 """What a run was given that its folder does not hold."""
 PICKLED = {
     **dict.fromkeys(("auxiliary_heads", "auxiliary_heads_tf", "own_explorer", "own_algorithm", "practice"), ("agent",)),
-    **dict.fromkeys(("graph", "graph_of_codes"), ("agent", "policy", "replay")),
+    **dict.fromkeys(("graph", "graph_of_codes", "pictures"), ("agent", "policy", "replay")),
     **dict.fromkeys(("graph_tf", "recurrent", "images"), ("policy",)),
     "rarity_limit": ("replay",),
     "ppo": ("agent",),
@@ -174,9 +177,11 @@ def _aspects(thing):
         yield "weights", sorted(np.abs(each).sum() for each in _leaves(thing.get_weights()))
         yield "own", [(each.strength, each.calls) for each in getattr(thing, "explorers", ()) if hasattr(each, "calls")]
         if hasattr(thing, "explorers") and type(thing).__name__ not in ("GCBC", "GuidedBC", "RecurrentTD3"):
-            yield "values", thing.get_value(draws(thing.env_spec.observation_space))
+            space = thing.env_spec.observation_space
+            is_coded = "tracking" in getattr(space, "spaces", ())
+            yield "values", thing.get_value(draws(thing.policy_network.observation_space if is_coded else space))
     elif hasattr(thing, "get_action"):
-        seen = draws(thing.env_spec.observation_space)
+        seen = draws(getattr(thing, "observation_space", thing.env_spec.observation_space))
         yield "actions", [_afresh(thing).get_action(each, deterministic=True)[0] for each in seen]
         if hasattr(thing, "waypoint") and isinstance(seen[0], dict):
             yield "waypoints", [_afresh(thing).waypoint(each).ravel()[:6] for each in seen]

@@ -28,6 +28,7 @@ from goalrl.networks.coding.observation import Observation
 from goalrl.networks.compute.compiling import Compiled
 from goalrl.networks.goal_stages import as_first_shown
 from goalrl.networks.stages import SubgoalPlanner
+from goalrl.pictures.code import PictureCode
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.checks import check_memory
 from goalrl.replay.crashes import charge_crashes
@@ -227,7 +228,10 @@ class Algorithm(Updating):
 
     def get_value(self, observations: object) -> np.ndarray:
         """`(n, 1)`: the return that the agent expects from each observation, under the goal in it."""
-        columns = as_columns(self.env_spec.observation_space, observations)
+        if any(isinstance(stage, PictureCode) for stage in self.policy_network.stages):
+            columns = self.policy_network.perceive(observations)
+        else:
+            columns = as_columns(self.env_spec.observation_space, observations)
         leading = self.actor.inputs.leading_shape(columns)
         columns = as_first_shown(self.actor.stages, columns, leading)
         flat = [reader(columns).reshape(-1, reader.size) for reader in self._readers]
