@@ -3,7 +3,6 @@
 An episode is one file, named by the steps that the run had taken before it. `docs/checkpoints.md` describes the format.
 """
 
-import itertools
 import json
 import math
 import os
@@ -54,7 +53,8 @@ class EpisodeWriter:
 def read_episodes(logdir: Path, after: int = 0) -> Iterator[tuple[int, list[Entry]]]:
     """What follows step `after`, by episode: the steps that came before its first row, and at least two rows."""
     files = sorted((int(path.stem), path) for path in (logdir / FOLDER).glob("*.bin") if path.stem.isdecimal())
-    for (first, path), (following, _) in itertools.pairwise([*files, (math.inf, None)]):
+    ends = [*(first for first, _ in files[1:]), math.inf]
+    for (first, path), following in zip(files, ends, strict=False):
         entries = _read(path)[max(after - first, 0) :] if following > after else []
         if len(entries) > 1:
             yield max(first, after), entries

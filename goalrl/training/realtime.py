@@ -28,7 +28,7 @@ from goalrl.training.sources import Callback, EnvSource, Keeper
 from goalrl.training.units import as_steps, compare_units
 
 Check = Callable[[Report], None]
-_ALWAYS = {"updates_per_step": 10.0}
+_ALWAYS = {"updates_per_step": 3.0}
 _WITH_EXPERIENCE = {"warmup_steps": 0, "random_actions": 0.0, "approach_after": 0, "epsilon_start": 0.1}
 _WITH_EPISODES = {"pretrain_updates": 2000}
 

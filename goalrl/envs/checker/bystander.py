@@ -15,7 +15,7 @@ from goalrl.envs.scoring import Scorer
 from goalrl.envs.tasks.task import Reset, Step
 from goalrl.goals.fields import ACHIEVED, DESIRED
 from goalrl.goals.functions import GoalCallable
-from goalrl.spaces.reading import reset_env
+from goalrl.spaces.reading import reset_env, step_env
 
 STEPS, EPISODES = 30, ALL_RESETS
 _NO_TRIALS = Trials([], [], [])
@@ -41,7 +41,7 @@ class Bystander(Player):
 
     def witness_step(self, action: object) -> Step:
         if len(self.steps) >= STEPS and self.ending:
-            return self.env.step(action)
+            return step_env(self.env, action)[:5]
         step = self._step(len(self.starts) - 1, self._number + 1, self._seen, action)
         self._seen, self._number = step.after, step.number
         if len(self.steps) < STEPS:

@@ -76,7 +76,7 @@ class RealtimeDriver:
         """Store the steps that are on disk, and not in the checkpoint."""
         state = self._state
         for first, entries in read_episodes(self._logdir, state.steps) if self._logdir else ():
-            state.steps, entries[0].row["is_first"] = first, np.True_
+            state.steps, entries[0].row["is_first"] = first, np.array(True)
             try:
                 for row, info in entries:
                     rows = {key: np.array([value]) for key, value in row.items()}
