@@ -48,7 +48,9 @@ class LiveActor:
             return
         network, source, now = self._spare.pop(), self._source, time.perf_counter()
         network.load(source.network.save())
-        network.act(self._example, {}, self._generator, training=True)  # Compiles whatever needs it.
+        # Compiles whatever needs it. With a generator, a stage may draw lots for whether to run its network.
+        for generator in (None, self._generator):
+            network.act(self._example, {}, generator, training=True)
         taught = {place: copy.deepcopy(each) for place, each in enumerate(source.explorers) if each.is_taught}
         self._offered.append(_Offer(network, taught, now))
 

@@ -81,7 +81,13 @@ class Pretrained:
         return load_backend("torch").runtime.image_features(self.source, images)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _reopen, (cloudpickle.dumps(self.source),)
+        try:
+            return _reopen, (cloudpickle.dumps(self.source),)
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(
+                f"The encoder cannot be copied ({error}), as realtime, workers and pickles need. Give an object whose "
+                "__getstate__ leaves out such a handle, and which opens its own when it is first called."
+            ) from error
 
 
 def _reopen(source: bytes) -> Pretrained:

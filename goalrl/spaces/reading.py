@@ -2,6 +2,7 @@
 
 import math
 import re
+from array import ArrayType
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -97,7 +98,9 @@ def copied(value: Value) -> Value:
 
     def copy_leaf(leaf: object) -> object:
         leaf = as_numbers(leaf, "") if hasattr(leaf, "numpy") else leaf
-        return leaf.copy() if isinstance(leaf, np.ndarray | list) else leaf
+        if isinstance(leaf, np.ndarray | list):
+            return leaf.copy()
+        return leaf[:] if isinstance(leaf, ArrayType) else leaf
 
     return map_leaves(copy_leaf, value)
 

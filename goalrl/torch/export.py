@@ -133,7 +133,8 @@ def _packed(memory: Memory, example: Memory, like: np.ndarray) -> np.ndarray:
         for key, part in parts.items():
             values = memory[name][key].reshape(like.shape[0], math.prod(part.shape))
             pieces.append(nearest := values.astype(np.float32))
-            pieces += [values - nearest] * (_words(part) - 1)
+            if _words(part) > 1:
+                pieces.append(np.where(np.abs(nearest) < np.inf, values - nearest, 0))
     return np.concatenate(pieces, axis=1, dtype=np.float32)
 
 

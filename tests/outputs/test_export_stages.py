@@ -81,6 +81,15 @@ def test_one_file_plans_round_what_fails_plays_chunks_runs_a_stage_of_ones_own_a
     assert not [text for text in (b".py", b"site-packages", bytes(Path.cwd())) if text in Path("a.onnx").read_bytes()]
 
 
+def test_a_memory_may_hold_infinity():
+    def step(_, seen, memory, __):
+        before = memory.get("gap", np.zeros_like(seen["achieved_goal"]))
+        gap = seen["desired_goal"] - seen["achieved_goal"]
+        return seen | {"action": np.where(before > 0, seen["action"], 0.5)}, {"gap": np.where(gap > 0, np.inf, gap)}
+
+    assert_acts_alike(policy_with(stage_of(step)), steps=3)
+
+
 def test_a_stage_that_counts_its_envs_gives_a_file_for_one():
     policy = policy_with(
         stage_of(lambda _, seen, *__: (seen | {"action": seen["action"] * np.ones((len(seen["action"]), 1))}, {}))

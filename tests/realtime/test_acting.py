@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 import goalrl
-from goalrl import UsageError
+from goalrl import UsageError, rows
 from goalrl.agents import DDPG
 from goalrl.run.checkpoints import RunFolder
 from goalrl.trees import map_leaves
+from tests.agents.cameras import Spot
 from tests.realtime.arms import LENGTH, Arm, Notes, demonstrations, stored, train
 
 
@@ -190,3 +191,22 @@ def test_a_vector_env_is_refused():
 def test_a_simulator_may_be_evaluated(tmp_path):
     train(Arm(), steps=LENGTH, eval_env="goalrl/PointReach-v0", eval_episodes=1, logdir=tmp_path)
     assert (tmp_path / "best").is_dir()
+
+
+def test_a_state_estimator_is_compiled_before_it_acts(monkeypatch):
+    run = train(Spot(), steps=0, privileged_keys=("achieved_goal", "side"), fused=False)
+    actor, env = run.agent.live_actor(), Spot()
+    seen = rows.to_columns(env.observation_space, env.reset(seed=0)[0], "") | {"is_first": np.True_}
+    for _ in range(2):  # Each of the two copies.
+        actor.offer_weights()
+        with monkeypatch.context() as patch:
+            patch.delattr("goalrl.networks.network.Compiled")
+            for _ in range(12):
+                actions = actor.policy(actor.init_policy(1), {key: one[None] for key, one in seen.items()})[1]
+                assert env.action_space.contains(actions["action"][0])
+
+
+def test_an_encoder_that_cannot_be_copied_is_refused_by_name():
+    lock = threading.Lock()
+    with pytest.raises(UsageError, match=r"The encoder cannot be copied.*lock"):
+        train(Spot(), encoder=lambda images: lock and images[:, 0, 0], fused=False)

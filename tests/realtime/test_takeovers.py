@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TransformObservation
 
+import goalrl
 from goalrl import UsageError
 from goalrl.agents import Explorer
 from goalrl.spaces.takeovers import read_takeover
@@ -87,3 +89,11 @@ def test_an_action_is_read_by_its_space():
     for message, action in (wrong | {"shape": {"move": [0], "grip": 0}}).items():
         with pytest.raises(UsageError, match=f"intervene_action.*{message}"):
             read_takeover(space, {"intervene_action": action})
+
+
+def test_a_run_without_goals_is_a_dataset_with_its_takeovers(tmp_path):
+    arm = Arm(takeovers={1})
+    goalless = TransformObservation(arm, lambda seen: seen["observation"], arm.observation_space["observation"])
+    train(goalless, steps=LENGTH, logdir=tmp_path, check=False)
+    run = goalrl.train(dataset=tmp_path, updates=0, hidden_sizes=(4,), progress=False)
+    np.testing.assert_array_equal(stored(run.replay)[0], arm.actions)

@@ -74,7 +74,9 @@ class PathList(Recording):
             is_whole = space.keys() <= {ACHIEVED, DESIRED, OBSERVATION}
             if not is_whole or shapes != {name: column.shape[1:] for name, column in first.items()}:
                 return layout
-        return TransitionLayout(EnvSpec(own, spec.action_space))
+        goalless = TransitionLayout(EnvSpec(own, spec.action_space))
+        goalless.keeps_extras = False  # Only blocks can be given goals.
+        return goalless
 
     def _each(self, key: str) -> Iterator[rows.Batch]:
         """One key of each path as columns, read without a space."""
