@@ -13,11 +13,18 @@ TAKEOVER = "intervene_action"
 """The key of `info` that holds the action which was carried out. The name is HIL-SERL's."""
 
 
+def is_taken_over(info: Mapping[str, object]) -> bool:
+    """Where another env has an action, a vector env turns None into an array of NaN."""
+    if (action := info.get(TAKEOVER)) is None:
+        return False
+    return not (isinstance(action, np.ndarray) and action.dtype.kind == "f" and np.isnan(action).all())
+
+
 def read_takeover(space: gymnasium.Space, info: Mapping[str, object]) -> Row | None:
     """The columns of the action that replaced the policy's, if one did. Numbers are clipped to the space's bounds."""
-    if (action := info.get(TAKEOVER)) is None:
+    if not is_taken_over(info):
         return None
-    columns, source = {}, f"info[{TAKEOVER!r}]"
+    action, columns, source = info[TAKEOVER], {}, f"info[{TAKEOVER!r}]"
     for name, route, leaf in leaf_routes(space, ACTION):
         value = action
         try:

@@ -1,5 +1,6 @@
 """No finished step of a real-time run is lost."""
 
+import array
 import shutil
 import signal
 
@@ -109,3 +110,19 @@ def test_an_info_keeps_its_data_and_nothing_else(tmp_path):
     file.close()
     ((first, (entry, _)),) = journal.read_episodes(tmp_path)
     np.testing.assert_equal((first, entry.info), (7, info | {"handle": None}))
+
+
+def test_a_ros_array_reaches_the_disk_and_secrets_do_not(tmp_path):
+    class Chatty(Arm):
+        def step(self, action):
+            *outcome, info = super().step(action)
+            if "intervene_action" in info:
+                info["intervene_action"] = array.array("d", info["intervene_action"])
+            link = {"token": "hunter2", "bags": np.array(["/home/me/a.bag"])}
+            return *outcome, info | {"link": link, "phase": "grasp"}
+
+    train(arm := Chatty(takeovers={1}), logdir=tmp_path, steps=3)
+    assert_holds(goalrl.train(dataset=tmp_path, updates=0, progress=False).replay, arm.actions, arm.places)
+    ((_, entries),) = journal.read_episodes(tmp_path)
+    assert entries[-1].info["link"] == {"token": "<secret>", "bags": ["<path to a.bag>"]}
+    assert entries[-1].info["phase"] == "grasp"

@@ -66,6 +66,18 @@ def test_a_vector_env_may_have_some_envs_taken_over(mode):
     assert_demonstrated(run.replay)
 
 
+def test_the_other_envs_of_a_vector_env_may_say_none():
+    class Explicit(Copyable):
+        def step(self, action):
+            *outcome, info = super().step(action)
+            return *outcome, {"intervene_action": None} | info
+
+    arms = [Explicit({0, 2}), Explicit({2, 3})]
+    run = train(SyncVectorEnv([lambda arm=arm: arm for arm in arms]), steps=2 * LENGTH, replay_k=0, **PLAIN)
+    np.testing.assert_array_equal(stored(run.replay)[0], arms[0].actions + arms[1].actions)
+    assert_demonstrated(run.replay)
+
+
 @pytest.mark.parametrize("keep", [True, False])
 def test_their_episodes_are_kept_up_to_half_of_the_capacity(keep):
     arm = Copyable({LENGTH * episode + 2 for episode in (1, 2, 3)})

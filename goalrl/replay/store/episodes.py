@@ -19,7 +19,7 @@ from goalrl.replay.store.store import NO_EPISODE, Records, Store
 from goalrl.replay.store.takeovers import Takeovers
 from goalrl.rows import ACTION, Batch, Row, State, from_columns
 from goalrl.spaces.infos import Infos
-from goalrl.spaces.takeovers import TAKEOVER, read_takeover
+from goalrl.spaces.takeovers import TAKEOVER, is_taken_over, read_takeover
 from goalrl.stepwise import Flags, Indices, Numbers, count, negated, size, where
 
 NO_ENV = -1
@@ -144,7 +144,7 @@ class Episodes:
             if slot is not None:
                 self.extras.write(slot, self._extras_of(path.extras[step], {}))
             slot = self._append(store.open[env], after, judged)
-            if path.infos[step].get(TAKEOVER) is not None:
+            if is_taken_over(path.infos[step]):
                 self._mark_takeover(slot)
             self.extras.write(slot, {})
             if path.terminals[step] or path.truncations[step]:

@@ -16,6 +16,7 @@ from goalrl.run.realtime.pace import Pace, Timing
 from goalrl.run.realtime.protocols import LiveActor
 from goalrl.spaces.infos import Infos
 from goalrl.spaces.reading import copied
+from goalrl.stored.infos import shareable
 from goalrl.stored.journal import Entry, EpisodeWriter
 
 UNWRITTEN = "Could not write a step", "Training goes on, but a kill would lose the steps since the last checkpoint."
@@ -96,7 +97,7 @@ class Acting:
         if self._file:  # One that has failed gets no more rows, since they must follow each other.
             with self.faults.survived(*UNWRITTEN):
                 file, self._file = self._file, None
-                file.write(Entry(row, info))
+                file.write(Entry(row, shareable(info)))
                 self._file = file
         self.outbox.put(round_)
         return row
