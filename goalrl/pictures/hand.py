@@ -8,7 +8,7 @@ import numpy as np
 from goalrl.pictures.pixels import padded, windows
 from goalrl.pictures.survey import Survey
 
-_FRAMES, _CANDIDATES, _ROUNDS = 400, 64, 8
+_FRAMES, _CANDIDATES, _ROUNDS = 400, 256, 8
 _LARGEST_MISS = 0.2
 """The median, as a share of how far the patch usually is from its middle place."""
 
@@ -28,16 +28,21 @@ def hand_map(survey: Survey, reach: int, generator: np.random.Generator) -> np.n
         places.append(np.argwhere(mask)[((seen**2).sum(axis=1) - 2 * templates @ seen.T).argmin(axis=1)])
     scale = np.where(numbers.std(axis=0) > 0, numbers.std(axis=0), np.inf)
     inputs = np.column_stack([(numbers - numbers.mean(axis=0)) / scale, np.ones(len(shown))])
-    miss, slopes = min((_fit(inputs, points) for points in np.swapaxes(places, 0, 1)), key=lambda fit: fit[0])
-    return (slopes[:-1] / scale[:, None]).astype(np.float32) if miss < _LARGEST_MISS else None
+    fits = []
+    for points in np.swapaxes(places, 0, 1):
+        miss, slopes = _fit(inputs, points)
+        travel = np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1))
+        if travel > reach / 2 and miss < _LARGEST_MISS * travel:
+            fits.append((miss, slopes))
+    # Parts nearer to the camera travel farther, and less in line with the readings.
+    return (min(fits, key=lambda fit: fit[0])[1][:-1] / scale[:, None]).astype(np.float32) if fits else None
 
 
 def _fit(inputs: np.ndarray, points: np.ndarray) -> tuple[float, np.ndarray]:
-    """By reweighted least squares, since some matches are wrong. Gives the relative miss too."""
+    """The median miss and the slopes, by reweighted least squares, since some matches are wrong."""
     weights = np.ones((len(inputs), 1))
     for _ in range(_ROUNDS):
         slopes = np.linalg.lstsq(weights * inputs, weights * points, rcond=1e-3)[0]
         misses = np.linalg.norm(inputs @ slopes - points, axis=1, keepdims=True)
         weights = 1 / np.sqrt(1 + misses**2)
-    usual = np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1))
-    return float((np.median(misses) + 0.1) / (usual + 0.1)), slopes
+    return float(np.median(misses)), slopes
