@@ -5,9 +5,10 @@ import numpy as np
 from goalrl.goals.fields import Info
 from goalrl.replay.checks import MOST_ROWS, check_memory, takes_bulk, whole_number, window_count
 from goalrl.replay.saving import Saveable, restore_generator
+from goalrl.replay.store.index import NO_EPISODE
 from goalrl.replay.store.layout import BOOKKEEPING_BYTES, RecordLayout
 from goalrl.replay.store.priorities import Priorities, window_stepids
-from goalrl.replay.store.store import NO_EPISODE, Store
+from goalrl.replay.store.store import Store
 from goalrl.rows import Batch, Row, State, add_singly
 from goalrl.seeding import make_generator
 from goalrl.spaces.infos import Infos

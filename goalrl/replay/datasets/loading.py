@@ -16,7 +16,7 @@ from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.store.episodes import Episodes
 from goalrl.replay.store.frames import FrameStore
 from goalrl.replay.store.goal_episodes import GoalEpisodes
-from goalrl.replay.store.store import EPISODE
+from goalrl.replay.store.index import EPISODE
 from goalrl.stateful import Stateful
 
 STEPS_JUDGED_SINGLY = 2000

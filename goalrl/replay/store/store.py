@@ -1,19 +1,15 @@
 """Rows of interleaved episodes, each stored once, with every step of an episode found in constant time.
 
-A row lives in any free *slot* of one table. An episode lists its slots, in order, in a stretch of the
-`index`, so only these small numbers move when episodes outgrow their room. `starts` queues the slots from
-which a window can be sampled, oldest first.
+A row lives in any free *slot* of one table. `starts` queues the slots from which a window can be sampled, oldest first.
 
 What writes takes one env or episode and one record, or arrays of them with no env twice.
 """
-
-import itertools
-from collections.abc import Callable
 
 import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.replay.checks import total_memory
+from goalrl.replay.store.index import EPISODE, EPISODE_FIELDS, NO_EPISODE, EpisodeIndex, looked_up
 from goalrl.replay.store.priorities import Priorities
 from goalrl.replay.store.slots import SlotQueue
 from goalrl.rows import State
@@ -32,29 +28,11 @@ from goalrl.stepwise import (
     with_room,
 )
 
-EPISODE = np.dtype(
-    [
-        ("base", np.int64),  # Row `step` is in the slot `index[base + step]`.
-        ("first", np.int64),  # The oldest row that is not evicted.
-        ("last", np.int64),  # Below `first` if this entry is free.
-        ("serial", np.int64),
-        ("focus_end", np.int64),  # The steps before this one are in the focus queue.
-        ("terminal", bool),
-        ("crashed", bool),  # No other goal would undo its ending.
-        ("demo", bool),
-        ("joined", bool),  # Came in one path with the episode before it.
-        ("miss", np.float64),  # That of its terminal step's `Verdict`.
-        ("recorded", bool),  # From a dataset or a demonstration, and not from the env.
-    ],
-    align=True,
-)
-EPISODE_FIELDS = EPISODE.names or ()
 Records = np.void | np.ndarray
-NO_EPISODE = -1
 _MOST_FIRST_ROOM = 1024
 
 
-class Store:
+class Store(EpisodeIndex):
     """Holds up to `capacity` starts: rows that have `span` more rows of their episode after them."""
 
     def __init__(
@@ -66,6 +44,7 @@ class Store:
         priorities: Priorities | None = None,
         slots: int | None = None,
     ) -> None:
+        super().__init__()
         self.capacity, self.span, self.priorities = capacity, span, priorities
         # Room for one-step episodes costs nothing: freed slots are reused, so the rest is never touched.
         slots = slots or min(2 * capacity + 64, max(capacity, total_memory() * 3 // 4 // dtype.itemsize))
@@ -73,21 +52,13 @@ class Store:
         self.table = self._as_table(self._rows)
         self.places = np.zeros((slots, 2), np.int32)
         """The episode and the step of each slot."""
-        self.episodes = np.zeros(16, EPISODE)
-        self.index = np.zeros(0, np.int32)
         self.starts = SlotQueue(capacity)
         self.focus = SlotQueue(capacity)
-        self.open: dict[int, int] = {}
-        """Each env's unfinished episode."""
-        self._open_by_index = np.zeros(0, np.intp)
-        """The same for the first envs, once rounds have asked for them."""
         self.closed: list[tuple[int, int]] | None = None
         """If its owner puts a list here, it gets each episode that closes, with its serial."""
-        self.slots_used = self._episodes_used = self._index_used = self._serial = 0
+        self.slots_used = 0
         self._free_slots: list[int] = []
         self._free_episodes: list[int] = []
-        self._room_ends = np.zeros(len(self.episodes), np.int64)
-        """Where the stretch of the index that is set aside for each open episode ends. 0 for the others."""
         self._first_room = 16
         """That of a new episode: the rows of the latest that closed."""
 
@@ -96,36 +67,6 @@ class Store:
         arrays = (self._rows[: self.slots_used], self.places[: self.slots_used], self.used_episodes, self.index)
         parts = (*arrays, self.starts, self.focus, self.priorities)
         return sum(part.nbytes for part in parts if part is not None)
-
-    @property
-    def used_episodes(self) -> np.ndarray:
-        return self.episodes[: self._episodes_used]
-
-    @property
-    def episodes_begun(self) -> int:
-        return self._serial
-
-    def live_episodes(self) -> np.ndarray:
-        """The episodes that have transitions, in the order in which they began."""
-        entries = self.used_episodes
-        (live,) = (entries["last"] > entries["first"]).nonzero()
-        return live[entries["serial"][live].argsort()]
-
-    def timed_length(self) -> int | None:
-        """The length at which episodes end, if the env reports its time limit as a terminal step."""
-        recorded = self.used_episodes["recorded"]
-        lengths = self.used_episodes["last"] * (recorded.all() | ~recorded)
-        longest = lengths.max(initial=0)
-        terminal = self.used_episodes["terminal"][lengths == longest]
-        return int(longest) if terminal.sum() > max(len(terminal) / 2, 2) else None
-
-    def episodes_of(self, envs: Indices) -> Indices:
-        """Their open ones, or `NO_EPISODE`."""
-        if not isinstance(envs, np.ndarray) or envs.min() < 0:
-            return _looked_up(self.open.get, envs)
-        if envs.max() >= len(self._open_by_index):
-            self._open_by_index = np.asarray(_looked_up(self.open.get, np.arange(envs.max() + 1)))
-        return self._open_by_index[envs]
 
     def begin(self, envs: Indices, records: Records, *, demo: Flags = False, joined: bool = False) -> Indices:
         """Close the envs' episodes, open others with their first rows, and give the slots of those."""
@@ -176,9 +117,6 @@ class Store:
         self._reserve_slots(count)
         return self.table[self.slots_used : self.slots_used + count]
 
-    def reserve_index(self, count: int) -> None:
-        self.index = np.pad(self.index, (0, max(self._index_used + count - len(self.index), 0)))
-
     def add_staged(self, entries: np.ndarray) -> slice:
         """Take the first spare rows as closed episodes with these entries, and give their slots."""
         lengths, count = entries["last"] + 1, len(entries)
@@ -200,7 +138,7 @@ class Store:
         return taken
 
     def close(self, envs: Indices, *, terminal: Flags = False, miss: Numbers = 0.0) -> None:
-        episodes = _looked_up(self.open.pop, envs)
+        episodes = looked_up(self.open.pop, envs)
         if not count(were_open := episodes != NO_EPISODE):
             return
         self._index_open(envs, NO_EPISODE)
@@ -239,14 +177,6 @@ class Store:
         """The last row of each. In a plain store, that of a lone episode is a view."""
         slots = self.newest_slots(episodes)
         return self.table.take(slots) if isinstance(slots, np.ndarray) else self.table[slots]
-
-    def newest_slots(self, episodes: Indices) -> Indices:
-        bases, _, lasts = self._bounds(episodes)
-        return self.index[bases + lasts]  # type: ignore[index]
-
-    def slots_of(self, episode: int) -> np.ndarray:
-        base, first, last, *_ = self.episodes.item(episode)
-        return self.index[base + first : base + last + 1]
 
     def locate(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The `EPISODE` entries `[n]` and the steps `[n]` of slots."""
@@ -323,16 +253,6 @@ class Store:
     def _table_bytes(self) -> np.ndarray:
         return self._rows.view(np.uint8).reshape(len(self.table), -1)
 
-    def _index_open(self, envs: Indices, episodes: Indices) -> None:
-        if count(is_indexed := (envs >= 0) & (envs < len(self._open_by_index))):
-            self._open_by_index[pick(envs, is_indexed)] = pick(episodes, is_indexed)
-
-    def _bounds(self, episodes: Indices) -> tuple[Indices, Indices, Indices]:
-        """Their `base`, `first` and `last`."""
-        if not isinstance(episodes, np.ndarray):
-            return self.episodes.item(episodes)[:3]  # type: ignore[return-value]
-        return self.episodes["base"][episodes], self.episodes["first"][episodes], self.episodes["last"][episodes]
-
     def _take_slots(self, episodes: Indices) -> Indices:
         slots, self.slots_used = _reuse(self._free_slots, self.slots_used, episodes)
         if self.slots_used > len(self.table):
@@ -345,60 +265,12 @@ class Store:
         self._rows, self.places = (with_room(part, self.slots_used + more) for part in (self._rows, self.places))
         self.table = self._as_table(self._rows)
 
-    def _reserve_episodes(self, more: int = 0) -> None:
-        self.episodes = with_room(self.episodes, self._episodes_used + more)
-        self._room_ends = with_room(self._room_ends, len(self.episodes))
-
     def _free(self, episodes: Indices) -> None:
         """Closed ones from which no window starts."""
         bases, firsts, lasts = self._bounds(episodes)
         self._free_slots += self.index[stretches(bases + firsts, lasts + 1 - firsts)].tolist()
         self._free_episodes += listed(episodes)
         self.episodes["last"][episodes] = firsts - 1
-
-    def _make_room(self, episodes: Indices) -> None:
-        """Move episodes that have filled their stretches of the index to longer ones."""
-        episodes = np.atleast_1d(episodes)
-        firsts = self.episodes["first"][episodes]
-        rows = self.episodes["last"][episodes] + 1 - firsts
-        rooms = rows + rows // 2 + 16
-        ends = self._claim_index(int(rooms.sum())) + rooms.cumsum()
-        self._move(self.index, episodes, ends - rooms, rows)
-        self._room_ends[episodes] = ends
-
-    def _claim_index(self, length: int) -> int:
-        """Set aside a stretch of the index, and give its start. This may move every episode."""
-        if self._index_used + length > len(self.index):
-            self._compact(length)
-        self._index_used += length
-        return self._index_used - length
-
-    def _compact(self, more: int) -> None:
-        """Rebuild the index with room for `more` and a fifth to spare, and without its gaps unless they are few."""
-        entries, room_ends = self.used_episodes, self._room_ends[: self._episodes_used]
-        rows = entries["last"] + 1 - entries["first"]
-        rooms = np.where(room_ends > 0, room_ends - entries["base"] - entries["first"], rows)
-        has_gaps = rooms.sum() < 0.95 * self._index_used
-        self._index_used = used = int(rooms.sum()) if has_gaps else self._index_used
-        index = np.zeros((used + more) * 6 // 5 + 64, np.int32)
-        if has_gaps:
-            ends = rooms.cumsum()
-            self._move(index, np.arange(len(entries)), ends - rooms, rows)
-            room_ends[:] = ends * (room_ends > 0)
-        else:
-            index[:used] = self.index[:used]
-        self.index = index
-
-    def _move(self, index: np.ndarray, episodes: np.ndarray, starts: np.ndarray, rows: np.ndarray) -> None:
-        bases, firsts, _ = self._bounds(episodes)
-        index[stretches(starts, rows)] = self.index[stretches(bases + firsts, rows)]
-        self.episodes["base"][episodes] = starts - firsts
-
-
-def _looked_up(find: Callable[[int, int], int], envs: Indices) -> Indices:
-    if not isinstance(envs, np.ndarray):
-        return find(envs, NO_EPISODE)
-    return np.fromiter(map(find, envs.tolist(), itertools.repeat(NO_EPISODE)), np.intp, len(envs))
 
 
 def _reuse(free: list[int], used: int, takers: Indices) -> tuple[Indices, int]:
