@@ -34,6 +34,8 @@ _OPEN_SHARE, _SURELY_OPEN_SHARE = 0.5, 0.9
 """Of the goals, those to which the graph must know a straight way: for planning to wait, and to stay off."""
 _MANY_ENVS, _LONGEST_WAIT = 50, 200
 """So many envs soon show whether space is open. If their goals would then be near, they wait so many steps each."""
+_EPISODES_TO_STOP = 50
+"""Fewer may all have had a straight way by chance."""
 _MOST_ROWS = 100_000
 _CELLS_TO_A_GOAL = 12
 """Sets the radius where rewards do not show one."""
@@ -139,8 +141,18 @@ class Planner(Explorer):
             gaps = goal_distance(graph.locate(rows.achieved[1:]), graph.locate(rows.desired[:-1]))
             met = np.logical_or.reduceat(rows.follows[1:] & (gaps < 0.99 * graph.radius), begins).tolist()
             probation.judge(met, following, trail.steps, len(graph))
-        if probation.misleads:
+        if probation.misleads or self._has_proved_open(trail):
             self.graph, self.probation, self.is_needless, self.next_look = Graph(), Probation(), True, None
+
+    def _has_proved_open(self, trail: Trail) -> bool:
+        """A few envs begin to plan before they can know. So their graph is asked whenever the steps have doubled."""
+        if trail.unfinished < 2 or trail.steps < (self.next_look or 0):
+            return False
+        self.next_look, rows = 2 * trail.steps, Rows(*(column[-_MOST_ROWS:] for column in trail.episodes()))
+        firsts = ~rows.follows
+        if firsts.sum() < _EPISODES_TO_STOP or not is_short_way(rows.achieved, rows.follows, rows.desired):
+            return False
+        return straight_share(self.graph, rows.achieved[firsts], rows.desired[firsts]) >= _SURELY_OPEN_SHARE
 
     def _is_needed(self, trail: Trail, rows: Rows) -> bool:
         """Whether goals are far, and the episodes have not shown that nothing stands in the way."""

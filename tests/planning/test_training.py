@@ -146,6 +146,13 @@ def test_with_many_envs_auto_waits_for_their_travel_and_plans_only_round_walls(k
     assert verdicts[0] == "auto" and set(verdicts) == {"auto", plans}
 
 
+@pytest.mark.parametrize(("kind", "plans"), [(Field, False), (Rooms, True)])
+def test_a_few_envs_stop_planning_once_space_has_proved_open(kind, plans):
+    verdicts, settings = [], {"steps": 9000, "updates_per_step": 0.02, "hidden_sizes": (16,), "learning_rate": 0.01}
+    run = train(kind(40), **settings, callback=lambda state: verdicts.append(state.agent.planning))
+    assert True in verdicts and verdicts[-1] is plans is bool(run.policy.stages)
+
+
 def test_true_forces_planning_on_a_short_task():
     assert len(train("goalrl/PointReach-v0", planning=True).policy.stages["SubgoalPlanner"].graph) > 1
 
