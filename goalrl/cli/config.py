@@ -16,7 +16,7 @@ from goalrl.run.checkpoints import RECORD
 from goalrl.settings import refuse_removed
 from goalrl.stored import storage
 from goalrl.stored.migrations import upgrade
-from goalrl.training.plan import CHANGES, ask_again
+from goalrl.training.plan import NOTES, ask_again
 from goalrl.trees import is_deeper
 
 _LONG_KEY = r"""(\.[ \t]*([\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}"""
@@ -77,7 +77,7 @@ def _read_run(path: Path) -> State:
     if not isinstance(record, dict):
         raise UsageError(f"{path} is not a sound {RECORD} of a run. Restore it, or write the settings in TOML.")
     record = upgrade("run", run | {"record": _shallow(record, path), "identity": {}}, path)["record"]
-    return {key: value for key, value in located(record, path.parent).items() if key != CHANGES}
+    return {key: value for key, value in located(record, path.parent).items() if key not in NOTES}
 
 
 def _read_toml(path: Path) -> State:

@@ -25,6 +25,7 @@ from goalrl.spec import EnvSpec
 from goalrl.training import records
 from goalrl.training.datasets import DatasetSource, check_declared_spaces, open_dataset
 from goalrl.training.fingerprints import digest
+from goalrl.training.many_envs import inherited
 from goalrl.training.origin import PARTS, Origin
 from goalrl.training.pictures import code_pictures
 from goalrl.training.plan import HindsightSettings, Plan, ReplaySettings, make_plan, names_with, run_settings
@@ -71,13 +72,17 @@ def plan_run(origin: Origin, source: Source) -> Plan:
     if origin.start:
         origin.start.check_spaces(spec)
     call, has_replay = origin.call, origin.call.replay is not None
+    stored = fixed = origin.stored or {}
+    if origin.start:
+        envs = source.envs if isinstance(source, EnvSource) else 1
+        stored, fixed = inherited(stored, origin.start.record, envs)
     plan = make_plan(
-        spec, call.algo, call.preset, call.settings, call.agent, has_replay, origin.stored, call.is_offline, usual
+        spec, call.algo, call.preset, call.settings, call.agent, has_replay, stored, call.is_offline, usual
     )
     if not isinstance(source, EnvSource):
         return plan
     built = plan.agent.as_dict() if call.agent is not None else {}
-    return source.fit(plan, {*call.settings, *PRESETS.get(call.preset or "", ()), *(origin.stored or ()), *built})
+    return source.fit(plan, {*call.settings, *PRESETS.get(call.preset or "", ()), *fixed, *built})
 
 
 def build(origin: Origin, source: Source, plan: Plan) -> Built:

@@ -15,7 +15,7 @@ from goalrl.replay.datasets.roles import Columns
 from goalrl.rows import State
 from goalrl.run import Replay
 from goalrl.training.datasets import usual_eval_env
-from goalrl.training.plan import CHANGES, check_names
+from goalrl.training.plan import NOTES, check_names
 from goalrl.training.presets import Algo, Trainable
 from goalrl.training.stored import StoredRun
 
@@ -87,7 +87,7 @@ class Origin:
 
 
 def find_origin(call: Call) -> Origin:
-    call = replace(call, settings={name: value for name, value in call.settings.items() if name != CHANGES})
+    call = replace(call, settings={name: value for name, value in call.settings.items() if name not in NOTES})
     _check_call(call)
     folder = Path(call.logdir).expanduser().absolute() if call.logdir else None
     if resumed := StoredRun.resumed_in(folder):

@@ -22,8 +22,8 @@ from goalrl.stored.migrations import later_settings
 from goalrl.training.presets import ALGORITHMS, PRESETS, Algo, Trainable
 
 Chosen = TypeVar("Chosen", bound=Settings)
-CHANGES = "rate_changes"
-"""The entry of a record that is no keyword of `train`, which ignores it."""
+NOTES = CHANGES, VECTOR_ENVS = "rate_changes", "vector_envs"
+"""The entries of a record that are no keywords of `train`, which ignores them."""
 _USUAL_UPDATES = 20_000
 
 

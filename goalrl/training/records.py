@@ -23,7 +23,7 @@ from goalrl.spec import EnvSpec
 from goalrl.training.datasets import DatasetSource, open_dataset
 from goalrl.training.fingerprints import digest
 from goalrl.training.origin import Origin
-from goalrl.training.plan import CHANGES, Plan, names_with
+from goalrl.training.plan import CHANGES, VECTOR_ENVS, Plan, names_with
 from goalrl.training.presets import Trainable
 from goalrl.training.sources import EnvSource
 from goalrl.training.stored import StoredRun
@@ -43,6 +43,8 @@ def run_record(origin: Origin, source: Source, plan: Plan, agent: Trainable, par
     names |= call.given("eval_env", "agent", "replay", *call.functions) | dict(parts)
     record = settings_record(call.env, plan, getattr(agent, "backend_name", None))
     record |= _plain(call.given("columns"))
+    if isinstance(source, EnvSource) and source.instances.vector:
+        record[VECTOR_ENVS] = source.envs
     return record | _true_shapes(agent) | _name_parts(names) | _rate_changes(plan, resumed)
 
 

@@ -78,14 +78,19 @@ class EnvSource:
     def instances(self) -> Instances:
         return self._instances
 
+    @property
+    def envs(self) -> int:
+        """How many take a step in a round."""
+        vector = self._instances.vector
+        return self._run.envs if vector is None else int(vector.num_envs)
+
     def use_code(self, code: PictureCode) -> None:
         """Training is to see this code in place of goal pictures. Evaluation keeps the env as it is."""
         self._code, self.spec = code, dataclasses.replace(self.spec, observation_space=code.coded_space())
 
     def fit(self, plan: Plan, chosen: Container[str]) -> Plan:
         """The plan with the defaults for this number of envs. The settings in `chosen` stay."""
-        vector = self._instances.vector
-        plan = fitted_to_envs(plan, self.spec, plan.run.envs if vector is None else vector.num_envs, chosen)
+        plan = fitted_to_envs(plan, self.spec, self.envs, chosen)
         self._run = plan.run
         return plan
 

@@ -197,6 +197,28 @@ def test_many_envs_get_defaults_of_their_own_and_resume_with_them(tmp_path):
     assert settings(1024, updates_per_step=1, warmup_steps=7) == [1, 256, 7, 2500]
 
 
+def test_a_warm_start_is_fitted_to_its_own_number_of_envs(tmp_path):
+    def settings(envs, **given):
+        options = {"hidden_sizes": (8,), "progress": False, "check": False, "callback": lambda state: True, **given}
+        record = goalrl.train(lambda: TorchSwarm(envs), **options).settings
+        return [record[name] for name in ("updates_per_step", "warmup_steps", "discount")]
+
+    few, many = tmp_path / "few", tmp_path / "many"
+    settings(2, logdir=few, updates_per_step=0.5, discount=0.7)
+    assert settings(8, from_checkpoint=few) == [0.5, 1000, 0.7]
+    assert settings(1024, from_checkpoint=few, logdir=many) == [1 / 128, 5120, 0.7]
+    assert settings(1024, from_checkpoint=many) == [1 / 128, 5120, 0.7]
+    assert settings(512, from_checkpoint=many) == [1 / 32, 2560, 0.7]
+    assert settings(2, from_checkpoint=many) == [1, 1000, 0.7]
+
+
+def test_a_short_run_of_many_envs_learns_and_its_record_repeats_it():
+    run = goalrl.train(lambda: TorchSwarm(1024), steps=4096, hidden_sizes=(8,), progress=False)
+    assert run.agent.updates == 32
+    again = goalrl.train(**run.settings | {"env": lambda: TorchSwarm(1024)})
+    np.testing.assert_equal(again.policy.save(), run.policy.save())
+
+
 def test_runs_with_many_envs_repeat_under_a_seed():
     first, second = (train(TorchSwarm, steps=400, updates_per_step=0.05, eval_every=None) for _ in range(2))
     assert first.agent.updates > 10
