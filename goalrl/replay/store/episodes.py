@@ -13,9 +13,10 @@ from goalrl.replay.crashes import IS_CRASH
 from goalrl.replay.paths import JudgedStep, Path
 from goalrl.replay.store.columns import NamedColumns, SparseColumn, as_array
 from goalrl.replay.store.frames import FrameStore
+from goalrl.replay.store.index import NO_EPISODE
 from goalrl.replay.store.infos import Shapes
 from goalrl.replay.store.layout import RESERVED, TransitionLayout
-from goalrl.replay.store.store import NO_EPISODE, Records, Store
+from goalrl.replay.store.store import Records, Store
 from goalrl.replay.store.takeovers import Takeovers
 from goalrl.rows import ACTION, Batch, Row, State, from_columns
 from goalrl.spaces.infos import Infos
