@@ -48,12 +48,12 @@ class Rooms(Field):
 
 
 def verdicts() -> None:
-    """Whether "auto" plans, after 16,000 steps and at least 80 of each env."""
+    """Whether "auto" begins to plan, within 16,000 steps and at least 80 of each env. Later it may pause or stop."""
     found = {}
     for kind in (Field, FromTheMiddle, Rooms):
         for envs in (16, 64, 128, 1024):
             settings = {"steps": max(80 * envs, 16_000), "updates_per_step": 0.1 / envs, "hidden_sizes": (16,)}
-            run = goalrl.train(kind(envs), **settings, **QUIET)
+            run = goalrl.train(kind(envs), callback=lambda state: state.agent.planning is True, **settings, **QUIET)
             found[f"{kind.__name__}({envs})"] = run.agent.planning
     write("planner-verdicts", found)
 
