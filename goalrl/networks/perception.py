@@ -1,6 +1,6 @@
 """The stages with which a policy sees. They run before all that read what they give."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import gymnasium
 import numpy as np
@@ -14,7 +14,10 @@ from goalrl.rows import Batch, State
 from goalrl.spaces.frames import FrameLayout
 
 _SHARE_ESTIMATED = 0.5
-_NO_ENCODER = "This policy sees through your encoder, and checkpoints hold no code. Pass it as encoder=."
+_NO_ENCODER = (
+    "This policy sees through your encoder, and checkpoints hold no code. Pass it as encoder=, which takes Python: "
+    "evaluate, record and export all accept load_policy(logdir, encoder=...)."
+)
 
 
 class PretrainedFeatures(Stage, built_in=True):
@@ -96,7 +99,7 @@ class StateEstimate(Stage, built_in=True):
         self.estimator, self.keys = estimator, keys
 
     def asks_for(self, space: gymnasium.Space) -> gymnasium.Space:
-        return _without(space, self.keys, "")
+        return without_keys(space, self.keys)
 
     def step(self, observation: Batch, memory: Batch, generator: np.random.Generator | None) -> tuple[Batch, Batch]:
         if generator is None or self.estimator.targets.segments[0].name not in observation:
@@ -111,8 +114,9 @@ class StateEstimate(Stage, built_in=True):
         return observation, {"lot": lots}
 
 
-def _without(space: gymnasium.Space, keys: list[str], path: str) -> gymnasium.Space:
+def without_keys(space: gymnasium.Space, keys: Sequence[str], path: str = "") -> gymnasium.Space:
     if not isinstance(space, gymnasium.spaces.Dict) or not any(key.startswith(path) for key in keys):
         return space
-    parts = [(key, _without(part, keys, f"{path}{key}/")) for key, part in space.items() if f"{path}{key}" not in keys]
+    kept = {key: part for key, part in space.items() if f"{path}{key}" not in keys}
+    parts = [(key, without_keys(part, keys, f"{path}{key}/")) for key, part in kept.items()]
     return spaces.Dict([(key, part) for key, part in parts if rows.leaf_spaces(part, "")])

@@ -10,6 +10,7 @@ import numpy as np
 
 from goalrl.errors import UsageError
 from goalrl.networks.compute.backends import backend_of, load_backend, may_hold_weights
+from goalrl.spaces.base import as_numbers
 from goalrl.spaces.frames import FrameLayout
 from goalrl.traceable import is_traced, on_tensors
 
@@ -65,7 +66,7 @@ class Pretrained:
                 features = load_backend(backend_of(source)).runtime.image_features(source, images)
             else:
                 features = source(images)
-            numbers = np.array(np.asarray(features), np.float32)
+            numbers = as_numbers(features, "features").astype(np.float32)
         except Exception as error:
             raise UsageError(
                 f"The encoder must turn {given} into an array of features, and failed with "

@@ -20,7 +20,7 @@ from goalrl.replay.store.layout import bytes_per_transition
 from goalrl.rows import State
 from goalrl.run import Agent
 from goalrl.seeding import make_generator, set_seed
-from goalrl.settings import Role
+from goalrl.settings import Role, checked
 from goalrl.spec import EnvSpec
 from goalrl.training import records
 from goalrl.training.datasets import DatasetSource, check_declared_spaces, open_dataset
@@ -51,16 +51,20 @@ class Built:
     identity: State
 
 
-def open_source(origin: Origin, stack: ExitStack) -> Source:
-    """The env or the dataset to learn from. `stack` closes what is made here."""
+def open_source(origin: Origin, stack: ExitStack, *, is_dry: bool = False) -> Source:
+    """The env or the dataset to learn from. `stack` closes what is made here. A dry run only wants its settings."""
     call = origin.call
     run = run_settings(call.algo, call.preset, call.settings, origin.stored, offline=call.is_offline)
     if call.is_offline:
         earlier = origin.resumed or origin.start
         spec = EnvSpec.from_json(earlier.state["env_spec"]) if earlier else None
-        return DatasetSource(call.dataset, call.eval_env, run, stack, columns=call.columns, earlier=spec)
+        keys = {**(origin.stored or {}), **call.settings}.get("privileged_keys")
+        keys = checked("privileged_keys", keys, tuple[str, ...] | None) or ()
+        return DatasetSource(
+            call.dataset, call.eval_env, run, stack, columns=call.columns, earlier=spec, privileged_keys=keys
+        )
     source = (RealtimeSource if run.realtime else EnvSource)(call.env, run, stack)
-    code_pictures(origin, source)
+    code_pictures(origin, source, is_dry=is_dry)
     return source
 
 
@@ -153,6 +157,8 @@ def _make_agent(origin: Origin, spec: EnvSpec, plan: Plan) -> tuple[Trainable, d
     """The agent, and the parts that it was built from."""
     call, earlier = origin.call, origin.resumed or origin.start
     parts = call.given(*PARTS)
+    if earlier and "encoder" in parts and not earlier.has_pretrained_encoder:
+        raise UsageError(f"{earlier.path} was trained without a pretrained encoder. Leave it out, or start a new run.")
     if call.agent is not None:
         agent = _adopt_agent(spec, plan, call.backend, call.agent)
     else:

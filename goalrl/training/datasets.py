@@ -3,8 +3,11 @@
 import dataclasses
 import importlib.util
 import os
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
+
+import gymnasium
 
 from goalrl.envs.instances.making import episode_limit, find_attribute, make_env
 from goalrl.envs.scoring import goal_function
@@ -13,6 +16,8 @@ from goalrl.errors import UsageError
 from goalrl.evaluation.evaluation import check_spaces
 from goalrl.goals.fields import is_goal_space
 from goalrl.goals.functions import GoalCallable
+from goalrl.networks.coding.inputs import is_under
+from goalrl.networks.perception import without_keys
 from goalrl.replay.datasets.buffer import DatasetBuffer
 from goalrl.replay.datasets.episodes import Stored
 from goalrl.replay.datasets.journaled import Journaled
@@ -22,7 +27,9 @@ from goalrl.replay.datasets.recording import EpisodeError, Recording, with_goals
 from goalrl.replay.datasets.roles import Columns
 from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.store.layout import TransitionLayout
+from goalrl.rows import leaf_spaces
 from goalrl.run.checkpoints import RECORD, is_stored_run, read_part, read_run
+from goalrl.spaces import from_gym
 from goalrl.spec import EnvSpec
 from goalrl.stored import journal
 from goalrl.training.plan import HindsightSettings, RunSettings
@@ -57,6 +64,7 @@ class DatasetSource:
     """Takes the place of an `EnvSource`. Call `check`, `make_buffer` and `assign`, in that order."""
 
     name = "none, but a dataset"
+    _has_all_keys = True
 
     def __init__(
         self,
@@ -67,8 +75,12 @@ class DatasetSource:
         *,
         columns: Columns | None = None,
         earlier: EnvSpec | None = None,
+        privileged_keys: Sequence[str] = (),
     ) -> None:
-        """`earlier` is the spec of a run that this one resumes or starts from, whose actions keep their scale."""
+        """`earlier` is the spec of a run that this one resumes or starts from, whose actions keep their scale.
+
+        `eval_env` may lack the `privileged_keys`.
+        """
         self.recording, self._run = open_dataset(dataset, columns), run
         if columns and not isinstance(self.recording, Log):
             raise UsageError(f"columns is for files, frames and dicts of arrays, and {self.recording.name} is none.")
@@ -86,6 +98,9 @@ class DatasetSource:
         env = make_env(eval_env, env_kwargs=run.env_kwargs, max_episode_length=run.max_episode_length)
         if isinstance(eval_env, str) or callable(eval_env):
             stack.enter_context(closing(env))
+        if privileged_keys and (whole := self._beyond(env, privileged_keys)):
+            self._env, self._has_all_keys, self.spec = env, False, self._limited(whole)
+            return
         self._env = env if is_goal_space(env.observation_space) else WholeStateGoals(env)
         spec = EnvSpec(self._env.observation_space, env.action_space, episode_limit(env))
         if isinstance(self.recording, Log) and not columns:
@@ -93,13 +108,26 @@ class DatasetSource:
         check_declared_spaces(self.recording, spec)
         self.spec = self._limited(spec)
 
+    def _beyond(self, env: gymnasium.Env, privileged_keys: Sequence[str]) -> EnvSpec | None:
+        """The env's spec with the recorded observations, if only those have some of these keys."""
+        own, shown = self.recording.spec(), from_gym(env.observation_space)
+        lacking = leaf_spaces(own.observation_space, "").keys() - leaf_spaces(shown, "").keys()
+        if not any(is_under(name, privileged_keys) for name in lacking):
+            return None
+        whole = EnvSpec(with_goals(own.observation_space), env.action_space, episode_limit(env))
+        check_declared_spaces(self.recording, whole)
+        ours, theirs = (without_keys(space, privileged_keys) for space in (whole.observation_space, shown))
+        subject = "Without its privileged keys, the dataset has"
+        check_spaces(EnvSpec(ours, env.action_space), EnvSpec(theirs, env.action_space), subject)
+        return whole
+
     def _limited(self, spec: EnvSpec) -> EnvSpec:
         """So that a policy commands nothing beyond the recorded actions."""
         survey = Survey.of(self.recording, TransitionLayout(spec))
         return dataclasses.replace(spec, commanded_space=survey.commanded_space())
 
     def check_units(self) -> None:
-        if self._env is not None and self._run.check:
+        if self._env is not None and self._run.check and self._has_all_keys:
             check_units(self.recording, self.spec, self._env)
 
     def check(

@@ -7,12 +7,14 @@ import numpy as np
 from goalrl.envs.scoring import lacks_picture_reward
 from goalrl.errors import UsageError
 from goalrl.evaluation.evaluation import check_spaces
+from goalrl.goals.fields import ACHIEVED, DESIRED
 from goalrl.networks.chain import Stages
 from goalrl.networks.compute.backends import choose_backend
 from goalrl.pictures import survey
 from goalrl.pictures.code import PictureCode
 from goalrl.pictures.learning import learn_code
 from goalrl.seeding import set_seed
+from goalrl.spaces.frames import frame_layouts
 from goalrl.spec import EnvSpec
 from goalrl.training.origin import Origin
 from goalrl.training.plan import HindsightSettings, make_plan
@@ -20,8 +22,8 @@ from goalrl.training.sources import EnvSource
 from goalrl.training.stored import NETWORKS
 
 
-def code_pictures(origin: Origin, source: EnvSource) -> None:
-    """Have the source give codes in place of goal pictures, if this run needs that."""
+def code_pictures(origin: Origin, source: EnvSource, *, is_dry: bool) -> None:
+    """Have the source give codes in place of goal pictures, if this run needs that. A dry run learns none."""
     call, code, spec = origin.call, _earlier_code(origin), source.spec
     if code is None and (
         call.given("agent", "replay", "reward_fn") or not lacks_picture_reward(source.instances.outer)
@@ -37,12 +39,16 @@ def code_pictures(origin: Origin, source: EnvSource) -> None:
     obstacles += ["a vector env (give a function that makes one env, and envs)"] * bool(source.instances.vector)
     obstacles += ["realtime"] * plan.run.realtime
     obstacles += ["privileged_keys"] * bool(getattr(plan.agent, "privileged_keys", None))
+    if call.given("encoder") and frame_layouts(spec.observation_space).keys() <= {ACHIEVED, DESIRED}:
+        obstacles.append("encoder, as the networks then read no picture")
     if obstacles:
         raise UsageError(
             f"goalrl learns what this env's goal pictures mean, and cannot do so with {obstacles[0]}. Leave that out. "
             "Or start a new run, with a compute_reward(achieved_goal, desired_goal, info) in the env."
         )
     if code is None:
+        if is_dry:
+            return
         if plan.run.progress:
             print(f"Learning what the goal pictures mean, from {survey.EPISODES} random episodes.", file=sys.stderr)
         set_seed(plan.run.seed)

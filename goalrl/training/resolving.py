@@ -17,5 +17,5 @@ def resolve(env: object, keywords: Mapping[str, object]) -> State:
     named |= {"env": env, "logdir": None, "from_checkpoint": None}
     origin = find_origin(Call(**named, settings=settings))
     with ExitStack() as stack:
-        plan = plan_run(origin, open_source(origin, stack))
+        plan = plan_run(origin, open_source(origin, stack, is_dry=True))
     return settings_record(env, plan, choose_backend(origin.call.backend))

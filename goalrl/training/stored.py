@@ -10,6 +10,7 @@ from goalrl.errors import UsageError, unknown
 from goalrl.evaluation.evaluation import check_spaces
 from goalrl.goals.fields import is_goal_space
 from goalrl.networks.description import rebuild
+from goalrl.networks.perception import PretrainedFeatures
 from goalrl.privacy import located
 from goalrl.rows import State
 from goalrl.run.checkpoints import RECORD, latest_checkpoint, logdir_of, read_agent, read_run
@@ -67,6 +68,10 @@ class StoredRun:
     def state(self) -> State:
         """The agent's."""
         return read_state(self.path, self._which)
+
+    @property
+    def has_pretrained_encoder(self) -> bool:
+        return PretrainedFeatures.__name__ in self.state.get("networks", {}).get("policy", {}).get("stages", {})
 
     def algo(self) -> str:
         if not self.record.get("algo"):

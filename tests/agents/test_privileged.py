@@ -94,3 +94,14 @@ def test_a_key_may_be_nested():
 def test_keys_that_cannot_work_are_refused(options, message):
     with pytest.raises(UsageError, match=message):
         goalrl.train(Spot, steps=1, **options)
+
+
+def test_a_run_on_a_dataset_is_evaluated_without_them(tmp_path):
+    paths = goalrl.train(Spot, **TINY | {"warmup_steps": 20}).replay.paths()
+    options = {"updates": 2, "eval_every": 2, "eval_episodes": 1, "hidden_sizes": (8,), "batch_size": 8}
+    train = partial(goalrl.train, dataset=paths, fused=False, progress=False, **options)
+    run = train(eval_env=BLIND, privileged_keys=KEYS, logdir=tmp_path)
+    assert set(run.policy.observation_space) == {"desired_goal", "image"} and (tmp_path / "best").exists()
+    assert train(eval_env=BLIND, logdir=tmp_path, updates=4).steps == 4
+    with pytest.raises(UsageError, match="Without its privileged keys"):
+        train(eval_env=BLIND, privileged_keys=KEYS[:1])

@@ -9,6 +9,7 @@ import pytest
 import goalrl
 from goalrl import UsageError
 from goalrl.networks.coding.frames import FrameCoder
+from goalrl.networks.pretrained import Pretrained
 from goalrl.spaces.frames import frame_layout
 from tests.agents.cameras import COLOUR, DEPTH, STACK, TINY, Spot, actions, draw, observations
 
@@ -125,3 +126,17 @@ def test_an_encoder_that_cannot_serve_is_refused(env, encoder, message):
 def test_the_checker_finds_no_goal_in_a_camera():
     report = goalrl.check_env(partial(Spot, depth=DEPTH, stack=STACK))
     assert not report.goal_numbers and not report.problems
+
+
+def test_a_function_may_give_a_tensor_that_needs_gradients():
+    torch = pytest.importorskip("torch")
+    encoder = Pretrained(lambda images: torch.tensor(images.mean(axis=(1, 2)), requires_grad=True))
+    np.testing.assert_allclose(encoder(np.full((1, 16, 16, 3), 7, np.uint8), frame_layout(COLOUR)), [[7, 7, 7]])
+
+
+@pytest.mark.parametrize("place", ["logdir", "from_checkpoint"])
+def test_an_encoder_cannot_join_a_stored_run(place, tmp_path):
+    train = partial(goalrl.train, Spot, fused=False, **TINY | {"steps": 5})
+    train(logdir=tmp_path)
+    with pytest.raises(UsageError, match="trained without a pretrained encoder"):
+        train(encoder=Profiles(), **{place: tmp_path})

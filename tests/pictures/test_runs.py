@@ -6,12 +6,14 @@ import pickle
 import gymnasium
 import numpy as np
 import pytest
+from gymnasium.wrappers import FilterObservation
 
 import goalrl
 from goalrl.pictures import detector, pose, survey
+from goalrl.training.resolving import resolve
 from tests.outputs.onnx_files import assert_acts_alike
 from tests.pictures.scenes import Table
-from tests.training.small import same_weights, train
+from tests.training.small import SMALL, same_weights, train
 
 
 @pytest.fixture(autouse=True)
@@ -59,6 +61,7 @@ def test_the_envs_reward_and_success_play_no_part_in_training():
         ({"realtime": True}, "realtime"),
         ({"privileged_keys": ("hand",)}, "privileged_keys"),
         ({"demonstrations": []}, "demonstrations"),
+        ({"env": FilterObservation(Table(), ["achieved_goal", "desired_goal"]), "encoder": np.asarray}, "encoder"),
         ({"env": gymnasium.vector.SyncVectorEnv([Table] * 2)}, "a vector env"),
     ],
 )
@@ -77,3 +80,10 @@ def test_the_checker_accepts_the_env():
     report = goalrl.check_env(Table, episodes=1)
     assert report.ok
     assert "learns" in str(report)
+
+
+def test_settings_are_resolved_without_playing(monkeypatch):
+    record = train(Table, steps=0).settings
+    monkeypatch.setattr(survey, "take_survey", None)
+    resolved = resolve(Table, SMALL | {"steps": 0})
+    assert resolved == {name: record[name] for name in resolved}

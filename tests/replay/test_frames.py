@@ -42,11 +42,11 @@ def test_picture_goals_sample_as_from_a_plain_store_in_a_third_of_the_room():
     np.testing.assert_equal(pooled.paths(), plain.paths())
 
 
-@pytest.mark.parametrize("frame", [(32, 32), (32, 32, 3)])
-def test_the_frames_of_stacks_are_stored_once(frame):
+@pytest.mark.parametrize(("count", "frame"), [(3, (32, 32)), (4, (32, 32)), (4, (32, 32, 3))])
+def test_the_frames_of_stacks_are_stored_once(count, frame):
     film = np.random.default_rng(0).random((104, *frame), np.float32)
-    stacks = np.stack([film[start : start + 4] for start in range(101)])
-    buffer = ReplayBuffer(EnvSpec(Box(0, 1, (4, *frame)), Box(-1, 1, (1,))), 100)
+    stacks = np.stack([film[start : start + count] for start in range(101)])
+    buffer = ReplayBuffer(EnvSpec(Box(0, 1, (count, *frame)), Box(-1, 1, (1,))), 100)
     path = {"observations": stacks[:-1], "next_observations": stacks[1:], "actions": np.zeros((100, 1))}
     buffer.add_path(path | {"rewards": np.zeros(100), "terminals": np.zeros(100, bool)})
     assert buffer.nbytes < 1.1 * film.nbytes

@@ -25,7 +25,7 @@ def new_store(layout: TransitionLayout, capacity: int, priorities: Priorities | 
     """A `FrameStore` where frames will repeat, as stacks and goals do."""
     counts = {}
     for name, frames in frame_layouts(layout.env_spec.observation_space).items():
-        is_stack = len(frames.shape) == 4 or (frames.channels_first and frames.shape[0] != 3)
+        is_stack = len(frames.shape) == 4 or frames.channels_first  # Three planes may be colours or a stack.
         if layout.dtype[name].itemsize >= _LEAST_BYTES * (count := frames.shape[0] if is_stack else 1):
             counts[name] = count
     if any(count > 1 or name.partition("/")[0] in (ACHIEVED, DESIRED) for name, count in counts.items()):
