@@ -27,10 +27,13 @@ def is_short_way(achieved: np.ndarray, follows: np.ndarray, desired: np.ndarray)
 
 
 def straight_share(graph: Graph, starts: np.ndarray, goals: np.ndarray) -> float:
-    """The share of episodes to whose goal the graph knows a straight way. It is 0 if it shows obstacles."""
+    """The share of goals to which the graph knows a straight way. It is 0 if it shows obstacles.
+
+    Each is taken from another episode's start, since a dataset's own goals lie where its episodes went.
+    """
     from scipy.sparse import csgraph, csr_array  # SciPy is slow to import, and most runs never plan.
 
-    stride = max(len(starts) // _PAIRS, 1)
+    stride, goals = max(len(starts) // _PAIRS, 1), np.roll(goals, len(goals) // 2, axis=0)
     (firsts, _), (lasts, gaps) = (nearest(graph.points, graph.locate(each[::stride])) for each in (starts, goals))
     if not (is_covered := gaps < _SLACK * graph.radius).any():
         return 0.0

@@ -1,6 +1,5 @@
 """The learning half of a round: stores rows, keeps the ratio of updates to steps, and sums up."""
 
-import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -31,9 +30,7 @@ class Trainer:
         self.episodes = EpisodeTracker(self._averages)
         self.gauges: list[Measured] = []
         """Whatever else has figures for the log."""
-        self._store = functools.partial(add_singly, state.replay.add)
-        if add_round := getattr(type(state.replay), "add_round", None):
-            self._store = functools.partial(add_round, state.replay)
+        self._add_round = getattr(type(state.replay), "add_round", lambda own, *parts: add_singly(own.add, *parts))
         self._rows_owed = 0.0
         self._train_carry = state.agent.init_train(args.batch_size)
         self._report_carry = state.agent.init_report(args.batch_size)
@@ -66,7 +63,7 @@ class Trainer:
         state, args = self._state, self._args
         before = state.steps
         if round_:
-            self._store(round_.rows, round_.envs, round_.infos)
+            self._add_round(state.replay, round_.rows, round_.envs, round_.infos)
             state.steps += self.episodes.add(round_)
         if state.steps < args.warmup_steps or not state.replay.ready(args.batch_size):
             return 0
