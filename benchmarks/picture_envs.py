@@ -1,12 +1,13 @@
 """Envs whose goals are pictures, and which have no `compute_reward`."""
 
+import copy
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Dict
 
-from benchmarks.camera_envs import FetchCamera
+from benchmarks.camera_envs import FetchCamera, Fetcher
 
 _STEPS_TO_POSE = 15
 
@@ -52,3 +53,24 @@ class FetchPictures(gymnasium.Env):
         seen = self.camera.observation(seen) if self._has_block else seen | {"image": self.camera.photograph()}
         gripper = seen["gripper" if self._has_block else "observation"]
         return {"achieved_goal": seen["image"], "desired_goal": self._goal, "gripper": gripper}
+
+
+class FetcherPictures(gymnasium.Env):
+    """`Fetcher` with nothing but pictures. The goal's shows the puck there, and the hand at its start."""
+
+    def __init__(self, size: int = 48) -> None:
+        self._scene = scene = Fetcher(size)
+        image = scene.observation_space["image"]
+        self.observation_space, self.action_space = Dict(achieved_goal=image, desired_goal=image), scene.action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        super().reset(seed=seed)
+        seen, info = self._scene.reset(seed=seed)
+        finished = copy.copy(self._scene)
+        finished._puck = seen["desired_goal"]
+        self._goal = finished._observe()["image"]
+        return {"achieved_goal": seen["image"], "desired_goal": self._goal}, info
+
+    def step(self, action: np.ndarray) -> tuple[Any, ...]:
+        seen, *outcome = self._scene.step(action)
+        return {"achieved_goal": seen["image"], "desired_goal": self._goal}, *outcome

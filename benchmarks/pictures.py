@@ -1,4 +1,4 @@
-"""Fetch tasks from pictures alone: the goal is a picture too, and the env's reward serves only evaluation.
+"""Tasks from pictures alone: the goal is a picture too, and the env's reward serves only evaluation.
 
 python -m benchmarks.pictures push --seed 1 --backend tf
 """
@@ -11,13 +11,14 @@ from typing import Any
 
 import goalrl
 from benchmarks.common import BACKENDS, EPISODES, EVALUATION_SEED, RESULTS, write
-from benchmarks.picture_envs import FetchPictures
+from benchmarks.picture_envs import FetcherPictures, FetchPictures
 from goalrl.replay.store.layout import bytes_per_transition
 
 TASKS: dict[str, tuple[dict[str, Any], int, int]] = {
     "push": ({}, 25_000, 5000),
     "push_side": ({"view": "side", "size": 84, "colour": (0.1, 0.5, 0.75)}, 25_000, 5000),
     "reach": ({"task": "FetchReach-v4"}, 3000, 1000),
+    "puck": ({}, 4000, 2000),
 }
 """The env's arguments, the step of the first evaluation, and the steps between two."""
 _TRIAL_EPISODES = 20
@@ -26,7 +27,8 @@ _TRIAL_EPISODES = 20
 def solve(task: str, seed: int, backend: str, target: float, steps: int, logdir: str | None) -> dict[str, Any]:
     """A few episodes decide whether to play the 100 that count. Seconds are of CPU time, and cover everything."""
     looks, first, every = TASKS[task]
-    env, curve = FetchPictures(**looks), list[dict[str, float]]()
+    kind = FetcherPictures if task == "puck" else FetchPictures
+    env, curve = kind(**looks), list[dict[str, float]]()
 
     def judge(state: Any) -> bool:
         if state.steps < first or state.steps % every or (curve and curve[-1]["steps"] == state.steps):
@@ -41,7 +43,7 @@ def solve(task: str, seed: int, backend: str, target: float, steps: int, logdir:
         return result.success_rate >= target
 
     settings = {"seed": seed, "backend": backend, "steps": steps, "logdir": logdir, "eval_every": None}
-    run = goalrl.train(FetchPictures, env_kwargs=looks, callback=judge, progress=False, **settings)
+    run = goalrl.train(kind, env_kwargs=looks, callback=judge, progress=False, **settings)
     env.close()
     return {**curve[-1], "bytes_per_step": bytes_per_transition(run.replay.env_spec), "curve": curve}
 

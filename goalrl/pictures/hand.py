@@ -32,10 +32,12 @@ def hand_map(survey: Survey, reach: int, generator: np.random.Generator) -> np.n
     for points in np.swapaxes(places, 0, 1):
         miss, slopes = _fit(inputs, points)
         travel = np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1))
+        # A patch on a long straight edge is followed closely, but only across it.
+        is_on_a_line = np.linalg.eigvalsh(np.cov((inputs @ slopes).T))[0] < (reach / 4) ** 2
         if travel > reach / 2 and miss < _LARGEST_MISS * travel:
-            fits.append((miss, slopes))
+            fits.append((is_on_a_line, miss, slopes))
     # Parts nearer to the camera travel farther, and less in line with the readings.
-    return (min(fits, key=lambda fit: fit[0])[1][:-1] / scale[:, None]).astype(np.float32) if fits else None
+    return (min(fits, key=lambda fit: fit[:2])[2][:-1] / scale[:, None]).astype(np.float32) if fits else None
 
 
 def _fit(inputs: np.ndarray, points: np.ndarray) -> tuple[float, np.ndarray]:
