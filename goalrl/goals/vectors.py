@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Mapping
+from types import EllipsisType
 
 import gymnasium
 import numpy as np
@@ -13,6 +14,7 @@ from goalrl.goals.fields import ACHIEVED
 from goalrl.rows import Batch, leaf_spaces
 
 Columns = Batch | np.ndarray
+Index = np.ndarray | tuple[slice, int] | EllipsisType
 
 
 def goal_size(space: gymnasium.spaces.Dict) -> int:
@@ -25,14 +27,14 @@ def goal_names(columns: Columns, key: str) -> list[str]:
     return [key] if key in names else sorted(name for name in names if name.startswith(f"{key}/"))
 
 
-def read_goal(columns: Columns, key: str, index: object = ...) -> np.ndarray:
+def read_goal(columns: Columns, key: str, index: Index = ...) -> np.ndarray:
     """The goals `[n, ...]` in the rows that `index` picks, which must leave one leading axis."""
     if (names := goal_names(columns, key)) == [key]:
-        return columns[key] if index is ... else columns[key][index]  # type: ignore[index]
-    return side_by_side([columns[name][index] for name in names])  # type: ignore[index]
+        return columns[key] if index is ... else columns[key][index]
+    return side_by_side([columns[name][index] for name in names])
 
 
-def flat_goal(columns: Columns, key: str, index: object = ...) -> np.ndarray:
+def flat_goal(columns: Columns, key: str, index: Index = ...) -> np.ndarray:
     """`read_goal`, as `[n, numbers]` in float64."""
     return side_by_side([read_goal(columns, key, index)]).astype(np.float64)
 
