@@ -43,6 +43,9 @@ RUNS = {
     "sac": _POINT | {"algo": "sac", "prioritized": True, "envs": 2},
     "images": _POINT | {"env_kwargs": {"images": True, "image_size": 8}, "steps": 8},
     "pictures": {"steps": 30, "warmup_steps": 10},
+    "privileged": {"steps": 30, "warmup_steps": 10, "privileged_keys": ("achieved_goal", "side")},
+    "parts": {"steps": 1610, "warmup_steps": 1600},
+    "equal_goals": {"steps": 35, "warmup_steps": 30, "max_episode_length": 10},
     "no_goals": {"env": "CartPole-v1", "steps": 30, "warmup_steps": 10},
     "recurrent": _POINT | {"algo": "recurrent_td3", "hidden_dim": 2, "sequence_length": 2},
     "ppo": {"env": POINT, "algo": "ppo", "steps": 20, "rollouts": 1, "rollout_length": 8, "epochs": 1},
@@ -63,6 +66,9 @@ CODE = {
     "graph_of_codes": lambda: {"dataset": walks(width=6)},
     "dataset_gcbc": lambda: {"dataset": walks()},
     "pictures": lambda: {"env": scenes.Table},
+    "privileged": lambda: {"env": importlib.import_module("tests.agents.cameras").Spot},
+    "parts": lambda: {"env": importlib.import_module("benchmarks.pucks").Pucks},
+    "equal_goals": lambda: {"env": importlib.import_module("benchmarks.tasks").TASKS["angles"]},
     "given_policy": lambda: {"policy": given_policy()},
     "own_explorer": lambda: {"explorers": own_agents().with_push},
     "own_algorithm": lambda: {"algo": own_agents().Cloning},
@@ -71,7 +77,7 @@ CODE = {
 PICKLED = {
     **dict.fromkeys(("auxiliary_heads", "auxiliary_heads_tf", "own_explorer", "own_algorithm", "practice"), ("agent",)),
     **dict.fromkeys(("graph", "graph_of_codes", "pictures"), ("agent", "policy", "replay")),
-    **dict.fromkeys(("graph_tf", "recurrent", "images"), ("policy",)),
+    **dict.fromkeys(("graph_tf", "recurrent", "images", "privileged", "parts", "equal_goals"), ("policy",)),
     "rarity_limit": ("replay",),
     "ppo": ("agent",),
 }
