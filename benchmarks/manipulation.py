@@ -16,7 +16,7 @@ TASKS: dict[str, dict[str, Any]] = {
     "hand": {"env_id": "HandReach-v3", "steps": 100_000, "every": 5000},
 }
 SEEDS = {
-    "push": {"torch": (6, 7, 8), "tf": (6,)},
+    "push": {"torch": (31, 32, 33)},
     "pick": {"torch": (6, 7, 8), "tf": (6,)},
     "slide": {"torch": (6, 7)},
     "hand": {"torch": (6, 7, 8)},

@@ -87,8 +87,8 @@ class RewardRelabeller:
         flag = read_successes(info) if batched else read_success(info)
         is_failure = flag is not None and negated(flag)
         if self.reward is None:
-            success = flag is not None and flag
-            return Verdict(required_reward(reward), flag, success, terminal, shortfall=0.0, is_failure=is_failure)
+            flagged = flag is not None and flag
+            return Verdict(required_reward(reward), flag, flagged, terminal, shortfall=0.0, is_failure=is_failure)
         pay, read = self.reward if batched else self.reward.one, set[str]()
         computed = pay(achieved, desired, info, read)
         for key in read.intersection(SUCCESS_KEYS, info) if read and flag is not None else ():

@@ -32,7 +32,7 @@ def notice_tensors(env: VectorEnv, observation: object) -> None:
         library = torch
     elif hasattr(like, "__array_namespace__") and not isinstance(like, np.ndarray):
         library = like.__array_namespace__()
-    _TASTES[id(env)] = _Taste(library and functools.partial(library.asarray, device=like.device))
+    _TASTES[id(env)] = _Taste(functools.partial(library.asarray, device=like.device) if library else None)
     weakref.finalize(env, _TASTES.pop, id(env))
 
 

@@ -25,7 +25,7 @@ _FITTED = ("updates_per_step", "batch_size", "warmup_steps", "rollouts", *_GROWI
 
 def inherited(stored: State, record: State, envs: int) -> tuple[State, State]:
     """The `stored` settings that a warm start on that many envs takes, and those of them that are not to be fitted."""
-    before = max(record.get(VECTOR_ENVS, record.get("envs", 1)), FEW_ENVS)
+    before = max(int(record.get(VECTOR_ENVS) or record.get("envs") or 1), FEW_ENVS)
     if before == max(envs, FEW_ENVS):
         return stored, stored
     others = {name: value for name, value in stored.items() if name not in _FITTED}
