@@ -76,7 +76,7 @@ class Pretrained:
             raise UsageError(f"The encoder must give a row of finite numbers for each of {given}, not {numbers!r:.80}.")
         return numbers.reshape(len(images), -1)
 
-    def _on_tensor(self, images: object) -> object:
+    def _on_tensor(self, images: np.ndarray) -> np.ndarray:
         if not may_hold_weights(self.source) or backend_of(self.source) != "torch":
             raise UsageError("Only an encoder that is a torch.nn.Module can be exported.")
         return load_backend("torch").runtime.image_features(self.source, images)
