@@ -168,7 +168,7 @@ def draws(space, count=4):
     if hasattr(space, "high"):
         low, high = space.low.clip(-255, 255), space.high.clip(-255, 255)
         return list((low + shares * (high - low)).astype(space.dtype))
-    return list((shares * 2).astype(space.dtype))
+    return list((shares * 2 + getattr(space, "start", 0)).astype(space.dtype))
 
 
 def conduct(thing):
