@@ -139,7 +139,7 @@ def main() -> None:
     if measure == "pace":
         write("robot-pace", {"runs": in_processes(functools.partial(pace, backend, 30) for backend in BACKENDS)})
     elif measure == "push":
-        runs = in_processes(functools.partial(learn, seed) for seed in (3, 4, 5))
+        runs = in_processes((functools.partial(learn, seed) for seed in (13, 14, 15)), 3)
         write("robot-push", {"runs": [{key: run[key] for key in run if key != "curve"} for run in runs]}, runs=runs)
     else:
         write("robot-kill", {"steps_lost": kill(10)})
