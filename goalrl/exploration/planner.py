@@ -102,8 +102,11 @@ class Planner(Explorer):
     def learn(self, batch: Batch) -> None:
         """Nothing is learned from batches, but this has workers get the learner's graph."""
 
-    def read(self) -> None:
-        """Add the steps that are new in the buffer, when there are enough of them."""
+    def read(self, *, may_pause: bool = True) -> None:
+        """Add the steps that are new in the buffer, when there are enough of them.
+
+        Pass `may_pause=False` where something other than the graph is known to make episodes fail.
+        """
         if not (trail := self._trail):
             if self.verdict is True:
                 raise UsageError("Planning reads the buffer. In a loop of your own, call agent.attach(replay) first.")
@@ -122,7 +125,7 @@ class Planner(Explorer):
         self.graph.add(rows.achieved, rows.follows, crashed=rows.crashed)
         self.failed = self.failed[:0]
         self.steps_read = trail.steps
-        if not self.is_forced:
+        if not self.is_forced and (may_pause or self.probation.is_paused):
             self._judge(trail)
         self._keep_goals_near()
 

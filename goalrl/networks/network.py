@@ -11,7 +11,7 @@ from goalrl import trees
 from goalrl.errors import UsageError
 from goalrl.fused.trace import UnfitError
 from goalrl.maths import Ops, Tensor
-from goalrl.networks.coding.actions import Actions
+from goalrl.networks.coding.actions import Actions, ContinuousActions
 from goalrl.networks.coding.arguments import action_columns, as_columns
 from goalrl.networks.coding.inputs import Inputs
 from goalrl.networks.coding.observation import Observation
@@ -20,7 +20,7 @@ from goalrl.networks.compute.compiling import Compiled, is_tracing, layer_by_nam
 from goalrl.networks.initializers import INITIALIZERS, Shape
 from goalrl.networks.options import Initializer, Options
 from goalrl.networks.stored import Stored, built_in_base
-from goalrl.rows import Batch
+from goalrl.rows import Batch, State
 from goalrl.seeding import make_generator
 from goalrl.spaces.frames import frame_layout
 from goalrl.spec import EnvSpec, require_spec
@@ -190,6 +190,19 @@ class Network(Stored):
     def set_nonlinearity(self, name: str) -> None:
         """In place of another named one. Whoever compiled a call of this network must compile it again."""
         self.options, self._cache.functions = dataclasses.replace(self.options, hidden_nonlinearity=name), {}
+
+    def restrain(self, strength: float) -> None:
+        """Use only this share of the range of continuous actions, if it gives or reads any."""
+        if isinstance(actions := getattr(self, "actions", None), ContinuousActions):
+            actions.restrain(strength)
+
+    def save(self) -> State:
+        strength = getattr(getattr(self, "actions", None), "strength", 1.0)
+        return super().save() | ({"strength": strength} if strength < 1 else {})
+
+    def load(self, state: State) -> None:
+        super().load(state)
+        self.restrain(state.get("strength", 1.0))
 
     def arguments(self) -> dict[str, object]:
         return self.options.as_dict()

@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, take_rows
+from goalrl.goals.fields import ACHIEVED, DESIRED, as_if_reached, holds_floats, take_rows
 from goalrl.goals.relabeller import Goals
 from goalrl.goals.strategies import Picker, StrategyFunction
-from goalrl.goals.vectors import goal_columns, read_goal
+from goalrl.goals.vectors import goal_columns, read_goal, side_by_side
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.online_her import OnlineHERBuffer
+from goalrl.spaces.frames import frame_layout
 
 _PAIRS = 400
 
@@ -63,6 +64,11 @@ class Trail:
     def has_played(self) -> bool:
         """Whether it holds more than the demonstrations that it keeps."""
         return bool(len(self._buffer._played.store.starts.newest(1)))
+
+    @property
+    def has_recorded(self) -> bool:
+        """Whether it holds a dataset or demonstrations."""
+        return bool(self._buffer._played.store.used_episodes["recorded"].any())
 
     @property
     def threshold(self) -> float | None:
@@ -123,6 +129,17 @@ class Trail:
         places = np.arange(lengths.sum()) - begins.repeat(lengths)
         slots = store.index[(entries["base"] + entries["first"]).repeat(lengths) + places]
         return self._rows(slots, places > 0), begins
+
+    def readings(self, episode: int) -> tuple[np.ndarray, np.ndarray]:
+        """An episode's achieved goals, and the other floats `[T, C]` of its observations, but for frames."""
+        layout, store = self._buffer._played.layout, self._buffer._played.store
+        slots = store.slots_of(episode)
+        columns = [
+            store.table[name][slots]
+            for name, leaf in layout.observations.items()
+            if holds_floats(leaf) and name.partition("/")[0] not in (ACHIEVED, DESIRED) and not frame_layout(leaf)
+        ]
+        return read_goal(store.table, ACHIEVED, slots), side_by_side([np.zeros((len(slots), 0)), *columns])
 
     def shortfalls(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """For pairs of achieved goals, near and far: their distance, and how far the reward falls short of its best.

@@ -157,6 +157,10 @@ def _agent_3(state: State) -> State:
     return _with_goal_outputs(state) if "foresight" in state.get("networks", ()) else state
 
 
+def _agent_4(state: State) -> State:
+    return {"footing": {"strength": 1.0, "since": 0, "next_look": 0}} | state
+
+
 def _explorers_3(state: State) -> State:
     """Guided exploration did not apply to Dict goals. It starts afresh where it had no numbers."""
     idle = [
@@ -268,7 +272,7 @@ def _env_spec_2(spec: State) -> State:
 STEPS: Mapping[str, tuple[Step, ...]] = {
     "run": (_run_2, _run_3),
     "checkpoint": (_checkpoint_2, _checkpoint_3),
-    "agent": (_agent_2, _agent_3),
+    "agent": (_agent_2, _agent_3, _agent_4),
     "settings": (_settings_2,),
     "network": (_network_2, _network_3),
     "buffer": (_buffer_2, _buffer_3),

@@ -53,6 +53,7 @@ PRESETS: Mapping[str, Mapping[str, object]] = {
         "nearing": 0.0,
         "compress_values": False,
         "planning": False,
+        "avoid_falls": False,
         "split_goals": False,
         "equal_goals": False,
         "smooth_critic": False,

@@ -6,6 +6,7 @@ import numpy as np
 
 from goalrl import trees
 from goalrl.agents.core.base import Metrics
+from goalrl.agents.core.footing import Footing
 from goalrl.agents.core.goal_structure import GoalStructure
 from goalrl.agents.core.senses import declare_senses, for_given_networks
 from goalrl.agents.core.settings import AlgorithmSettings, usual_discount
@@ -97,6 +98,7 @@ class Algorithm(Updating):
         self._frozen, self._vision, self._estimation = declare_senses(self, encoder)
         self.collector = self._make_collector(explorers)
         self._structure = GoalStructure(self.actor, self.policy_network)
+        self._footing = Footing(self.actions, self.networks.values())
         self._compile_afresh()
         if self._has_trial:
             try_out(self)
@@ -224,7 +226,8 @@ class Algorithm(Updating):
 
     def run_outcome(self) -> dict[str, object]:
         """For the run's record."""
-        return {"planning": self.planning}
+        strength = self._footing.strength
+        return {"planning": self.planning} | ({"strength": strength} if strength < 1 else {})
 
     def get_value(self, observations: object) -> np.ndarray:
         """`(n, 1)`: the return that the agent expects from each observation, under the goal in it."""
@@ -270,8 +273,10 @@ class Algorithm(Updating):
         """The half of an update that needs no weights, and so may be done while the one before it runs."""
         batch = self._fit_window(batch)
         if (planner := self._planner) and not self._structure.parts:
-            planner.read()
+            planner.read(may_pause=self._footing.strength == 1)
             planner.equip(self.policy_network)
+            if self.settings.avoid_falls and self.trail and len(planner.graph) and not self.is_warm:
+                self._footing.look(self.trail, is_led=planner.is_on)
         self._look_at_goals()
         if self._rewards.unit is None and self.trail and self.settings.normalize:
             may_be_dense = self.settings.compress_values and has_float_goals(self.env_spec.observation_space)
@@ -325,11 +330,13 @@ class Algorithm(Updating):
     # Storage
 
     def save(self) -> State:
-        return super().save() | {"reward_range": np.array(self.reward_range), "goals": self._structure.save()}
+        found = {"goals": self._structure.save(), "footing": self._footing.save()}
+        return super().save() | {"reward_range": np.array(self.reward_range)} | found
 
     def load(self, state: State) -> None:
         super().load(state := upgrade("agent", state, f"This {self.name}"))
         self.reward_range = state["reward_range"].tolist()
+        self._footing.load(state["footing"])
         self._structure.load(state["goals"])
         self._structure.share(self.settings)
         for stage in self._stages:  # The state may be from before one was declared.

@@ -112,6 +112,9 @@ class AlgorithmSettings(AgentSettings):
         "auto",
         "Reach far goals over a graph of visited ones: True, False, or auto for where they are far",
     )
+    avoid_falls: bool = setting(
+        True, "While planning, narrow the actions' range until the body seldom falls over", before=False
+    )
     split_goals: bool = setting(
         True, "Where a goal has several objects, learn and reach them one at a time", before=False
     )

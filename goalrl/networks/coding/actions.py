@@ -26,7 +26,13 @@ class ContinuousActions:
         high = np.concatenate([*(leaf.high.ravel() for leaf in leaves.values()), ones], dtype=np.float64)
         self.size, self.sizes = len(low), [1] * len(low)
         self.center = (high + low) / 2
-        self.radius = np.where(high > low, (high - low) / 2, 1.0)
+        self.radius = self._full_radius = np.where(high > low, (high - low) / 2, 1.0)
+        self.strength = 1.0
+
+    def restrain(self, strength: float) -> None:
+        """Have [-1, 1] stand for this share of each Box's range, about its middle. Stronger actions are clipped."""
+        in_boxes = np.arange(self.size) < self.size - (self.scored.size if self.scored else 0)
+        self.strength, self.radius = strength, self._full_radius * np.where(in_boxes, strength, 1.0)
 
     def keep_within(self, space: gymnasium.Space) -> None:
         """Decode into these narrower bounds, on the same scale."""
@@ -39,17 +45,20 @@ class ContinuousActions:
         ]
         if self.scored:
             parts.append(2 * self.scored.encode(columns) - 1)
-        return ((np.concatenate(parts, axis=-1) - self.center) / self.radius).astype(np.float32)
+        return self._restrained((np.concatenate(parts, axis=-1) - self.center) / self.radius).astype(np.float32)
 
     def decode(self, encoded: np.ndarray) -> Batch:
         """Columns that lie in the space, whatever `encoded` holds."""
-        flat, columns, start = self.center + self.radius * encoded, {}, 0
+        flat, columns, start = self.center + self.radius * self._restrained(encoded), {}, 0
         for name, leaf in self.leaves.items():
             part = flat[..., start : start + leaf.low.size].reshape(encoded.shape[:-1] + leaf.shape)
             whole = leaf.low.dtype.kind != "f"
             columns[name] = (part.round() if whole else part).clip(leaf.low, leaf.high).astype(leaf.dtype)
             start += leaf.low.size
-        return columns | self.scored.decode(flat[..., start:]) if self.scored else columns
+        return columns | self.scored.decode(encoded[..., start:]) if self.scored else columns
+
+    def _restrained(self, encoded: np.ndarray) -> np.ndarray:
+        return encoded.clip(-1, 1) if self.strength < 1 else encoded
 
     def as_taken(self, ops: Ops, action: Tensor) -> Tensor:
         """With scores made choices, which are all that a critic has seen. Gradients pass as through a softmax."""
