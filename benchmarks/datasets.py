@@ -10,16 +10,15 @@ from typing import Any
 import goalrl
 from benchmarks.common import RESULTS, write
 from benchmarks.datasets_obstacle import Obstacle
-from benchmarks.datasets_recipes import ARM, CUBE, CUBE_FIFTH, CUBES, MAZES, OBSTACLE, PUSH, make_arm, regenerate
+from benchmarks.datasets_recipes import ARM, CUBE, CUBES, MAZES, OBSTACLE, PUSH, make_arm, regenerate
 
 GROUPS: dict[str, tuple[list[str], int]] = {
     "mazes": (MAZES, 3000),
     "obstacle": ([OBSTACLE], 3000),
     "arm": ([ARM], 10_000),
     "push": ([PUSH], 80_000),
-    "cube-fifth": ([CUBE_FIFTH], 50_000),
-    "cube": ([CUBE], 200_000),
-    "cubes": ([CUBES], 400_000),
+    "cube": ([CUBE], 20_000),
+    "cubes": ([CUBES], 20_000),
 }
 """The datasets and the number of updates, which is all that differs between tasks."""
 ENVS = {ARM: make_arm, PUSH: "FetchPush-v4", OBSTACLE: Obstacle}
@@ -34,7 +33,7 @@ def learn(folder: Path, name: str, logdir: Path | None = None, **settings: Any) 
     seconds = time.process_time() - began
     tasks = None if name in ENVS else [{"task_id": task} for task in range(1, 6)]
     success = goalrl.evaluate(run.policy, env, episodes=100, seed=12345 + settings["seed"], reset_options=tasks)
-    result = {"dataset": name, "steps": run.replay.n_transitions_stored, "algo": run.settings["algo"], **settings}
+    result = {"dataset": name, "steps": run.replay.n_transitions_stored, **settings, "algo": run.settings["algo"]}
     result |= {"planning": run.agent.planning, "success": success.success_rate, "cpu_seconds": round(seconds, 1)}
     print(result, flush=True)
     return result
@@ -44,7 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the datasets are, or are to be regenerated")
     parser.add_argument("groups", nargs="*", default=list(GROUPS), help=", ".join(GROUPS))
-    parser.add_argument("--algos", nargs="+", default=["gciql", "guided_bc"])
+    parser.add_argument("--algos", nargs="+", default=[None], help="in place of the default for each dataset")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2], help="other seeds' results are kept")
     parser.add_argument("--updates", type=int, help="in place of the group's number")
     parser.add_argument("--logdir", type=Path, help="keep the runs under this folder, and resume those that are there")

@@ -21,8 +21,6 @@ from goalrl.envs.instances.making import make_env
 
 MAZES = [f"pointmaze-{size}-{kind}-v0" for size in ("giant", "large", "medium") for kind in ("stitch", "navigate")]
 CUBE, CUBES = "cube-single-play-v0", "cube-double-play-v0"
-CUBE_FIFTH = "cube-single-fifth-v0"
-"""The first 200 of the 1,000 episodes."""
 PUSH, ARM, OBSTACLE = "push-mixed", "arm-good", "obstacle-either-side"
 _SHARE = 50
 Episode = dict[str, np.ndarray]
@@ -192,8 +190,7 @@ def regenerate(name: str, folder: Path) -> Path:
         began = time.perf_counter()
         np.random.seed(0)  # The envs and controllers draw on NumPy's global generator.
         recipes = {PUSH: push_episodes, ARM: arm_episodes, OBSTACLE: obstacle_episodes}
-        for cube, count in ((CUBE, 1000), (CUBE_FIFTH, 200), (CUBES, 1000)):
-            recipes[cube] = functools.partial(cube_episodes, cube.split("-")[1], folder, count)
+        recipes |= {cube: functools.partial(cube_episodes, cube.split("-")[1], folder, 1000) for cube in (CUBE, CUBES)}
         episodes = list(recipes[name]() if name in recipes else maze_episodes(*name.split("-")[1:3]))
         columns = {key: np.concatenate([each[key] for each in episodes], dtype=np.float32) for key in episodes[0]}
         terminals = np.concatenate([np.arange(len(each["actions"]))[::-1] == 0 for each in episodes])

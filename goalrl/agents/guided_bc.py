@@ -14,17 +14,25 @@ from goalrl.agents.core.off_policy import Algorithm
 from goalrl.agents.core.settings import AlgorithmSettings
 from goalrl.agents.core.transitions import Data, Transitions
 from goalrl.errors import UsageError
-from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals, under_goal
+from goalrl.goals.fields import ACHIEVED, DESIRED, goal_column, has_float_goals, under_goal
+from goalrl.goals.parts import Parts
 from goalrl.goals.strategies import Strategy, geometric
-from goalrl.goals.vectors import flat_goal, goal_size
+from goalrl.goals.vectors import flat_goal, goal_columns, goal_size
 from goalrl.maths import returns
 from goalrl.networks.compute.adam import Scored
+from goalrl.networks.goal_stages import MoveByMove
 from goalrl.networks.guided import MOST_MODES, GoalsInReach, GuidedMLPPolicy
+from goalrl.replay import ReplayBuffer
+from goalrl.replay.part_goals import NEXT_MOVED, by_row
 from goalrl.rows import Batch
 from goalrl.settings import Role, setting
 
 _REACH_MEMORY = 50
 """In looks at a batch."""
+_OWN_PLACE = 0.25
+"""Of the goals that move no object, the share that asks for the agent's own place."""
+_MOST_GARBLED = 0.3
+"""Of a goal's numbers."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +40,7 @@ class GuidedBCSettings(AlgorithmSettings):
     discount: float | None = 0.98
     averaging_rate: float = 0.003
     chunk_length: int = setting(5, "Actions that are chosen at once", low=1, high=1000, role=Role.WEIGHTS)
-    modes: int = setting(16, "Ways to carry on from a state", low=1, high=MOST_MODES, role=Role.WEIGHTS)
+    modes: int = setting(4, "Ways to carry on from a state", low=1, high=MOST_MODES, role=Role.WEIGHTS)
     guidance: float = setting(3.0, "Weight of the goal in the choice of a mode; 1 for plain cloning")
     reach: float = setting(
         0.9, "Clip each number of a goal to this quantile of its distances in training; 1 for never", low=0.01, high=1
@@ -61,6 +69,34 @@ class GuidedBC(Algorithm, trial=False, splits_goals=False):
 
     def goals(self) -> Mapping[str, Strategy]:
         return {"actor": geometric(self.discount)}
+
+    def before_training(self, replay: ReplayBuffer) -> None:
+        if self.settings.split_goals and not (self.updates or self._estimation or self.planning is True):
+            self._structure.look_at_play(self.settings)
+        super().before_training(replay)
+
+    def prepare_update(self, batch: Batch) -> Data:
+        stage = self._structure.play
+        return super().prepare_update(self._for_one_part(batch, stage) if stage else batch)
+
+    def _for_one_part(self, batch: Batch, stage: MoveByMove) -> Batch:
+        """Each window as the stage shows it for the object that moves next, or now and then for the agent's place."""
+        if NEXT_MOVED not in batch:
+            raise UsageError(f"{self.name} has found objects. Call agent.attach(replay), and sample from that buffer.")
+        batch, parts, first = under_goal(batch, "actor"), stage.parts, (slice(None), 0)
+        part, desired, window = batch[NEXT_MOVED][first], flat_goal(batch, DESIRED, first), batch["is_last"].shape[1]
+        all_stay = ((parts.distances(flat_goal(batch, ACHIEVED, first), desired) < 1) | parts.is_lively).all(axis=1)
+        is_own = all_stay & parts.is_lively[-1] & (self.generator.random(len(part)) < _OWN_PLACE)
+        part = np.where(is_own | (part < 0), len(parts.members) - 1, part).repeat(window)
+        desired = self._garbled(desired, parts).repeat(window, axis=0)
+        shown = by_row(lambda rows: stage.view(part, rows | goal_columns(rows, DESIRED, desired)), batch, parts.columns)
+        return batch | shown | {goal_column("actor", name): column for name, column in shown.items()}
+
+    def _garbled(self, goals: np.ndarray, parts: Parts) -> np.ndarray:
+        """Blurred, and with some numbers from other goals. So one that is out of reach discredits no other."""
+        blur, share = self.generator.random((2, len(goals), 1))
+        blurred = goals + blur * self.generator.standard_normal(goals.shape) / parts.precision
+        return np.where(self.generator.random(goals.shape) < _MOST_GARBLED * share, np.roll(goals, 1, axis=0), blurred)
 
     def observe(self, batch: Batch) -> None:
         super().observe(batch)

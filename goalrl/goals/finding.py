@@ -33,7 +33,7 @@ def find_parts(steps: Steps, columns: list[str], is_met: IsMet, *, are_expected:
         groups, members, owners = groups[counts], members[counts], owners[counts]
     if len(groups) < 2:
         return None
-    twins, holders = find_twins(steps, members, owners, motion.moving_alone(groups))
+    twins, holders = find_twins(steps, members, owners, motion.moving_alone(groups), members.sum(axis=1).tolist())
 
     # What is left and is asked to change: objects that nothing has touched yet, and the agent's own place.
     left = ~members.any(axis=0) & (np.abs(steps.desired - achieved).mean(axis=0) > tolerances / 4)

@@ -6,7 +6,7 @@ import numpy as np
 
 from goalrl.goals.fields import MOVEMENT
 
-_WINDOW, _OPENING = 10, 100
+WINDOW, _OPENING = 10, 100
 """In steps: the span in which moves count as together, and the start of an episode."""
 _LEAST_EPISODES = 3
 """In which a number must have moved, to found a part."""
@@ -36,23 +36,23 @@ class Motion:
         spread = np.concatenate([steps.numbers[:, :size], steps.desired]).std(axis=0)
         self.scale = np.maximum(spread, MOVEMENT * spread.max())
         changes = np.abs(steps.changes[:, :size])
-        noise = _noise(steps.changes[:, :size], _by_window(np.maximum, changes, steps.ages), self.scale)
+        noise = _noise(steps.changes[:, :size], steps.ages, self.scale)
         clear = MOVEMENT * self.scale + 4 * noise
         moves, still = changes > clear, changes <= MOVEMENT / 10 * self.scale + 2 * noise
         # Objects may drop into place as an episode begins.
-        settling = [age + 3 for age in range(_WINDOW) if _mostly(~still[steps.ages == age])]
+        settling = [age + 3 for age in range(WINDOW) if _mostly(~still[steps.ages == age])]
         kept = steps.ages >= (first := max(settling, default=0))
         self.steps = Steps._make(each[kept] for each in steps._replace(ages=steps.ages - first))
         self.moves, self.still = moves[kept], still[kept]
         # Over a window, a slow move adds up and noise does not.
-        net = np.abs(_by_window(np.add, self.steps.changes[:, :size], self.steps.ages))
-        self._moves_in_window = _by_window(np.logical_or, self.moves, self.steps.ages) | (net > clear + 2 * noise)
-        self._still_in_window = _by_window(np.logical_and, self.still, self.steps.ages) & (net <= clear - 2.7 * noise)
+        net = np.abs(by_window(np.add, self.steps.changes[:, :size], self.steps.ages))
+        self.moves_in_window = by_window(np.logical_or, self.moves, self.steps.ages) | (net > clear + 2 * noise)
+        self.still_in_window = by_window(np.logical_and, self.still, self.steps.ages) & (net <= clear - 2.7 * noise)
 
     @property
     def is_lively(self) -> np.ndarray:
         """`[G]`: whether aimless play mostly moves a number."""
-        return self._still_in_window[:_AIMLESS_WINDOWS].mean(axis=0) < 0.5
+        return self.still_in_window[:_AIMLESS_WINDOWS].mean(axis=0) < 0.5
 
     def groups(self, *, are_expected: bool) -> np.ndarray:
         """`[P, G]` flags: the numbers that have moved often enough to tell, by object. None, unless there are several.
@@ -63,14 +63,11 @@ class Motion:
         steps, none = self.steps, np.zeros((0, len(self.scale)), bool)
         if not len(steps.ages):
             return none
-        moves, still = self._moves_in_window, self._still_in_window
-        episodes = np.logical_or.reduceat(moves, _firsts(steps.episodes[steps.ages % _WINDOW == 0])).sum(axis=0)
+        moves, still = self.moves_in_window, self.still_in_window
+        episodes = np.logical_or.reduceat(moves, _firsts(steps.episodes[steps.ages % WINDOW == 0])).sum(axis=0)
         founders = (episodes >= _LEAST_EPISODES) & ~self.is_lively
         moves_alone = moves.T.astype(float) @ still > 0.5 * moves.sum(axis=0)[:, None]
-        linked = ~(moves_alone & moves_alone.T) & founders & founders[:, None]
-        for _ in range(len(linked).bit_length()):
-            linked = linked @ linked
-        groups = np.unique(linked[founders], axis=0)[::-1]
+        groups = joined(~(moves_alone & moves_alone.T), founders)
         if len(groups) < 2:
             return none
         # A number that has seldom moved joins the one group without which it never did.
@@ -94,7 +91,7 @@ class Motion:
         """Whether each lies untouched through the opening of some episodes in which another moves."""
         opening = self.steps.ages < _OPENING
         firsts = _firsts(self.steps.episodes[opening])
-        is_long = np.diff(firsts, append=opening.sum()) > _WINDOW
+        is_long = np.diff(firsts, append=opening.sum()) > WINDOW
         moved, stirred = (
             np.logical_or.reduceat(flags[opening] @ groups.T, firsts)[is_long] for flags in (self.moves, ~self.still)
         )
@@ -102,10 +99,21 @@ class Motion:
         return bool(((~stirred[eventful]).sum(axis=0) >= max(2, 0.1 * eventful.sum())).all())
 
 
-def _noise(changes: np.ndarray, peaks: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def joined(linked: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """`[P, G]` flags: the sets of `chosen` numbers `[G]` that chains of links `[G, G]` hold together."""
+    linked = linked & chosen & chosen[:, None]
+    for _ in range(len(linked).bit_length()):
+        linked = linked @ linked
+    return np.unique(linked[chosen], axis=0)[::-1]
+
+
+def _noise(changes: np.ndarray, ages: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """A quiet window's largest change, where that is a sensor's: small, and mostly undone by the next step."""
+    peaks = by_window(np.maximum, np.abs(changes), ages)
     quiet = np.quantile(peaks, 0.3, axis=0)
-    return quiet * (((changes[1:] * changes[:-1] < 0).mean(axis=0) > 0.58) & (quiet < 0.15 * scale))
+    is_quiet = (peaks <= quiet)[(ages % WINDOW == 0).cumsum() - 1][1:]
+    undone = (is_quiet & (changes[1:] * changes[:-1] < 0)).sum(axis=0)
+    return quiet * ((undone > 0.58 * is_quiet.sum(axis=0)) & (quiet < 0.15 * scale))
 
 
 def _mostly(flags: np.ndarray) -> bool:
@@ -113,8 +121,8 @@ def _mostly(flags: np.ndarray) -> bool:
     return bool((flags.sum(axis=0) > max(0.8 * len(flags), _LEAST_EPISODES)).any())
 
 
-def _by_window(combine: np.ufunc, values: np.ndarray, ages: np.ndarray) -> np.ndarray:
-    return combine.reduceat(values, np.flatnonzero(ages % _WINDOW == 0))
+def by_window(combine: np.ufunc, values: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    return combine.reduceat(values, np.flatnonzero(ages % WINDOW == 0))
 
 
 def _firsts(episodes: np.ndarray) -> np.ndarray:

@@ -10,6 +10,9 @@ from goalrl.goals.vectors import flat_goal, goal_columns, side_by_side, spread_o
 from goalrl.rows import Batch
 from goalrl.traceable import lookup
 
+CARRIED = 3.0
+"""In tolerances: an object that has gone further was not merely nudged."""
+
 
 @dataclass(frozen=True, eq=False)
 class Parts:
@@ -41,6 +44,13 @@ class Parts:
     def strangeness(self, desired: np.ndarray) -> np.ndarray:
         """`[n, P]`: how far each part's goal is from where it lies by itself. So a tower's top outranks its base."""
         return self._lengths(np.maximum(np.abs(desired - self.resting[0]) / self.resting[1] - 3, 0))
+
+    def next_part(self, distances: np.ndarray, desired: np.ndarray, setbacks: np.ndarray) -> np.ndarray:
+        """`[n]`: an unmet part. The agent's own place is last. Else it is one with the fewest `setbacks` `[n, P]`,
+        else that whose goal is least strange, else the nearest."""
+        doubt = self.strangeness(desired) + 0.01 * distances
+        ranks = 1e4 * self.is_lively + setbacks + doubt / (1 + doubt)
+        return np.where(distances >= 1, ranks, 1e6).argmin(axis=1)
 
     def asking(self, part: np.ndarray, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         """A goal that the reward takes as met once this part is near enough, wherever the others are."""

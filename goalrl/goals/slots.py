@@ -19,12 +19,12 @@ Pairs = list[tuple[int, int]]
 
 
 def find_twins(
-    steps: Steps, members: np.ndarray, owners: np.ndarray, moving: np.ndarray
+    steps: Steps, members: np.ndarray, owners: np.ndarray, moving: np.ndarray, kinds: list[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`Parts.twins` and `Parts.holders`, from `owners` `[P, C]` and `moving` `[n, P]`. Parts of one size are alike."""
-    twins, holders, sizes = np.arange(owners.shape[1]), np.full(owners.shape[1], -1), members.sum(axis=1).tolist()
+    """`Parts.twins` and `Parts.holders`, from `owners` `[P, C]` and `moving` `[n, P]`. Each part has its kind."""
+    twins, holders = np.arange(owners.shape[1]), np.full(owners.shape[1], -1)
     for part in range(len(owners)):
-        if (first := sizes.index(sizes[part])) < part:
+        if (first := kinds.index(kinds[part])) < part:
             both = [first, part]
             pairs = _pair_goal(steps, members[both], moving[:, both])
             for one, other in pairs + _pair_others(steps, pairs, owners[both], moving[:, both]):

@@ -56,7 +56,7 @@ class GuidedMLPPolicy(Policy):
         env_spec: EnvSpec,
         *,
         chunk_length: object = 5,
-        modes: object = 16,
+        modes: object = 4,
         guidance: object = 3.0,
         **options: object,
     ) -> None:

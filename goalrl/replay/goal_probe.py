@@ -55,12 +55,15 @@ class GoalProbe(Trail):
         slots = np.concatenate([store.slots_of(episode) for episode in store.live_episodes()[-count:]])
         return store.table[slots[np.linspace(0, len(slots) - 1, count).astype(np.intp)]]
 
-    def played(self, columns: list[str], encode: Callable[[Batch], np.ndarray]) -> Steps | None:
-        """The env's oldest steps, which are the most aimless, with the numbers of these columns and encoded actions."""
+    def played(self, columns: list[str], encode: Callable[[Batch], np.ndarray], recorded: bool = False) -> Steps | None:
+        """The env's oldest steps, which are the most aimless, with the numbers of these columns and encoded actions.
+
+        Or else the first of those that were `recorded`.
+        """
         layout, store = self._buffer._played.layout, self._buffer._played.store
         live = store.live_episodes()
         entries = store.episodes[live]
-        is_whole = ~entries["recorded"] & (entries["first"] == 0)
+        is_whole = (entries["recorded"] == recorded) & (entries["first"] == 0)
         most = min(_MOST_STEPS, _MOST_NUMBERS // sum(store.table[name][0].size for name in columns))
         lengths = entries["last"] * is_whole
         slots = [

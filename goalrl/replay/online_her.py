@@ -12,7 +12,7 @@ from goalrl.goals.strategies import Picker, Strategy, StrategyFunction, Strategy
 from goalrl.replay.checks import number
 from goalrl.replay.goal_buffer import GoalBuffer
 from goalrl.replay.hindsight import overlay, relabel
-from goalrl.replay.part_goals import GoalForms
+from goalrl.replay.part_goals import NEXT_MOVED, GoalForms, next_moved
 from goalrl.replay.store.episodes import Windows
 from goalrl.replay.store.goal_episodes import GoalEpisodes
 from goalrl.spec import EnvSpec
@@ -81,6 +81,8 @@ class OnlineHERBuffer(GoalBuffer):
     def _relabel(self, windows: Windows) -> None:
         batch, played, generator = windows.batch, self._played, self._generator
         batch["leads_to_goal"] = np.zeros(windows.slots.shape, bool)
+        if self._forms.play:
+            batch[NEXT_MOVED] = next_moved(*self._forms.play, played, windows)
         for name, strategy in self._goals.items():
             batch |= {
                 goal_column(name, key): part for key, part in overlay(played, windows, strategy, generator).items()

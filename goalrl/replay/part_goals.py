@@ -7,7 +7,7 @@ import numpy as np
 
 from goalrl.goals.equality import Equality
 from goalrl.goals.fields import ACHIEVED, DESIRED
-from goalrl.goals.parts import Parts
+from goalrl.goals.parts import CARRIED, Parts
 from goalrl.goals.vectors import flat_goal, goal_columns
 from goalrl.replay.store.episodes import Windows
 from goalrl.replay.store.goal_episodes import GoalEpisodes
@@ -21,6 +21,9 @@ _KNOCK = 5.0
 """What it costs to knock another part out of place, in steps away from the goal."""
 _ANY_PART = 0.25
 """The share of windows that ask for any part, so that the policy also learns to leave one for another."""
+NEXT_MOVED = "next_moved"
+_MOVES_AHEAD = np.array([0.1, 0.3, 0.6, 1, 1.5, 2.5])
+"""In the lengths of a usual move."""
 
 
 class GoalForms(NamedTuple):
@@ -28,17 +31,16 @@ class GoalForms(NamedTuple):
 
     equality: Equality | None = None
     parts: Parts | None = None
+    play: tuple[Parts, int] | None = None
+    """The objects of recorded play, and the steps that a move takes. Samples then have the column `NEXT_MOVED`."""
 
 
 class PartGoals:
     """Chooses a part for each window, before it is relabelled: mostly the one that moves next."""
 
     def __init__(self, parts: Parts, played: GoalEpisodes, windows: Windows, generator: np.random.Generator) -> None:
-        store, episodes, count = played.store, windows.episodes, len(windows.steps)
-        later = store.index.take(np.minimum(_LOOKS_AHEAD[:, None] + windows.steps, episodes["last"]) + episodes["base"])
-        now = np.tile(flat_goal(windows.batch, ACHIEVED, np.s_[:, 0]), (len(later), 1))
-        has_moved = parts.distances(now, flat_goal(store.table, ACHIEVED, later.ravel())) > _MOVED
-        urgency = has_moved.reshape(len(later), count, -1).sum(axis=0) * ~parts.is_lively
+        count = len(windows.steps)
+        urgency = (_moves_ahead(parts, played, windows, _LOOKS_AHEAD) > _MOVED).sum(axis=0) * ~parts.is_lively
         is_any = generator.random((count, 1)) < _ANY_PART
         part = (urgency * ~is_any + generator.random(urgency.shape)).argmax(axis=1)
         self.is_served = (urgency[np.arange(count), part] >= urgency.max(axis=1).clip(1)) | parts.is_lively[part]
@@ -59,11 +61,26 @@ class PartGoals:
             asked = self._parts.asking(self._part, flat_goal(rows, ACHIEVED), flat_goal(rows, DESIRED))
             return goal_columns(rows, DESIRED, asked)
 
-        return batch | _by_row(ask, batch | arrivals, [])
+        return batch | by_row(ask, batch | arrivals, [])
 
     def to_learn(self, batch: Batch) -> Batch:
         """The columns that change when each window is seen as `PartByPart` shows it."""
-        return _by_row(lambda rows: self._parts.view(self._part, self._is_placed, rows), batch, self._parts.columns)
+        return by_row(lambda rows: self._parts.view(self._part, self._is_placed, rows), batch, self._parts.columns)
+
+
+def next_moved(parts: Parts, steps: int, played: GoalEpisodes, windows: Windows) -> np.ndarray:
+    """`[B, T]`: the object that is carried first from each window's start on, or -1 if none is soon."""
+    is_carried = _moves_ahead(parts, played, windows, np.ceil(steps * _MOVES_AHEAD).astype(int)) > CARRIED
+    urgency = np.logical_or.accumulate(is_carried).sum(axis=0) * ~parts.is_lively
+    return np.where(urgency.any(axis=1), urgency.argmax(axis=1), -1)[:, None].repeat(windows.slots.shape[1], axis=1)
+
+
+def _moves_ahead(parts: Parts, played: GoalEpisodes, windows: Windows, looks: np.ndarray) -> np.ndarray:
+    """`[looks, B, P]`: how far each part is from where it was at the window's start, after so many steps."""
+    store, episodes = played.store, windows.episodes
+    later = store.index.take(np.minimum(looks[:, None] + windows.steps, episodes["last"]) + episodes["base"])
+    now = np.tile(flat_goal(windows.batch, ACHIEVED, np.s_[:, 0]), (len(looks), 1))
+    return parts.distances(now, flat_goal(store.table, ACHIEVED, later.ravel())).reshape(*later.shape, -1)
 
 
 def nearest_goals(equality: Equality, batch: Batch) -> Batch:
@@ -72,10 +89,10 @@ def nearest_goals(equality: Equality, batch: Batch) -> Batch:
     def nearest(rows: Batch) -> Batch:
         return goal_columns(rows, DESIRED, equality.nearest(flat_goal(rows, ACHIEVED), flat_goal(rows, DESIRED)))
 
-    return _by_row(nearest, batch, [])
+    return by_row(nearest, batch, [])
 
 
-def _by_row(change: Callable[[Batch], Batch], batch: Batch, others: list[str]) -> Batch:
+def by_row(change: Callable[[Batch], Batch], batch: Batch, others: list[str]) -> Batch:
     """Apply a function of rows `[n, ...]` to the goals and the `others` of windows `[B, T, ...]`."""
     return {name: column.reshape(batch[name].shape) for name, column in change(_as_rows(batch, others)).items()}
 

@@ -80,9 +80,10 @@ def plan_run(origin: Origin, source: Source) -> Plan:
     if origin.start:
         envs = source.envs if isinstance(source, EnvSource) else 1
         stored, fixed = inherited(stored, origin.start.record, envs)
-    plan = make_plan(
-        spec, call.algo, call.preset, call.settings, call.agent, has_replay, stored, call.is_offline, usual
-    )
+    algo = call.algo
+    if isinstance(source, DatasetSource) and not call.given("algo", "agent"):
+        algo = source.usual_algorithm([*call.settings, *call.given(*PARTS)])
+    plan = make_plan(spec, algo, call.preset, call.settings, call.agent, has_replay, stored, call.is_offline, usual)
     if not isinstance(source, EnvSource):
         return plan
     built = plan.agent.as_dict() if call.agent is not None else {}

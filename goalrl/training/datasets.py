@@ -3,12 +3,14 @@
 import dataclasses
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
 import gymnasium
 
+from goalrl.agents.gciql import GCIQLSettings
+from goalrl.agents.guided_bc import GuidedBCSettings
 from goalrl.envs.instances.making import episode_limit, find_attribute, make_env
 from goalrl.envs.scoring import goal_function
 from goalrl.envs.whole_states import WholeStateGoals
@@ -33,6 +35,7 @@ from goalrl.spaces import from_gym
 from goalrl.spec import EnvSpec
 from goalrl.stored import journal
 from goalrl.training.plan import HindsightSettings, RunSettings
+from goalrl.training.play import is_play
 from goalrl.training.scheduled_evaluation import ScheduledEvaluation
 from goalrl.training.sources import Callback, Keeper, Watched
 from goalrl.training.units import check_units
@@ -125,6 +128,11 @@ class DatasetSource:
         """So that a policy commands nothing beyond the recorded actions."""
         survey = Survey.of(self.recording, TransitionLayout(spec))
         return dataclasses.replace(spec, commanded_space=survey.commanded_space())
+
+    def usual_algorithm(self, named: Iterable[str]) -> str:
+        """Guided cloning for play, unless a keyword that was `named` needs GCIQL; and GCIQL for all other data."""
+        own = {*GCIQLSettings.names()} - {*GuidedBCSettings.names()} | {"policy", "qf", "privileged_keys"}
+        return "guided_bc" if own.isdisjoint(named) and is_play(self.recording, self.spec) else "gciql"
 
     def check_units(self) -> None:
         if self._env is not None and self._run.check and self._has_all_keys:

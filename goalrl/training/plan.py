@@ -229,7 +229,7 @@ def make_plan(
     taken = {name: value for name, value in (usual or {}).items() if agent is None or name in names_with(Role.FEEDING)}
     named = _with_preset(preset, taken | dict(settings))
     if agent is None:
-        name, kind, implied = find_algorithm(_usual_algorithm(spec, offline) if algo is None else algo)
+        name, kind, implied = find_algorithm(_usual_algorithm(spec) if algo is None else algo)
         agent_settings = _choose(kind.settings_type, implied, stored, named)
         if isinstance(agent_settings, AgentSettings):
             agent_settings = agent_settings.fitted_to(spec)
@@ -268,9 +268,8 @@ def _with_preset(preset: str | None, settings: Mapping[str, object]) -> dict[str
     return {**PRESETS.get(preset or "", {}), **settings}
 
 
-def _usual_algorithm(spec: EnvSpec, offline: bool) -> str:
-    if offline:
-        return "gciql"
+def _usual_algorithm(spec: EnvSpec) -> str:
+    """On an env. A dataset has its own."""
     if describe_actions(spec.action_space, "goalrl").discrete:
         return "dqn"
     return "ddpg" if is_goal_space(spec.observation_space) else "sac"

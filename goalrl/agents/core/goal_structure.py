@@ -12,9 +12,11 @@ from goalrl.errors import UsageError
 from goalrl.goals.equality import MOST_NUMBERS, Equality, find_equality
 from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals, holds_floats
 from goalrl.goals.finding import find_parts
+from goalrl.goals.grouping import Motion
 from goalrl.goals.parts import Parts
+from goalrl.goals.play import as_parts, find_objects
 from goalrl.goals.vectors import flat_goal, goal_size, side_by_side
-from goalrl.networks.goal_stages import EqualGoals, PartByPart
+from goalrl.networks.goal_stages import EqualGoals, MoveByMove, PartByPart
 from goalrl.networks.policy import Policy
 from goalrl.replay import OnlineHERBuffer
 from goalrl.replay.goal_probe import GoalProbe
@@ -55,6 +57,10 @@ class GoalStructure(Stateful):
     def steps_for_a_part(self) -> int | None:
         return next((stage.steps for stage in self._policies[0].stages if isinstance(stage, PartByPart)), None)
 
+    @property
+    def play(self) -> MoveByMove | None:
+        return next((stage for stage in self._policies[0].stages if isinstance(stage, MoveByMove)), None)
+
     def attach(self, replay: object, settings: AlgorithmSettings) -> None:
         self._probe = GoalProbe(replay) if isinstance(replay, OnlineHERBuffer) else None
         self.share(settings)
@@ -83,14 +89,25 @@ class GoalStructure(Stateful):
         self.share(settings)
         return self.parts is not None and not was_split
 
+    def look_at_play(self, settings: AlgorithmSettings) -> None:
+        """For an algorithm that clones: have the policies move the objects of the recorded episodes one by one."""
+        encode = self._policies[0].actions.encode
+        steps = self._probe.played(self._columns, encode, recorded=True) if self._probe and self._applies else None
+        if steps is not None and (objects := find_objects(motion := Motion(steps))):
+            stage = MoveByMove(as_parts(motion, objects.groups, self._columns), objects.steps)
+            for policy in self._policies:
+                policy.stages.put(stage, first=True)
+            self.share(settings)
+
     def share(self, settings: AlgorithmSettings) -> None:
         """Have the buffer's samples match the policies, which lose the stages that the settings switch off."""
+        switches = {EqualGoals: settings.equal_goals} | dict.fromkeys((PartByPart, MoveByMove), settings.split_goals)
         for policy in self._policies:
-            for kind, is_on in ((EqualGoals, settings.equal_goals), (PartByPart, settings.split_goals)):
-                if not is_on:
-                    policy.stages.drop(kind)
-        if self._probe and self._probe.takes_other_goals:
-            self._probe.show_goals_as(GoalForms(self.equality, self.parts))
+            for kind in (kind for kind, is_on in switches.items() if not is_on):
+                policy.stages.drop(kind)
+        if probe := self._probe:
+            found = (self.equality, self.parts) if probe.takes_other_goals else (None, None)
+            probe.show_goals_as(GoalForms(*found, (self.play.parts, self.play.steps) if self.play else None))
 
     def _find_equality(self, probe: GoalProbe) -> Equality | None:
         examples = probe.examples(_EXAMPLES)
