@@ -12,13 +12,13 @@ from goalrl.studies.plotting import draw_curves
 TASKS: dict[str, dict[str, Any]] = {
     "push": {"env_id": "FetchPush-v4", "steps": 60_000, "every": 2500},
     "pick": {"env_id": "FetchPickAndPlace-v4", "steps": 100_000, "every": 5000},
-    "slide": {"env_id": "FetchSlide-v4", "steps": 250_000, "every": 10_000, "target": 0.8},
+    "slide": {"env_id": "FetchSlide-v4", "steps": 250_000, "every": 25_000, "target": 0.8},
     "hand": {"env_id": "HandReach-v3", "steps": 100_000, "every": 5000},
 }
 SEEDS = {
     "push": {"torch": (31, 32, 33)},
     "pick": {"torch": (6, 7, 8), "tf": (6,)},
-    "slide": {"torch": (6, 7)},
+    "slide": {"torch": (21, 22)},
     "hand": {"torch": (6, 7, 8)},
 }
 """The defaults were chosen on others."""

@@ -28,7 +28,6 @@ POINT_TASKS = {
     "large, from a corner": (LARGE, EPISODIC | {"maze_map": CORNER_MAP}, 0.9, 60_000),
 }
 QUIET = {"eval_every": None, "progress": False, "threads": 1}
-GENTLE = {"action_penalty": 50, "random_actions": 0, "imitation": 0}
 
 
 def reached(achieved: np.ndarray, desired: np.ndarray, info: object) -> np.ndarray:
@@ -50,7 +49,7 @@ def solve(env: str, env_kwargs: dict, target: float, steps: int, seed: int, ever
     more |= {"terminal_fn": reached} if env_kwargs.get("continuing_task") is False else {}
     settings = {"env_kwargs": env_kwargs, "steps": steps, "seed": seed, "backend": SEEDS[seed], **QUIET, **more}
     run = goalrl.train(env, callback=callback, **settings)
-    result = {"seed": seed, "backend": SEEDS[seed], "planning": run.agent.planning, **judge.result()}
+    result = {"seed": seed, "backend": SEEDS[seed], **run.agent.run_outcome(), **judge.result()}
     print(env, {key: value for key, value in result.items() if key != "curve"}, flush=True)
     return result
 
@@ -87,14 +86,10 @@ def push() -> None:
 
 
 def ant() -> None:
-    runs = {"umaze": [solve("AntMaze_UMaze-v5", {}, 0.8, 600_000, 3, 50_000)]}
-    write("mazes-ant", summary(runs), runs=runs)
-
-
-def gentle() -> None:
-    """The ant again, with the settings for a body that can fall over."""
-    runs = {"umaze": [solve("AntMaze_UMaze-v5", {}, 0.8, 600_000, 3, 25_000, **GENTLE)]}
-    write("mazes-gentle", summary(runs), settings=GENTLE, runs=runs)
+    runs: dict[str, list[dict]] = {"umaze": []}
+    for seed in SEEDS:
+        runs["umaze"].append(solve("AntMaze_UMaze-v5", {}, 0.8, 200_000, seed, 20_000))
+        write("mazes-ant", summary(runs), runs=runs)
 
 
 def peer() -> None:
@@ -150,7 +145,7 @@ def cost() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (point, grid, push, ant, gentle, peer, cost)}
+    parts = {part.__name__: part for part in (point, grid, push, ant, peer, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     for name in parser.parse_args().parts:
