@@ -9,6 +9,7 @@ from goalrl.goals.play import find_objects
 from goalrl.goals.vectors import flat_goal, goal_size
 from goalrl.networks.coding.actions import describe_actions
 from goalrl.replay.datasets.recording import Recording, fill
+from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.store.layout import TransitionLayout
 from goalrl.spec import EnvSpec
 
@@ -23,7 +24,7 @@ def is_play(recording: Recording, spec: EnvSpec) -> bool:
     if coding.discrete or not has_float_goals(space) or goal_size(space) > MOST_NUMBERS:
         return False
     layout, goals, actions, ages = TransitionLayout(spec), [], [], []
-    for block in recording.blocks(layout):
+    for block in Survey.of(recording, layout).screened(recording.blocks(layout)):
         fill(records := np.zeros(block.lengths.sum(), layout.dtype), layout, block, strict=False)
         goals.append(flat_goal(records, ACHIEVED))
         actions.append(coding.encode({name: records[name] for name in layout.actions}))

@@ -122,3 +122,10 @@ def test_it_goes_on_in_an_env(tmp_path):
 
 def test_its_policy_exports():
     assert_acts_alike(goalrl.train(dataset=play(), **TINY).policy, steps=6)
+
+
+def test_a_stray_reading_does_not_hide_play():
+    seen = play()["observations"].copy()
+    seen[3, 100, 4] = 1e6
+    with pytest.warns(UserWarning, match="stray readings"):
+        assert numbers(stage_of(play() | {"observations": seen})) == [[3, 4], [5, 6]]
