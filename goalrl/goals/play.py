@@ -10,6 +10,8 @@ from goalrl.goals.slots import find_twins
 
 _LEAST_REST, _LEAST_MOVES = 0.1, 10
 """An object lies still in this share of the windows, and is set moving this often."""
+_MOST_STIRRED = 0.95
+"""Of the windows. The joints of an idle arm each pause now and then, but hardly ever all at once."""
 _ALWAYS = 0.8
 _LEVELS, _AT_ONE_LEVEL, _AT_TWO_LEVELS = 10, 0.95, 0.7
 """A place rests anywhere in its range. A switch, a gripper or a height rests mostly in two of so many bins."""
@@ -43,6 +45,7 @@ def find_objects(motion: Motion) -> Objects | None:
     is_place = rests & (at_two < _AT_TWO_LEVELS)
     follows = _shares(moves, ~still) > _ALWAYS
     groups = joined(follows | follows.T, _are_handled(motion, is_place, ~rests))
+    groups = groups[(~still @ groups.T).mean(axis=0) < _MOST_STIRRED]
     if not len(groups):
         return None
 
