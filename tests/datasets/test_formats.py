@@ -217,3 +217,18 @@ def test_a_policy_is_trained_on_a_folder_with_videos(tmp_path):
     seen = {"observation": np.zeros(2), "images.top": np.zeros((48, 64, 3), np.uint8)}
     action, _ = policy.get_action(dict.fromkeys(("observation", "achieved_goal", "desired_goal"), seen))
     assert action in MOVES
+
+
+def test_whole_numbers_in_the_first_file_or_demo_round_no_others(tmp_path):
+    episodes = [(EPISODES[0][0], np.zeros((9, 2), int)), *EPISODES[1:]]
+    assert_holds(loaded(write_hdf5(tmp_path / "log.hdf5", formats.robomimic(episodes))), episodes, arrives=True)
+    for number, episode in enumerate(episodes):
+        write_parquet(tmp_path / f"{number:02d}.parquet", pick(flat([episode]), "timeouts"))
+    assert_holds(loaded(tmp_path), episodes)
+
+
+def test_a_parquet_file_that_lacks_a_column_of_the_others_is_named(tmp_path):
+    write_parquet(tmp_path / "0.parquet", pick(ROWS, "timeouts"))
+    write_parquet(tmp_path / "1.parquet", pick(ROWS))
+    with pytest.raises(UsageError, match=r"1\.parquet lacks the column 'timeouts'"):
+        loaded(tmp_path)

@@ -95,6 +95,9 @@ def _episodes(path: Path, file: "h5py.File", places: Mapping[str, str], episodes
                         raise UsageError(f"{place.format(each)} in {path} has the shape {values.shape}, not {due}.")
                     yield values
 
+        if dtype.kind != "f":  # The first episode may have whole numbers by chance.
+            with opened(path) as file:
+                dtype = np.result_type(*{h5d.open(file.id, place.format(each).encode()).dtype for each in episodes})
         found = Column((sum(lengths), *shape), dtype, pieces)
         return found if found.is_picture else found.kept()
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,10 +29,13 @@ def opened(path: Path) -> Iterator["ParquetFile"]:
 
 
 def read_parquet(paths: Sequence[Path], count: int | None = None) -> Table:
-    """The rows of these files, one after another. There are `count` in all, if that is known."""
-    count = sum(map(_rows_in, paths)) if count is None else count
+    """The rows of these files, one after another. There are `count` in all, if metadata vouches for them.
+
+    Otherwise a column's dtype may differ by file.
+    """
+    count, unlike = (sum(map(_rows_in, paths)), paths[1:]) if count is None else (count, ())
     with opened(paths[0]) as file:
-        return {name: functools.partial(_column, paths, name, count) for name in file.schema_arrow.names}
+        return {name: functools.partial(_column, paths, name, count, unlike) for name in file.schema_arrow.names}
 
 
 def _rows_in(path: Path) -> int:
@@ -39,10 +43,12 @@ def _rows_in(path: Path) -> int:
         return int(file.metadata.num_rows)
 
 
-def _column(paths: Sequence[Path], name: str, count: int) -> Column:
-    def batches(size: int) -> Iterator[tuple[Path, "pyarrow.Array"]]:
-        for path in paths:
+def _column(paths: Sequence[Path], name: str, count: int, unlike: Sequence[Path]) -> Column:
+    def batches(size: int, files: Sequence[Path] = paths) -> Iterator[tuple[Path, "pyarrow.Array"]]:
+        for path in files:
             with opened(path) as file:
+                if name not in file.schema_arrow.names:
+                    raise UsageError(f"{path} lacks the column {name!r} of {paths[0].name}. Add it, or move the file.")
                 for batch in file.iter_batches(size, columns=[name], use_threads=False):
                     yield path, batch.column(name)
 
@@ -52,7 +58,8 @@ def _column(paths: Sequence[Path], name: str, count: int) -> Column:
                 yield from map(decode_image, images.field("bytes").to_pylist())
 
     def pieces() -> Iterator[np.ndarray]:
-        return (as_array(values, name, path, example.shape[1:]) for path, values in batches(column.piece_rows // 4 + 1))
+        for path, values in batches(column.piece_rows // 4 + 1):
+            yield as_array(values, name, path, example.shape[1:]).astype(column.dtype, copy=False)
 
     if not count:
         return Column.of(np.zeros(0))
@@ -61,7 +68,9 @@ def _column(paths: Sequence[Path], name: str, count: int) -> Column:
         frame = next(frames())
         return picture_column(frames, count, frame.height, frame.width)
     example = as_array(first, name, path)
-    column = Column((count, *example.shape[1:]), example.dtype, pieces)
+    heads = (head for other in unlike for head in itertools.islice(batches(1, [other]), 1))
+    dtypes = {example.dtype, *(as_array(values, name, other).dtype for other, values in heads)}
+    column = Column((count, *example.shape[1:]), np.result_type(*dtypes), pieces)
     return column
 
 
