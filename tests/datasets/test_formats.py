@@ -232,3 +232,10 @@ def test_a_parquet_file_that_lacks_a_column_of_the_others_is_named(tmp_path):
     write_parquet(tmp_path / "1.parquet", pick(ROWS))
     with pytest.raises(UsageError, match=r"1\.parquet lacks the column 'timeouts'"):
         loaded(tmp_path)
+
+
+def test_parquet_files_are_read_in_the_order_of_their_numbers(tmp_path):
+    for number, rows in enumerate(np.array_split(np.arange(ENDS[-1]), 12)):
+        part = {name: values[rows] for name, values in pick(ROWS, "timeouts").items()}
+        write_parquet(tmp_path / f"part-{number}.parquet", part)
+    assert_holds(loaded(tmp_path), EPISODES)

@@ -73,6 +73,11 @@ def _read_file(path: Path) -> Table:
     )
 
 
+def _by_numbers(path: Path) -> str:
+    """So that part-2 precedes part-10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name)
+
+
 def _open_named(name: str, columns: Columns | None) -> Recording:
     path = Path(name).expanduser().absolute()
     is_file, is_folder = os.path.isfile, os.path.isdir  # Unlike Path's, they take any text, however long.
@@ -85,7 +90,7 @@ def _open_named(name: str, columns: Columns | None) -> Recording:
     for folder in (path, path / "data"):
         if is_file(folder / "metadata.json"):
             return open_minari(folder, str(path))
-    if is_folder(path) and (parts := sorted(path.glob("*.parquet"))):
+    if is_folder(path) and (parts := sorted(path.glob("*.parquet"), key=_by_numbers)):
         return Log(read_parquet(parts), columns, str(path))
     if not is_folder(path) and (path.suffix or name.endswith("/")):
         raise UsageError(f"There is no file or folder {path}.")
