@@ -95,8 +95,25 @@ def test_frames_hold_numbers_or_lists(library):
 def test_a_frame_may_be_indexed_interleaved_or_shuffled():
     frame = pandas.DataFrame(TRIALS | {"step": ROWS["step"]})
     interleaved = frame.sort_values("step", kind="stable").drop(columns="step")
-    for variant in (frame.set_index(["trial", "step"]), interleaved, frame.sample(frac=1, random_state=0)):
+    in_batches = frame.iloc[np.argsort(ROWS["step"] // 5, kind="stable")]
+    swapped = frame.iloc[[0, 2, 1, *range(3, len(frame))]]
+    for variant in (frame.set_index(["trial", "step"]), frame.sample(frac=1, random_state=0), in_batches, swapped):
         assert_holds(loaded(variant, COLUMNS), EPISODES)
+    with pytest.warns(UserWarning, match="taken to be in order"):
+        assert_holds(loaded(interleaved, COLUMNS), EPISODES)
+    with pytest.warns(UserWarning, match="each stretch is an episode"):
+        loaded(in_batches.drop(columns="step"), COLUMNS)
+
+
+def test_episodes_that_share_an_id_are_not_merged():
+    rows = flat(episodes := played([10] * 12))
+    arrays = pick(rows, "step") | {"episode": rows["episode"] // 3}
+    by_time = np.argsort(np.arange(120) % 30, kind="stable")
+    assert_holds(loaded({name: values[by_time] for name, values in arrays.items()}), episodes)
+    assert_holds(loaded(arrays | {"episode": rows["episode"] % 4}), episodes)
+    shuffled = np.random.default_rng(0).permutation(120)
+    with pytest.raises(UsageError, match="share their episode and step"):
+        loaded({name: values[shuffled] for name, values in arrays.items()})
 
 
 @pytest.mark.parametrize(

@@ -31,11 +31,11 @@ class Log(Recording):
         by_row = _check_shapes(roles, place)
         self.rows = roles.steps[ACTION].shape[0]
         check_dataset_fits(self.rows, sum(column.row_bytes for column in by_row))
-        _sort(roles)
+        doubts = _sort(roles, place)
         self._cuts = cuts = cut(roles, place)
         steps = cuts.lengths + cuts.arrives - 1
         self.episodes, self.steps = int(np.count_nonzero(steps)), int(steps.sum())
-        self.name, self.findings = source or f"<{self.episodes} episodes>", cuts.findings
+        self.name, self.findings = source or f"<{self.episodes} episodes>", doubts + cuts.findings
         self.is_mended = not cuts.are_plain or bool(self._loose_goals())
         if not self.steps:
             raise UsageError(f"Every row of {place} ends an episode, so it holds no step. Check its marks of an end.")
@@ -136,12 +136,41 @@ def _check_shapes(roles: Roles, place: str) -> list[Column]:
     return list({id(column): column for column in by_row.values()}.values())
 
 
-def _sort(roles: Roles) -> None:
-    """Bring together the rows of episodes that are interleaved, as those of several envs are, or shuffled."""
+def _sort(roles: Roles, place: str) -> list[str]:
+    """Bring together the rows of episodes that are interleaved, as those of several envs are, or shuffled.
+
+    Gives findings, where no steps vouch for the order.
+    """
     ids, steps = ([each.whole().ravel() for each in roles.marks.get(role, ())] for role in ("episode", "step"))
-    if not ids:
-        return
-    out_of_turn = np.logical_or.reduce([own[1:] != own[:-1] for own in ids] + [own[1:] < own[:-1] for own in steps])
-    if np.count_nonzero(out_of_turn) > len(out_of_turn) / 3:
-        order = np.lexsort([*steps, *(np.unique(own, return_inverse=True)[1] for own in reversed(ids))])
-        _change(roles, lambda each: Column(each.shape, each.dtype, lambda: [each.whole()[order]]))
+    if not ids or any(each.shape[0] != len(ids[0]) for own in roles.marks.values() for each in own):
+        return []
+    switches, falls = _differ(ids), _fall(steps)
+    is_mixed = np.count_nonzero(switches | falls) > len(switches) / 3
+    firsts = np.flatnonzero(np.append(True, switches))
+    stretches = np.column_stack([np.unique(own[firsts], return_inverse=True)[1] for own in ids])
+    if len(np.unique(stretches, axis=0)) == len(firsts) and not (falls & ~switches).any():
+        return []
+    keys = list(stretches.repeat(np.diff(firsts, append=len(ids[0])), axis=0).T[::-1])
+    order, advice = np.lexsort([*steps, *keys]), 'To sort them, pass columns={"step": "NAME"}.'
+    if not (steps and _differ([own[order] for own in keys + steps]).all()):  # An id may serve several episodes.
+        if not is_mixed:
+            return (
+                [] if steps else [f"Episode ids come back after other rows, and each stretch is an episode. {advice}"]
+            )
+        order = np.lexsort(keys)
+        if np.count_nonzero(_fall([own[order] for own in steps])) > len(order) / 3:
+            raise UsageError(
+                f"The rows of {place} are shuffled, and some share their episode and step, so their order is lost. "
+                'Drop the repeats, or name all that tells episodes apart, as in columns={"episode": ["day", "trial"]}.'
+            )
+    _change(roles, lambda each: Column(each.shape, each.dtype, lambda: [each.whole()[order]]))
+    return [] if steps else [f"Episodes are interleaved, and the rows of each are taken to be in order. {advice}"]
+
+
+def _differ(columns: list[np.ndarray]) -> np.ndarray:
+    """For each row but the first, whether any column differs from the row before."""
+    return np.logical_or.reduce([own[1:] != own[:-1] for own in columns])
+
+
+def _fall(columns: list[np.ndarray]) -> np.ndarray:
+    return np.any([own[1:] < own[:-1] for own in columns], axis=0)
