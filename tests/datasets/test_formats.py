@@ -256,3 +256,17 @@ def test_parquet_files_are_read_in_the_order_of_their_numbers(tmp_path):
         part = {name: values[rows] for name, values in pick(ROWS, "timeouts").items()}
         write_parquet(tmp_path / f"part-{number}.parquet", part)
     assert_holds(loaded(tmp_path), EPISODES)
+
+
+@pytest.mark.parametrize("library", [pandas, polars])
+def test_a_gap_among_named_episodes_is_refused(library):
+    names = [None if row == 3 else name for row, name in enumerate(TRIALS["trial"])]
+    with pytest.raises(UsageError, match="'trial' is missing in row 3"):
+        loaded(library.DataFrame(TRIALS | {"trial": names}), COLUMNS)
+
+
+def test_pandas_may_give_the_names_of_columns_and_times_with_a_zone():
+    frame = pandas.DataFrame(TRIALS | {"time": pandas.to_datetime(ROWS["step"], unit="s", utc=True)})
+    assert_holds(loaded(frame, COLUMNS | {"step": "time", "observation": frame.columns[1:3]}), EPISODES)
+    with pytest.raises(UsageError, match="several columns named 'trial'"):
+        loaded(pandas.concat([frame, frame["trial"]], axis=1), COLUMNS)

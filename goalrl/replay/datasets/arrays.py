@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas
 
 _NPZ = "an .npz file"
+_MISSING = ("None", "nan", "<NA>", "NaT")
 
 
 def read_npz(path: Path) -> Table:
@@ -66,6 +67,10 @@ def read_frame(frame: "pandas.DataFrame") -> Table:
 
 
 def _series(name: str, series: "pandas.Series") -> Column:
+    if len(series.shape) > 1:
+        raise UsageError(f"The frame has several columns named {name!r}. Keep one.")
+    if getattr(series.dtype, "tz", None):
+        series = series.dt.tz_convert(None)
     if str(series.dtype).startswith("List") and (widths := series.list.len()).n_unique() == 1:
         series = series.list.to_array(widths[0])  # Or else Polars makes an object of each row.
     return _given(name, series.to_numpy())
@@ -74,6 +79,10 @@ def _series(name: str, series: "pandas.Series") -> Column:
 def _given(name: str, values: object) -> Column:
     try:
         array = np.asarray(plain(values))
-        return Column.of(np.array(array.tolist()) if array.dtype.hasobject else array)
+        typed = np.array(array.tolist()) if array.dtype.hasobject else array
     except ValueError:
         raise UsageError(f"The rows of the column {name!r} have unequal shapes, or some are missing.") from None
+    for row, value in enumerate(array.ravel() if array.dtype.hasobject and typed.dtype.kind in "OU" else ()):
+        if not isinstance(value, str) and str(value) in _MISSING:
+            raise UsageError(f"The column {name!r} is missing in row {row}. Fill it in, or drop such rows.")
+    return Column.of(typed)

@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from goalrl.errors import UsageError, unknown
 from goalrl.goals.fields import ACHIEVED, DESIRED
@@ -132,7 +132,8 @@ def _checked(given: object) -> dict[str, list[str]]:
         raise UsageError(f"columns must be a dict such as {example}, not {given!r:.80}.")
     chosen = {}
     for role, names in (given or {}).items():
-        chosen[role] = [str(name) for name in ([names] if isinstance(names, str | int) else names or ())]
+        is_list = isinstance(names, Iterable) and not isinstance(names, str)
+        chosen[role] = [str(name) for name in (names if is_list else [names]) if name is not None]
         if not isinstance(role, str) or not chosen[role]:
             raise UsageError(f"columns must give names of columns, as in {example}, not {role!r}: {names!r}.")
         if role not in ROLES and (meant := difflib.get_close_matches(role, ROLES, n=1, cutoff=0.85)):
