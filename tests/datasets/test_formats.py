@@ -238,7 +238,8 @@ def test_a_policy_is_trained_on_a_folder_with_videos(tmp_path):
 
 def test_whole_numbers_in_the_first_file_or_demo_round_no_others(tmp_path):
     episodes = [(EPISODES[0][0], np.zeros((9, 2), int)), *EPISODES[1:]]
-    assert_holds(loaded(write_hdf5(tmp_path / "log.hdf5", formats.robomimic(episodes))), episodes, arrives=True)
+    path = write_hdf5(tmp_path / "log.hdf5", formats.robomimic(episodes))
+    assert_holds(loaded(path, {"observation": "place"}), episodes, arrives=True)
     for number, episode in enumerate(episodes):
         write_parquet(tmp_path / f"{number:02d}.parquet", pick(flat([episode]), "timeouts"))
     assert_holds(loaded(tmp_path), episodes)
