@@ -111,6 +111,9 @@ def test_episodes_that_share_an_id_are_not_merged():
     by_time = np.argsort(np.arange(120) % 30, kind="stable")
     assert_holds(loaded({name: values[by_time] for name, values in arrays.items()}), episodes)
     assert_holds(loaded(arrays | {"episode": rows["episode"] % 4}), episodes)
+    clock = rows["step"] + np.random.default_rng(0).uniform(0, 0.1, 120)
+    assert_holds(loaded(arrays | {"step": clock}), episodes)
+    assert_holds(loaded({name: values[by_time] for name, values in (arrays | {"step": clock}).items()}), episodes)
     shuffled = np.random.default_rng(0).permutation(120)
     with pytest.raises(UsageError, match="share their episode and step"):
         loaded({name: values[shuffled] for name, values in arrays.items()})

@@ -151,20 +151,27 @@ def _sort(roles: Roles, place: str) -> list[str]:
     if len(np.unique(stretches, axis=0)) == len(firsts) and not (falls & ~switches).any():
         return []
     keys = list(stretches.repeat(np.diff(firsts, append=len(ids[0])), axis=0).T[::-1])
-    order, advice = np.lexsort([*steps, *keys]), 'To sort them, pass columns={"step": "NAME"}.'
-    if not (steps and _differ([own[order] for own in keys + steps]).all()):  # An id may serve several episodes.
-        if not is_mixed:
-            return (
-                [] if steps else [f"Episode ids come back after other rows, and each stretch is an episode. {advice}"]
-            )
-        order = np.lexsort(keys)
-        if np.count_nonzero(_fall([own[order] for own in steps])) > len(order) / 3:
-            raise UsageError(
-                f"The rows of {place} are shuffled, and some share their episode and step, so their order is lost. "
-                'Drop the repeats, or name all that tells episodes apart, as in columns={"episode": ["day", "trial"]}.'
-            )
+    order, advice = np.lexsort(keys), 'To sort them, pass columns={"step": "NAME"}.'
+    if steps and (by_step := _by_step(keys, steps, order, place)) is not None:
+        order = by_step
+    elif not is_mixed:
+        return [] if steps else [f"Episode ids come back after other rows, and each stretch is an episode. {advice}"]
     _change(roles, lambda each: Column(each.shape, each.dtype, lambda: [each.whole()[order]]))
     return [] if steps else [f"Episodes are interleaved, and the rows of each are taken to be in order. {advice}"]
+
+
+def _by_step(ids: list[np.ndarray], steps: list[np.ndarray], by_id: np.ndarray, place: str) -> np.ndarray | None:
+    """The rows by id and step, or None if that would merge episodes that share an id."""
+    order = np.lexsort([*steps, *ids])
+    are_distinct = _differ([own[order] for own in ids + steps]).all()
+    falls = np.count_nonzero(_fall([own[by_id] for own in steps]) & ~_differ([own[by_id] for own in ids]))
+    if falls > len(order) / 3 and not are_distinct:
+        raise UsageError(
+            f"The rows of {place} are shuffled, and some share their episode and step, so their order is lost. "
+            'Drop the repeats, or name all that tells episodes apart, as in columns={"episode": ["day", "trial"]}.'
+        )
+    parted = np.count_nonzero(np.diff(by_id.argsort()[order]) != 1)
+    return order if are_distinct and parted <= 3 * falls else None  # Moving one stretch parts rows in three places.
 
 
 def _differ(columns: list[np.ndarray]) -> np.ndarray:
