@@ -132,9 +132,9 @@ def test_a_stray_reading_does_not_hide_play():
 
 
 def test_numbers_that_never_rest_together_are_no_object():
-    """Six joints follow a hand, and each sticks in its own sixth of the time."""
-    actions = np.random.default_rng(0).uniform(-1, 1, (20, 600, 1))
-    sticks = np.arange(600)[:, None] // 10 % 6 == np.arange(6)
+    """Seven joints follow a hand, and each sticks in its own seventh of the time."""
+    actions = np.random.default_rng(0).uniform(-1, 1, (12, 840, 1))
+    sticks = np.arange(840)[:, None] // 60 % 7 == np.arange(7)
     moves = np.dstack([actions, actions * ~sticks]) / 10
     log = {"observations": moves.cumsum(axis=1) - moves, "actions": actions}
     assert goalrl.train(dataset=log, **TINY).settings["algo"] == "gciql"
