@@ -95,8 +95,28 @@ def test_frames_hold_numbers_or_lists(library):
 def test_a_frame_may_be_indexed_interleaved_or_shuffled():
     frame = pandas.DataFrame(TRIALS | {"step": ROWS["step"]})
     interleaved = frame.sort_values("step", kind="stable").drop(columns="step")
-    for variant in (frame.set_index(["trial", "step"]), interleaved, frame.sample(frac=1, random_state=0)):
+    in_batches = frame.iloc[np.argsort(ROWS["step"] // 5, kind="stable")]
+    swapped = frame.iloc[[0, 2, 1, *range(3, len(frame))]]
+    for variant in (frame.set_index(["trial", "step"]), frame.sample(frac=1, random_state=0), in_batches, swapped):
         assert_holds(loaded(variant, COLUMNS), EPISODES)
+    with pytest.warns(UserWarning, match="taken to be in order"):
+        assert_holds(loaded(interleaved, COLUMNS), EPISODES)
+    with pytest.warns(UserWarning, match="each stretch is an episode"):
+        loaded(in_batches.drop(columns="step"), COLUMNS)
+
+
+def test_episodes_that_share_an_id_are_not_merged():
+    rows = flat(episodes := played([10] * 12))
+    arrays = pick(rows, "step") | {"episode": rows["episode"] // 3}
+    by_time = np.argsort(np.arange(120) % 30, kind="stable")
+    assert_holds(loaded({name: values[by_time] for name, values in arrays.items()}), episodes)
+    assert_holds(loaded(arrays | {"episode": rows["episode"] % 4}), episodes)
+    clock = rows["step"] + np.random.default_rng(0).uniform(0, 0.1, 120)
+    assert_holds(loaded(arrays | {"step": clock}), episodes)
+    assert_holds(loaded({name: values[by_time] for name, values in (arrays | {"step": clock}).items()}), episodes)
+    shuffled = np.random.default_rng(0).permutation(120)
+    with pytest.raises(UsageError, match="share their episode and step"):
+        loaded({name: values[shuffled] for name, values in arrays.items()})
 
 
 @pytest.mark.parametrize(
@@ -217,3 +237,40 @@ def test_a_policy_is_trained_on_a_folder_with_videos(tmp_path):
     seen = {"observation": np.zeros(2), "images.top": np.zeros((48, 64, 3), np.uint8)}
     action, _ = policy.get_action(dict.fromkeys(("observation", "achieved_goal", "desired_goal"), seen))
     assert action in MOVES
+
+
+def test_whole_numbers_in_the_first_file_or_demo_round_no_others(tmp_path):
+    episodes = [(EPISODES[0][0], np.zeros((9, 2), int)), *EPISODES[1:]]
+    path = write_hdf5(tmp_path / "log.hdf5", formats.robomimic(episodes))
+    assert_holds(loaded(path, {"observation": "place"}), episodes, arrives=True)
+    for number, episode in enumerate(episodes):
+        write_parquet(tmp_path / f"{number:02d}.parquet", pick(flat([episode]), "timeouts"))
+    assert_holds(loaded(tmp_path), episodes)
+
+
+def test_a_parquet_file_that_lacks_a_column_of_the_others_is_named(tmp_path):
+    write_parquet(tmp_path / "0.parquet", pick(ROWS, "timeouts"))
+    write_parquet(tmp_path / "1.parquet", pick(ROWS))
+    with pytest.raises(UsageError, match=r"1\.parquet lacks the column 'timeouts'"):
+        loaded(tmp_path)
+
+
+def test_parquet_files_are_read_in_the_order_of_their_numbers(tmp_path):
+    for number, rows in enumerate(np.array_split(np.arange(ENDS[-1]), 12)):
+        part = {name: values[rows] for name, values in pick(ROWS, "timeouts").items()}
+        write_parquet(tmp_path / f"part-{number}.parquet", part)
+    assert_holds(loaded(tmp_path), EPISODES)
+
+
+@pytest.mark.parametrize("library", [pandas, polars])
+def test_a_gap_among_named_episodes_is_refused(library):
+    names = [None if row == 3 else name for row, name in enumerate(TRIALS["trial"])]
+    with pytest.raises(UsageError, match="'trial' is missing in row 3"):
+        loaded(library.DataFrame(TRIALS | {"trial": names}), COLUMNS)
+
+
+def test_pandas_may_give_the_names_of_columns_and_times_with_a_zone():
+    frame = pandas.DataFrame(TRIALS | {"time": pandas.to_datetime(ROWS["step"], unit="s", utc=True)})
+    assert_holds(loaded(frame, COLUMNS | {"step": "time", "observation": frame.columns[1:3]}), EPISODES)
+    with pytest.raises(UsageError, match="several columns named 'trial'"):
+        loaded(pandas.concat([frame, frame["trial"]], axis=1), COLUMNS)

@@ -122,3 +122,19 @@ def test_it_goes_on_in_an_env(tmp_path):
 
 def test_its_policy_exports():
     assert_acts_alike(goalrl.train(dataset=play(), **TINY).policy, steps=6)
+
+
+def test_a_stray_reading_does_not_hide_play():
+    seen = play()["observations"].copy()
+    seen[3, 100, 4] = 1e6
+    with pytest.warns(UserWarning, match="stray readings"):
+        assert numbers(stage_of(play() | {"observations": seen})) == [[3, 4], [5, 6]]
+
+
+def test_numbers_that_never_rest_together_are_no_object():
+    """Seven joints follow a hand, and each sticks in its own seventh of the time."""
+    actions = np.random.default_rng(0).uniform(-1, 1, (12, 840, 1))
+    sticks = np.arange(840)[:, None] // 60 % 7 == np.arange(7)
+    moves = np.dstack([actions, actions * ~sticks]) / 10
+    log = {"observations": moves.cumsum(axis=1) - moves, "actions": actions}
+    assert goalrl.train(dataset=log, **TINY).settings["algo"] == "gciql"
