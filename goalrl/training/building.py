@@ -82,7 +82,7 @@ def plan_run(origin: Origin, source: Source) -> Plan:
         stored, fixed = inherited(stored, origin.start.record, envs)
     algo = call.algo
     if isinstance(source, DatasetSource) and not call.given("algo", "agent"):
-        algo = source.usual_algorithm([*call.settings, *call.given(*PARTS)])
+        algo = source.usual_algorithm({**call.settings, **call.given(*PARTS)})
     plan = make_plan(spec, algo, call.preset, call.settings, call.agent, has_replay, stored, call.is_offline, usual)
     if not isinstance(source, EnvSource):
         return plan

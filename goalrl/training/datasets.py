@@ -3,7 +3,7 @@
 import dataclasses
 import importlib.util
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -129,10 +129,11 @@ class DatasetSource:
         survey = Survey.of(self.recording, TransitionLayout(spec))
         return dataclasses.replace(spec, commanded_space=survey.commanded_space())
 
-    def usual_algorithm(self, named: Iterable[str]) -> str:
+    def usual_algorithm(self, named: Mapping[str, object]) -> str:
         """Guided cloning for play, unless a keyword that was `named` needs GCIQL; and GCIQL for all other data."""
         own = {*GCIQLSettings.names()} - {*GuidedBCSettings.names()} | {"policy", "qf", "privileged_keys"}
-        return "guided_bc" if own.isdisjoint(named) and is_play(self.recording, self.spec) else "gciql"
+        may_clone = own.isdisjoint(named) and named.get("planning") is not True
+        return "guided_bc" if may_clone and is_play(self.recording, self.spec) else "gciql"
 
     def check_units(self) -> None:
         if self._env is not None and self._run.check and self._has_all_keys:

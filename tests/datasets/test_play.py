@@ -57,6 +57,7 @@ def aimless():
     [
         (play, {}, "guided_bc"),
         (play, {"expectile": 0.7}, "gciql"),
+        (play, {"planning": True}, "gciql"),
         (aimless, {}, "gciql"),
         (lambda: as_paths(walks()), {}, "gciql"),
         (lambda: arm_that_pauses(as_targets=False), {}, "gciql"),
@@ -65,6 +66,13 @@ def aimless():
 )
 def test_only_play_is_cloned_by_default(log, settings, algo):
     assert goalrl.train(dataset=log(), **TINY | settings).settings["algo"] == algo
+
+
+def test_goals_of_objects_alone_are_not_planned_for(tmp_path):
+    settings = TINY | {"dataset": play(), "columns": {"achieved_goal": "observations[3:]"}, "logdir": tmp_path}
+    for updates in (4, 8):
+        run = goalrl.train(**settings | {"updates": updates})
+        assert (run.agent.planning, run.policy.stages.names[0]) == (False, MoveByMove.__name__)
 
 
 def test_the_off_switch():

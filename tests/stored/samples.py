@@ -53,6 +53,8 @@ RUNS = {
     "dataset_gcbc": {"algo": "gcbc", "updates": 5},
     "dataset_crl": {"algo": "crl", "dataset": COLLECTED, "updates": 5},
     "dataset_guided_bc": {"algo": "guided_bc", "dataset": COLLECTED, "updates": 5, "modes": 2},
+    "play": {"updates": 5, "modes": 2},
+    "falls": {"planning": True, "warmup_steps": 840, "steps": 860},
     "realtime": _POINT | {"realtime": True, "warmup_steps": 100},
     "given_policy": _POINT,
     "own_explorer": _POINT,
@@ -65,6 +67,8 @@ RUNS = {
 CODE = {
     "graph_of_codes": lambda: {"dataset": walks(width=6)},
     "dataset_gcbc": lambda: {"dataset": walks()},
+    "play": lambda: {"dataset": importlib.import_module("tests.datasets.tables").play(2, 8)},
+    "falls": lambda: {"env": importlib.import_module("tests.agents.walker").Walker},
     "pictures": lambda: {"env": scenes.Table},
     "privileged": lambda: {"env": importlib.import_module("tests.agents.cameras").Spot},
     "parts": lambda: {"env": importlib.import_module("benchmarks.pucks").Pucks},
@@ -78,6 +82,7 @@ PICKLED = {
     **dict.fromkeys(("auxiliary_heads", "auxiliary_heads_tf", "own_explorer", "own_algorithm", "practice"), ("agent",)),
     **dict.fromkeys(("graph", "graph_of_codes", "pictures"), ("agent", "policy", "replay")),
     **dict.fromkeys(("graph_tf", "recurrent", "images", "privileged", "parts", "equal_goals"), ("policy",)),
+    **dict.fromkeys(("play", "falls"), ("agent", "policy")),
     "rarity_limit": ("replay",),
     "ppo": ("agent",),
 }

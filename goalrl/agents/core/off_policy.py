@@ -217,6 +217,8 @@ class Algorithm(Updating):
 
     @property
     def _planner(self) -> Planner | None:
+        if self._structure.play and self.settings.planning is not True:  # Waypoints would mix the objects' moves.
+            return None
         return next((each for each in self.explorers if isinstance(each, Planner)), None)
 
     @property
