@@ -28,6 +28,7 @@ SWITCHES = {
     "actor_every=1": _CONTINUOUS,
     "approach_after=0": ("push", "hill", "mountain", "car", "momentum"),
     "planning=false": _FAR,
+    "avoid_falls=false": ("mountain", "car"),
     "compress_values=false": ("car", "dense"),
     "focus=0": tuple(TASKS),
     'strategy="future"': tuple(TASKS),
