@@ -11,6 +11,7 @@ from goalrl.goals.fields import ACHIEVED, DESIRED, is_goal_space
 from goalrl.replay.checks import check_dataset_fits
 from goalrl.replay.datasets.cutting import cut
 from goalrl.replay.datasets.guessing import guess_spec
+from goalrl.replay.datasets.padding import found_lengths, stated_lengths
 from goalrl.replay.datasets.recording import BLOCK_BYTES, OBSERVATION, Block, Recording, origins
 from goalrl.replay.datasets.roles import Columns, Roles, check_lengths
 from goalrl.replay.datasets.table import Column, Cursor, Table
@@ -27,11 +28,11 @@ class Log(Recording):
         """`source` names a file. Without it the table is in memory."""
         place = source or "The table"
         self.roles = roles = Roles(table, columns, place)
-        _unstack(roles)
+        doubts = _unstack(roles, place)
         by_row = _check_shapes(roles, place)
         self.rows = roles.steps[ACTION].shape[0]
         check_dataset_fits(self.rows, sum(column.row_bytes for column in by_row))
-        doubts = _sort(roles, place)
+        doubts += _sort(roles, place)
         self._cuts = cuts = cut(roles, place)
         steps = cuts.lengths + cuts.arrives - 1
         self.episodes, self.steps = int(np.count_nonzero(steps)), int(steps.sum())
@@ -99,15 +100,18 @@ def _change(roles: Roles, change: Callable[[Column], Column]) -> None:
     roles.marks = {role: [change(each) for each in own] for role, own in roles.marks.items()}
 
 
-def _unstack(roles: Roles) -> None:
-    """Make rows of arrays `[episodes, steps, ...]`, whose observations may have one step more."""
+def _unstack(roles: Roles, place: str) -> list[str]:
+    """Make rows of arrays `[episodes, steps, ...]`, whose observations may have one step more. Gives findings."""
     shape, marks = roles.steps[ACTION].shape, [each for own in roles.marks.values() for each in own]
     fitting = (shape[:2], (shape[0], shape[1] + 1)) if len(shape) > (1 if marks else 2) and shape[1] > 1 else ()
     seen = roles.observed
     if any(len(each.shape) < 3 or each.shape[:2] not in fitting for each in seen.values()):
-        return
-    if any(each.shape[:2] != shape[:2] for each in marks):
-        return
+        return []
+    stated = [each for each in roles.marks.get("episode_length", ())[:1] if each.shape in (shape[:1], (shape[0], 1))]
+    if any(each.shape[:2] != shape[:2] for each in marks if each not in stated):
+        return []
+    if stated:
+        del roles.marks["episode_length"]
     for key in [key for key in seen if seen[key].shape[1] > shape[1]]:
         roles.following[key], seen[key] = (
             seen[key].map(lambda rows: rows[:, 1:]),
@@ -116,6 +120,19 @@ def _unstack(roles: Roles) -> None:
     _change(roles, lambda column: column.map(lambda rows: rows.reshape(-1, *rows.shape[2:])))
     roles.names["episode"] = ["the first axis"]
     roles.marks["episode"] = [Column.of(np.arange(shape[0], dtype=np.int32).repeat(shape[1]))]
+    _check_shapes(roles, place)
+    if stated:
+        lengths = stated_lengths(stated[0], roles.names["episode_length"][0], shape[1], place)
+    else:
+        lengths = found_lengths(roles, *shape[:2])
+    if padded := np.count_nonzero(lengths < shape[1]):
+        real = (np.arange(shape[1]) < lengths[:, None]).ravel()
+        _change(roles, lambda column: column.only(real))
+    if stated:
+        roles.marks["episode_length"] = [Column.of(lengths[lengths > 0])]
+    elif padded:
+        return [f"{padded:,} episodes end in rows of only zeros or NaN, which are left out as padding."]
+    return []
 
 
 def _check_shapes(roles: Roles, place: str) -> list[Column]:
@@ -148,9 +165,16 @@ def _sort(roles: Roles, place: str) -> list[str]:
     is_mixed = np.count_nonzero(switches | falls) > len(switches) / 3
     firsts = np.flatnonzero(np.append(True, switches))
     stretches = np.column_stack([np.unique(own[firsts], return_inverse=True)[1] for own in ids])
-    if len(np.unique(stretches, axis=0)) == len(firsts) and not (falls & ~switches).any():
+    is_sorted = len(np.unique(stretches, axis=0)) == len(firsts) and not (falls & ~switches).any()
+    if is_sorted and (not steps or (switches | _differ(steps)).all()):
         return []
     keys = list(stretches.repeat(np.diff(firsts, append=len(ids[0])), axis=0).T[::-1])
+    if steps and (repeats := _repeats(roles, keys, steps)).any():
+        _change(roles, lambda each: each.only(~repeats))
+        finding = f"Rows that repeat another exactly are left out: {repeats.sum():,}, first row {repeats.argmax():,}."
+        return [finding, *_sort(roles, place)]
+    if is_sorted:
+        return []
     order, advice = np.lexsort(keys), 'To sort them, pass columns={"step": "NAME"}.'
     if steps and (by_step := _by_step(keys, steps, order, place)) is not None:
         order = by_step
@@ -158,6 +182,25 @@ def _sort(roles: Roles, place: str) -> list[str]:
         return [] if steps else [f"Episode ids come back after other rows, and each stretch is an episode. {advice}"]
     _change(roles, lambda each: Column(each.shape, each.dtype, lambda: [each.whole()[order]]))
     return [] if steps else [f"Episodes are interleaved, and the rows of each are taken to be in order. {advice}"]
+
+
+def _repeats(roles: Roles, ids: list[np.ndarray], steps: list[np.ndarray]) -> np.ndarray:
+    """Flags the rows that have the id, the step and all the numbers of an earlier one.
+
+    Most that share id and step must be such. Episodes that merely share an id may well begin alike.
+    """
+    repeats = np.zeros(len(ids[0]), bool)
+    columns = [*roles.steps.values(), *roles.observed.values(), *(each for own in roles.marks.values() for each in own)]
+    for order in (np.lexsort([*steps, *ids]), np.arange(len(repeats))) if _differ(steps).any() else ():
+        tied = same = np.flatnonzero(~_differ([own[order] for own in ids + steps]))
+        for column in columns:
+            if 2 * len(same) > len(tied) and not column.resized:  # Frames are decoded only once.
+                one, other = column.whole()[order[[same, same + 1]]].reshape(2, len(same), -1)
+                same = same[((one == other) | ((one != one) & (other != other))).all(axis=1)]
+        if 2 * len(same) > len(tied):
+            repeats[order[same + 1]] = True
+            break
+    return repeats
 
 
 def _by_step(ids: list[np.ndarray], steps: list[np.ndarray], by_id: np.ndarray, place: str) -> np.ndarray | None:

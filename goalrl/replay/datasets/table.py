@@ -50,6 +50,20 @@ class Column:
         whole = functools.cache(self.whole)
         return Column(self.shape, self.dtype, lambda: [whole()])
 
+    def only(self, chosen: np.ndarray) -> "Column":
+        """With just the rows that are flagged."""
+
+        def pieces() -> Iterator[np.ndarray]:
+            stop = 0
+            for piece in self.pieces():
+                start, stop = stop, stop + len(piece)
+                if chosen[start:stop].any():
+                    yield piece[chosen[start:stop]]
+
+        resize = self.resized
+        resized = (lambda height, width: resize(height, width).only(chosen)) if resize else None
+        return Column((int(chosen.sum()), *self.shape[1:]), self.dtype, pieces, resized)
+
     def map(self, change: Callable[[np.ndarray], np.ndarray]) -> "Column":
         """With each piece changed. A row may become several, but each as many."""
         example = change(np.zeros((1, *self.shape[1:]), self.dtype))
