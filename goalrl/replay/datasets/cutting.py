@@ -9,6 +9,7 @@ import numpy as np
 from goalrl.errors import UsageError
 from goalrl.goals.fields import ACHIEVED, DESIRED
 from goalrl.replay.datasets.jumps import Jumps
+from goalrl.replay.datasets.noise import Tolerance, find_tolerance
 from goalrl.replay.datasets.roles import Roles
 from goalrl.replay.datasets.table import Column, in_step
 from goalrl.rows import ACTION
@@ -37,6 +38,15 @@ def cut(roles: Roles, source: str) -> Cuts:
     marks = _Marks(roles, count, source)
     broken, blank = _compare_following(roles, count)
     stated, flagged = marks.stated(), marks.flags("terminal") | marks.flags("done") | marks.flags("timeout")
+    if _mostly(broken[~stated & ~flagged]):
+        broken = _compare_following(roles, count, allows_noise=True)[0]
+        if not _mostly(broken[~stated & ~flagged]):
+            findings.append("The next observations differ a little from the next rows', which is taken for noise.")
+        elif "episode" in roles.marks:
+            findings.append(
+                "Within episodes, most next observations are not the next row's, so those rows are episodes of one "
+                "step. If the rows are whole and in order, leave the next observations out."
+            )
     if flagged.all() and not broken.any():
         raise UsageError(f"Every row of {source} ends an episode, so it holds no step. Mark only the last rows.")
     jumps = functools.cache(lambda: _find_jumps(roles, count))
@@ -117,23 +127,30 @@ class _Marks:
         return values[1:], values[:-1]
 
     def _as_flags(self, name: str, values: np.ndarray) -> np.ndarray:
+        if values.dtype.kind in "OSU" and isinstance(first := values[:1].tolist()[0], str | bytes):
+            raise UsageError(f"{name!r} in {self._source} holds text, such as {first!r}. Convert it to booleans.")
         if len(odd := np.flatnonzero((values != 0) & (values != 1))):
             raise UsageError(f"{name!r} in {self._source} must be true or false, not {values[odd[0]]} in row {odd[0]}.")
         return values.astype(bool)
 
 
-def _compare_following(roles: Roles, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _mostly(flags: np.ndarray) -> bool:
+    return 2 * np.count_nonzero(flags) > len(flags)
+
+
+def _compare_following(roles: Roles, count: int, *, allows_noise: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """The rows whose next observation is not the next row's, and those where it is a filler of zeros or NaN."""
     broken, blank, filled = np.zeros((3, count), bool)
     keys = [key for key in _state_keys(roles.observed) if key in roles.following]
     for key in keys or roles.following.keys() - {DESIRED}:
         seen, start = roles.observed[key], 0
+        tolerance = find_tolerance(seen, roles.following[key]) if allows_noise else Tolerance()
         shifted = Column(seen.shape, seen.dtype, functools.partial(_from_second_row, seen))
         for next_rows, following in in_step([shifted, roles.following[key]]):
             next_rows, following = (part.reshape(len(part), -1) for part in (next_rows, following))
             rows = start + (differing := np.unique(np.nonzero(next_rows != following)[0]))
             next_rows, odd = next_rows[differing], following[differing]
-            broken[rows] |= ~np.isclose(next_rows, odd, rtol=1e-6, atol=0, equal_nan=True).all(axis=1)
+            broken[rows] |= ~np.isclose(next_rows, odd, *tolerance, equal_nan=True).all(axis=1)
             blank[rows] |= np.isnan(odd).all(axis=1) | (~odd.any(axis=1) & (odd.dtype.kind == "f" and odd.shape[1] > 1))
             filled[rows] |= np.nan_to_num(odd).any(axis=1)
             start += len(following)
