@@ -1,5 +1,6 @@
 """What is what in a table: by the usual names of its columns, or as `columns=` says."""
 
+import contextlib
 import difflib
 import math
 import re
@@ -41,9 +42,10 @@ class Roles:
     """The columns in use, opened and checked."""
 
     def __init__(self, table: Table, given: Columns | None, source: str) -> None:
-        self._table, self._source = table, source
+        self._table, self._source = dict(table), source
         chosen = {role: [self._find(name) for name in names] for role, names in _checked(given).items()}
         usual = {role: [name for name in names if name in table] for role, names in (_USUAL | MARKS).items()}
+        usual["step"] = [name for name in usual["step"] if "step" not in chosen and self._counts_steps(name)]
         usual = {role: names if role in MARKS else names[:1] for role, names in usual.items() if names}
         observed = self._usual_observations()
         if OBSERVATION in chosen:
@@ -80,6 +82,17 @@ class Roles:
                 raise UsageError(f"{self._source} has both {found[key][0]!r} and {match[0]!r}. Keep one.")
             found[key] = [match[0]]
         return found or ({OBSERVATION: ["state"]} if "state" in self._table else {})
+
+    def _counts_steps(self, name: str) -> bool:
+        """The usual names also go to a constant, such as the time between rows, and to the label of a phase."""
+        column = self._table[name]()
+        if math.prod(column.shape) == 1:
+            return False
+        if column.dtype.kind in "OSU":
+            with contextlib.suppress(ValueError, TypeError):
+                column = Column.of(column.whole().astype(float))
+        self._table[name] = lambda: column
+        return column.dtype.kind not in "OSU"
 
     def _find(self, given: str) -> str:
         """A name in full. The group of the observations may be left out of it."""
