@@ -45,7 +45,7 @@ def read_hdf5(path: Path) -> Table:
             first = (re.fullmatch(r"(observations|actions|rewards)_0(_\d+)?", name) for name in file)
             places = {m[1] + (m[2] or "").replace("_", "/"): f"{m[1]}_{{}}{m[2] or ''}" for m in first if m}
             return _episodes(path, file, places, range(int(file["num_episodes"][()])))
-        if "data" in file and hasattr(file["data"], "keys") and (demos := _demos(file)):
+        if "data" in file and hasattr(file["data"], "keys") and (demos := _demos(path, file)):
             names = set(_arrays(file["data"][demos[0]])) - {"dones"}  # It marks successes, and ends nothing.
             return _episodes(path, file, {name: f"data/{{}}/{name}" for name in sorted(names)}, demos)
         table: Table = {name: functools.partial(_flat, path, name) for name in _arrays(file)}
@@ -54,9 +54,14 @@ def read_hdf5(path: Path) -> Table:
         return table
 
 
-def _demos(file: "h5py.File") -> list[str]:
+def _demos(path: Path, file: "h5py.File") -> list[str]:
     """The names of robomimic's episodes by their numbers: those for training, if it sets some apart."""
     names = file["mask/train"][()].astype(str).tolist() if "mask/train" in file else list(file["data"])
+    if "mask/train" in file and (absent := sorted(set(names) - set(file["data"]))):
+        raise UsageError(
+            f"'mask/train' in {path} names demos that the file lacks, first {absent[0]!r}. "
+            "Write the mask anew, or delete it to learn from all demos."
+        )
     return sorted((name for name in names if re.fullmatch(r"demo_\d+", name)), key=lambda name: int(name[5:]))
 
 
