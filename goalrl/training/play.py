@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from goalrl import spaces
 from goalrl.goals.equality import MOST_NUMBERS
-from goalrl.goals.fields import ACHIEVED, has_float_goals
+from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals
 from goalrl.goals.grouping import Motion, Steps
 from goalrl.goals.play import find_objects
 from goalrl.goals.vectors import flat_goal, goal_size
 from goalrl.networks.coding.actions import describe_actions
-from goalrl.replay.datasets.recording import Recording, fill
+from goalrl.replay.datasets.recording import Recording, fill, origins
 from goalrl.replay.datasets.survey import Survey
 from goalrl.replay.store.layout import TransitionLayout
 from goalrl.spec import EnvSpec
@@ -23,8 +24,12 @@ def is_play(recording: Recording, spec: EnvSpec) -> bool:
     space, coding = spec.observation_space, describe_actions(spec.action_space, "A run on a dataset")
     if coding.discrete or not has_float_goals(space) or goal_size(space) > MOST_NUMBERS:
         return False
-    layout, goals, actions, ages = TransitionLayout(spec), [], [], []
-    for block in Survey.of(recording, layout).screened(recording.blocks(layout)):
+    whole, goals, actions, ages = TransitionLayout(spec), [], [], []
+    goal_spaces = spaces.Dict({key: space[key] for key in (ACHIEVED, DESIRED)})
+    layout = TransitionLayout(EnvSpec(goal_spaces, spec.action_space))
+    for block in Survey.of(recording, whole).screened(recording.readings(whole)):
+        if layout.goal_links.keys() - origins(layout, block.columns).keys():
+            return False  # The goals are recorded as pictures, or not at all.
         fill(records := np.zeros(block.lengths.sum(), layout.dtype), layout, block, strict=False)
         goals.append(flat_goal(records, ACHIEVED))
         actions.append(coding.encode({name: records[name] for name in layout.actions}))
