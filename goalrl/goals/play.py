@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from goalrl.goals.grouping import WINDOW, Motion, by_window, joined
+from goalrl.goals.grouping import WINDOW, Motion, Steps, by_window, joined
 from goalrl.goals.parts import Parts
 from goalrl.goals.slots import find_twins
 
@@ -23,6 +23,8 @@ _ALIKE = 0.15
 """The relative difference in spread between objects of one kind."""
 _TOLERANCE = 0.1
 """In spreads."""
+_OUTSIZED = 30.0
+"""A number is in other units if it spreads so many times as widely as three quarters of them do."""
 
 
 class Objects(NamedTuple):
@@ -36,6 +38,7 @@ class Objects(NamedTuple):
 
 def find_objects(motion: Motion) -> Objects | None:
     """None unless the goal holds several objects, or one beside the agent's own state."""
+    motion = _evened(motion)
     moves, still = motion.moves_in_window, motion.still_in_window
     onsets = (~still[1:] & still[:-1]).sum(axis=0)
     rests = (still.sum(axis=0) > _LEAST_REST * len(still)) & (onsets >= _LEAST_MOVES) & moves.any(axis=0)
@@ -67,6 +70,7 @@ def find_objects(motion: Motion) -> Objects | None:
 
 def as_parts(motion: Motion, groups: np.ndarray, columns: list[str]) -> Parts:
     """The objects, and then all other numbers as one lively part. No reward gives tolerances, so spreads do."""
+    motion = _evened(motion)
     steps, size = motion.steps, groups.shape[1]
     twins, holders = find_twins(
         steps, groups, motion.owners(groups), motion.moving_alone(groups), _kinds(motion, groups)
@@ -78,6 +82,28 @@ def as_parts(motion: Motion, groups: np.ndarray, columns: list[str]) -> Parts:
     spread = np.maximum(1.5 * np.ma.median(np.abs(at_rest - middle), axis=0).data, tolerances / 5)
     is_lively = np.arange(len(members)) >= len(groups)
     return Parts(members, 1 / tolerances, 1.0, columns, twins, holders, np.stack([middle, spread]), is_lively, True)
+
+
+def _evened(motion: Motion) -> Motion:
+    """The same, but judged so that a number in far smaller units does not make all the others seem to lie still."""
+    steps, size = motion.steps, len(motion.scale)
+    if not len(steps.ages):
+        return motion
+    spread = steps.numbers[:, :size].std(axis=0)
+    travels = spread > steps.changes[:, :size].std(axis=0)  # Constants and mere noise say nothing of units.
+    usual = np.quantile(spread[travels], 0.75, method="lower") if travels.any() else np.inf
+    if not (is_outsized := spread > _OUTSIZED * usual).any():
+        return motion
+    units = np.ones(steps.numbers.shape[1])
+    units[:size][is_outsized] = spread[is_outsized] / usual
+    evened = Motion(_scaled(steps, 1 / units))
+    evened.steps, evened.scale = _scaled(evened.steps, units), evened.scale * units[:size]
+    return evened
+
+
+def _scaled(steps: Steps, factors: np.ndarray) -> Steps:
+    desired = steps.desired * factors[: steps.desired.shape[1]]
+    return steps._replace(numbers=steps.numbers * factors, changes=steps.changes * factors, desired=desired)
 
 
 def _shares(given: np.ndarray, flags: np.ndarray) -> np.ndarray:
