@@ -40,7 +40,11 @@ class Judge:
         for seed in episode_seeds(seed=EVALUATION_SEED, episodes=EPISODES):
             flags = (read_success(info) for _, info in play(policy, self.env, seed))
             outcomes.append(any(flags) if self.any_step else bool(list(flags)[-1]))
-            if len(outcomes) == 20 and outcomes.count(False) > round(EPISODES * (1 - self.target)):
+            if (
+                len(outcomes) == 20
+                and self.target
+                and outcomes.count(False) > min(round(EPISODES * (1 - self.target)), 10)
+            ):
                 break
         success = sum(outcomes) / len(outcomes)
         self.curve.append({"steps": steps, "seconds": round(seconds, 2), "success": round(success, 3)})

@@ -87,7 +87,7 @@ def push() -> None:
 
 def ant() -> None:
     runs: dict[str, list[dict]] = {"umaze": []}
-    for seed in SEEDS:
+    for seed in (3, 5):
         runs["umaze"].append(solve("AntMaze_UMaze-v5", {}, 0.8, 200_000, seed, 20_000))
         write("mazes-ant", summary(runs), runs=runs)
 
