@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import NoReturn
 
 from goalrl.errors import UsageError
 from goalrl.replay import OnlineHERBuffer, ReplayBuffer
@@ -19,13 +20,20 @@ def stored_buffer(logdir: Path, spec: EnvSpec) -> ReplayBuffer | None:
     saved = storage.read_state(latest_checkpoint(logdir) or logdir).get("replay", {})
     fits = saved.get("fits", {})
     if fits.get("kind") == "OnlineHERBuffer":
-        buffer: ReplayBuffer = OnlineHERBuffer(spec, fits["capacity"], 0, None, prioritized=fits["prioritized"])
+        buffer: ReplayBuffer = OnlineHERBuffer(
+            spec, fits["capacity"], 0, _absent, relabel_fn=_absent, prioritized=fits["prioritized"]
+        )
     elif fits.get("kind") == "ReplayBuffer":
         buffer = ReplayBuffer(spec, fits["capacity"], prioritized=fits["prioritized"])
     else:
         return None
     buffer.load(saved)
     return buffer if buffer.n_transitions_stored else None
+
+
+def _absent(*arguments: object) -> NoReturn:
+    """Stands in for the run's functions. Without a `relabel_fn`, a buffer wants both goals to have one form."""
+    raise UsageError("A stored buffer can be read, but has no functions by which to relabel its steps.")
 
 
 def stored_dataset(logdir: Path, spec: EnvSpec) -> DatasetBuffer | None:
