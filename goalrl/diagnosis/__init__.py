@@ -33,12 +33,14 @@ class Diagnosis:
         history = self._history
         success = "" if history.success is None else f", success {history.success:.0%}"
         unseen = "" if history.episodes else " It stores no played episodes, so only its metrics were read."
+        narrowed = f" It often fell, so avoid_falls left it {history.strength:.0%} of its actions' range."
+        notes = unseen + narrowed * (history.strength < 1)
         verdict = (
             " Nothing looks wrong."
             if is_solved(history)
             else " No usual cause of failure shows, so it may only need longer."
         )
-        return f"{history.steps:,} {history.unit}{success}.{unseen}{'' if self.findings else verdict}"
+        return f"{history.steps:,} {history.unit}{success}.{notes}{'' if self.findings else verdict}"
 
 
 def diagnose(logdir: PathLike) -> Diagnosis:

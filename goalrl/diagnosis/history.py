@@ -7,10 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from goalrl.errors import UsageError
+from goalrl.goals.equality import Equality
 from goalrl.goals.fields import ACHIEVED, DESIRED, holds_floats
+from goalrl.networks.goal_stages import EqualGoals
 from goalrl.outputs.stored_steps import stored_buffer
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.store.goal_episodes import GoalEpisodes
+from goalrl.rows import State
 from goalrl.run.checkpoints import latest_checkpoint, logdir_of, read_agent, read_run, step_of
 from goalrl.run.soundness import DIVERGED
 from goalrl.spaces import Box
@@ -32,8 +35,9 @@ class Episode:
     achieved: np.ndarray
     """`[steps + 1, numbers]`, with no numbers unless goals are floats."""
     desired: np.ndarray
+    """Of the goals that the reward takes as equal, the nearest."""
     actions: np.ndarray
-    """`[steps, numbers]` of the continuous ones, scaled to [-1, 1]."""
+    """`[steps, numbers]` of the continuous ones, with the range that the policy had as [-1, 1]."""
     met: np.ndarray | None
     """`[steps]`, where a flag or a sparse reward tells."""
     crashed: bool
@@ -58,6 +62,8 @@ class History:
     """Finished ones, oldest first and evenly thinned, without demonstrations."""
     goal_names: list[str]
     """Of each number of a goal."""
+    strength: float = 1.0
+    """The share of the actions' range that `avoid_falls` has left."""
 
     @property
     def recent(self) -> list[Episode]:
@@ -89,25 +95,30 @@ def read_history(logdir: PathLike) -> History:
                 curves[key].append((step, line[key] if isinstance(line[key], int | float) else math.nan))
     episodes: list[Episode] = []
     names: list[str] = []
+    policy: State = {}
     if checkpoint := latest_checkpoint(folder):
         steps, agent = max(steps, step_of(checkpoint)), read_agent(checkpoint)
+        policy = agent.get("networks", {}).get("policy", {})
         if "env_spec" in agent and (buffer := stored_buffer(checkpoint, EnvSpec.from_json(agent["env_spec"]))):
-            episodes, names = _episodes(buffer)
+            episodes, names = _episodes(buffer, policy, has_distances=not record.get("relabel_fn"))
     if not (episodes or any(curves.values())):
         raise UsageError(
             f"{folder} has logged no episode and no update, so there is nothing to go by. Train for longer."
         )
     logged = {key: np.array(points, float).T for key, points in curves.items() if points}
-    return History(steps, "updates" if "updates" in record else "steps", logged, episodes, names)
+    unit = "updates" if "updates" in record else "steps"
+    return History(steps, unit, logged, episodes, names, policy.get("strength", 1.0))
 
 
-def _episodes(buffer: ReplayBuffer) -> tuple[list[Episode], list[str]]:
+def _episodes(buffer: ReplayBuffer, policy: State, *, has_distances: bool) -> tuple[list[Episode], list[str]]:
+    """`policy` is the state of the run's. The numbers of a goal that a `relabel_fn` makes may mean anything."""
+    stage, strength = policy.get("stages", {}).get(EqualGoals.__name__), policy.get("strength", 1.0)
     played, layout = buffer._played, buffer._layout
     store = played.store
     links = {
         achieved: desired
-        for achieved, desired in layout.goal_links.items()
-        if achieved.partition("/")[0] == ACHIEVED and desired.partition("/")[0] == DESIRED
+        for achieved, desired in sorted(layout.goal_links.items())
+        if has_distances and achieved.partition("/")[0] == ACHIEVED and desired.partition("/")[0] == DESIRED
         if holds_floats(leaf := layout.observations[achieved]) and math.prod(leaf.shape or ()) <= _LARGEST_GOAL
     }
     names = [f"{name}{list(place)}" for name in links for place in np.ndindex(*store.table[name].shape[1:])]
@@ -123,13 +134,13 @@ def _episodes(buffer: ReplayBuffer) -> tuple[list[Episode], list[str]]:
         met = _met(played, slots[1:]) if isinstance(played, GoalEpisodes) else None
         crashed = bool(entry["terminal"]) and met is not None and not met[-1] and entry["last"] != timed
         steps = len(slots) - 1
-        return Episode(
-            _side_by_side(achieved, steps + 1),
-            _side_by_side(desired, steps + 1),
-            2 * _side_by_side(shares, steps) - 1,
-            met,
-            crashed,
-        )
+        places, goals = _side_by_side(achieved, steps + 1), _side_by_side(desired, steps + 1)
+        if stage and links:
+            goals = Equality(**stage["state"]).nearest(places, goals)
+        actions = 2 * _side_by_side(shares, steps) - 1
+        if strength < 1:  # An early episode had a wider range.
+            actions /= np.abs(actions).max(initial=strength)
+        return Episode(places, goals, actions, met, crashed)
 
     live, timed = store.live_episodes(), store.timed_length()
     entries = store.episodes[live]

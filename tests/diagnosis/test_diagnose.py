@@ -10,6 +10,9 @@ import goalrl
 from benchmarks.diagnosis import Carry
 from goalrl.agents import Explorer
 from goalrl.cli import main
+from tests.agents.walker import Walker
+from tests.goals.test_relabel_fn import Instructions, Masks, Regions
+from tests.training.small import train
 
 
 class Crashing(Carry):
@@ -105,3 +108,28 @@ def test_what_is_no_run_or_has_nothing_to_show_is_refused(tmp_path):
     goalrl.train("goalrl/BitFlip-v0", steps=0, logdir=tmp_path, progress=False)
     with pytest.raises(goalrl.UsageError, match="nothing to go by"):
         goalrl.diagnose(tmp_path)
+
+
+@pytest.mark.parametrize("task", [Masks, Regions, Instructions])
+def test_a_run_with_made_goals_is_read(tmp_path, task):
+    train(task, relabel_fn=task.relabel, steps=160, warmup_steps=150, eval_every=None, logdir=tmp_path)
+    diagnosis = goalrl.diagnose(tmp_path)
+    assert "160 steps" in str(diagnosis)
+    diagnosis.draw(tmp_path / "why.svg")
+
+
+class Periodic(Carry):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return super().compute_reward((achieved_goal - desired_goal + np.pi) % (2 * np.pi), np.pi, info)
+
+
+def test_goals_a_turn_away_are_not_out_of_reach(tmp_path):
+    assert causes(play(tmp_path, wander, env=Periodic, goal_shift=2 * np.pi, speed=0.4)) == []
+
+
+def test_actions_are_judged_by_the_range_that_falls_have_left(tmp_path):
+    settings = {"planning": True, "warmup_steps": 840, "steps": 1260, "updates_per_step": 0.02, "eval_every": None}
+    train(Walker, explorers=[Script(shake)], logdir=tmp_path, **settings)
+    diagnosis = goalrl.diagnose(tmp_path)
+    assert "50% of its actions' range" in str(diagnosis)
+    assert np.abs(diagnosis._history.episodes[-1].actions) == pytest.approx(1)
