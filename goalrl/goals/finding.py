@@ -1,5 +1,6 @@
 """The parts of a goal: from how its numbers moved, and from what the reward function says of near misses."""
 
+import dataclasses
 from collections.abc import Callable
 
 import numpy as np
@@ -50,6 +51,18 @@ def find_parts(steps: Steps, columns: list[str], is_met: IsMet, *, are_expected:
     is_settled = len(achieved) >= _ENOUGH_STEPS and not is_guessed and not (left & ~motion.is_lively).any()
     resting = np.stack([middle, spread])
     return Parts(members, stretch / tolerances, stretch, columns, twins, holders, resting, is_lively, is_settled)
+
+
+def remeasured(parts: Parts, goal: np.ndarray, is_met: IsMet) -> Parts | None:
+    """The same parts with the tolerances of another reward, which is asked near `goal`. None if it shows no others."""
+    known = parts.stretch / np.where(parts.precision > 0, parts.precision, parts.precision.max())
+    tolerances, is_guessed = _tolerances(goal, known, is_met)
+    if is_guessed or not (parts.members @ np.isfinite(tolerances)).all():
+        return None
+    stretch = _stretch(goal, parts.members, tolerances, is_met)
+    if np.allclose(precision := stretch / tolerances, parts.precision, rtol=0.05, atol=0):
+        return None
+    return dataclasses.replace(parts, precision=precision, stretch=stretch)
 
 
 def _tolerances(goal: np.ndarray, scale: np.ndarray, is_met: IsMet) -> tuple[np.ndarray, bool]:

@@ -105,3 +105,9 @@ def test_goals_that_the_reward_tells_apart_stay_apart(task):
 
 def test_the_switch_keeps_goals_apart():
     assert not trained(Pose, equal_goals=False).policy.stages
+
+
+def test_a_warm_start_keeps_only_what_its_own_reward_takes_as_equal(tmp_path):
+    trained(Pose, logdir=tmp_path)
+    assert trained(Pose, from_checkpoint=tmp_path).policy.stages.names == ["EqualGoals"]
+    assert not trained(SignedPose, from_checkpoint=tmp_path).policy.stages

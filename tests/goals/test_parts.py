@@ -248,3 +248,14 @@ def test_looking_for_parts_changes_nothing_of_a_run_with_one_object():
     settings = {"steps": 620, "warmup_steps": 600, "max_episode_length": 50, "eval_every": None}
     plain = train(TASKS["push"], **settings, split_goals=False, equal_goals=False)
     assert same_weights(train(TASKS["push"], **settings).policy, plain.policy)
+
+
+class Exacting(Pucks):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return super().compute_reward(4 * achieved_goal, 4 * desired_goal, info)
+
+
+def test_a_warm_start_takes_the_tolerance_of_its_own_reward(tmp_path):
+    pucks_run(logdir=tmp_path)
+    run = train(Exacting, from_checkpoint=tmp_path, eval_every=None)
+    assert 1 / run.policy.stages["PartByPart"].parts.precision == pytest.approx(NEAR / 4, rel=0.01)

@@ -11,7 +11,7 @@ from goalrl.agents.core.settings import AlgorithmSettings
 from goalrl.errors import UsageError
 from goalrl.goals.equality import MOST_NUMBERS, Equality, find_equality
 from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals, holds_floats
-from goalrl.goals.finding import find_parts
+from goalrl.goals.finding import find_parts, remeasured
 from goalrl.goals.grouping import Motion
 from goalrl.goals.parts import Parts
 from goalrl.goals.play import as_parts, find_objects
@@ -79,10 +79,14 @@ class GoalStructure(Stateful):
         self.next_look = max(math.ceil(_GROWTH * step), step + _LEAST_NEW_STEPS)
         if not (self._applies and probe.takes_other_goals):
             return False
-        if is_first and settings.equal_goals and (equality := self._find_equality(probe)):
+        if is_first and settings.equal_goals:
+            equality = self._find_equality(probe)
             for policy in self._policies:
-                policy.stages.put(EqualGoals(equality), first=True)
-        if may_split and settings.split_goals and (parts := self._find_parts(probe)):
+                if equality:
+                    policy.stages.put(EqualGoals(equality), first=True)
+                else:  # A warm start may bring one from another reward.
+                    policy.stages.drop(EqualGoals)
+        if may_split and settings.split_goals and (parts := self._find_parts(probe, is_first=is_first)):
             limit = self._policies[0].env_spec.max_episode_length or probe.longest_episode
             for policy in self._policies:
                 policy.stages.put(PartByPart(parts, limit // len(parts.members)))
@@ -115,14 +119,17 @@ class GoalStructure(Stateful):
         widths = side_by_side([np.subtract(box.high, box.low, dtype=np.float64)[None] for box in bounds])[0]
         return find_equality(flat_goal(examples, ACHIEVED), flat_goal(examples, DESIRED), widths, probe.asker())
 
-    def _find_parts(self, probe: GoalProbe) -> Parts | None:
+    def _find_parts(self, probe: GoalProbe, *, is_first: bool) -> Parts | None:
+        """Parts that are known at the first look come from a warm start, whose tolerances may have been others."""
         known, shortfall = self.parts, probe.asker()
-        if known and known.is_settled:
-            return None
-        if (steps := probe.played(self._columns, self._policies[0].actions.encode)) is None:
-            return None
 
         def is_met(achieved: np.ndarray, desired: np.ndarray) -> bool:
             return shortfall(achieved, desired) <= (probe.threshold or 0.0)
 
+        if known and is_first and (parts := remeasured(known, flat_goal(probe.examples(1), ACHIEVED)[0], is_met)):
+            return parts
+        if known and known.is_settled:
+            return None
+        if (steps := probe.played(self._columns, self._policies[0].actions.encode)) is None:
+            return None
         return find_parts(steps, self._columns, is_met, are_expected=known is not None)
