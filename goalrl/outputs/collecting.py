@@ -17,7 +17,7 @@ from goalrl.envs.whole_states import with_goals_for
 from goalrl.errors import UsageError, require
 from goalrl.evaluation.episodes import episode_seeds, play
 from goalrl.evaluation.evaluation import as_policy
-from goalrl.networks.coding.actions import describe_actions
+from goalrl.networks.coding.actions import Actions, ContinuousActions, describe_actions
 from goalrl.outputs.outputs import drafting
 from goalrl.replay.datasets.minari_files import minari_folder
 from goalrl.replay.store.columns import as_array
@@ -59,7 +59,7 @@ def collect(
     policy = load_policy(run, backend=backend, which=which)
     with closing(make_env(env, env_kwargs=env_kwargs, max_episode_length=max_episode_length)) as opened:
         made = with_goals_for(policy, opened)
-        acting, recorder = as_policy(policy, made), _Recorder(made, noise, seed)
+        acting, recorder = as_policy(policy, made), _Recorder(made, noise, seed, getattr(policy, "actions", None))
         played = [recorder.episode(minari, list(play(acting, recorder, seed))) for seed in seeds]
         spaces = {"observation_space": made.observation_space, "action_space": made.action_space}
         if namespace and namespace not in minari.namespace.list_local_namespaces():
@@ -100,12 +100,17 @@ def _described(env: gymnasium.Env) -> gymnasium.Env | None:
 
 
 class _Recorder(gymnasium.Wrapper):
-    """Adds noise to actions scaled to [-1, 1], or makes that share of choices at random, and keeps what happened."""
+    """Adds noise to actions scaled to [-1, 1], or makes that share of choices at random, and keeps what happened.
 
-    def __init__(self, env: gymnasium.Env, noise: float, seed: int) -> None:
+    Where the policy's `own` actions have a narrowed range, so have the noisy ones.
+    """
+
+    def __init__(self, env: gymnasium.Env, noise: float, seed: int, own: Actions | None) -> None:
         super().__init__(env)
         self._noise, self._generator = noise, np.random.default_rng(seed)
         self._actions = describe_actions(from_gym(env.action_space), "goalrl collect")
+        if isinstance(own, ContinuousActions) and isinstance(self._actions, ContinuousActions):
+            self._actions.restrain(own.strength)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> Reset:
         self._seed, self._first = seed, copied(self.env.reset(seed=seed))

@@ -6,6 +6,7 @@ import pytest
 import goalrl
 from goalrl.agents.core.footing import often_falls
 from goalrl.networks.coding.actions import describe_actions
+from goalrl.outputs.collecting import collect
 from goalrl.spaces import Box, Dict, Discrete
 from tests.agents.parts import assert_close
 from tests.agents.walker import Walker
@@ -75,3 +76,26 @@ def test_otherwise_it_keeps_its_strength(change):
     run = goalrl.train(Walker, **SMALL | change)
     assert "strength" not in run.agent.run_outcome()
     assert np.abs(run.replay.paths()[-1]["actions"]).max() > 1
+
+
+class Stepper(Walker):
+    action_space = Box(-1, 1, (2,), np.int64)
+
+    def step(self, action):
+        return super().step(2.0 * action)
+
+
+def test_whole_numbers_keep_their_range():
+    actions = describe_actions(Dict(gear=Stepper.action_space, move=Box(-1, 1, (1,))), "a test")
+    actions.restrain(0.5)
+    decoded = actions.decode(np.ones((1, 3)))
+    assert (decoded["action/gear"].tolist(), decoded["action/move"].tolist()) == ([[1, 1]], [[0.5]])
+    assert "strength" not in goalrl.train(Stepper, **SMALL).agent.run_outcome()
+
+
+def test_collected_noise_stays_within_the_narrowed_range(tmp_path, monkeypatch):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    goalrl.train(Walker, **SMALL, logdir=tmp_path / "run")
+    collect(tmp_path / "run", "walk-v0", env=Walker, episodes=1, noise=1.0)
+    assert np.abs(minari.load_dataset("walk-v0")[0].actions).max() == 1

@@ -73,13 +73,14 @@ class Footing(Stateful):
 
     def __init__(self, actions: Actions, networks: Iterable[Network]) -> None:
         self._actions, self._networks = actions, list(networks)
+        self._applies = isinstance(actions, ContinuousActions) and bool(actions.is_graded.any())
         self.strength, self.next_look = 1.0, 0
         self.since = 0
         """The serial number of the first episode that counts."""
 
     def look(self, trail: Trail, *, is_led: bool) -> None:
         """Call it at each update. Episodes count only while the agent `is_led` on by a planner, and so never rests."""
-        if trail.steps < self.next_look or self.strength <= _LEAST_STRENGTH or self._actions.discrete:
+        if trail.steps < self.next_look or self.strength <= _LEAST_STRENGTH or not self._applies:
             return
         self.next_look = trail.steps + _EVERY
         episodes, following = trail.finished(self.since)

@@ -28,11 +28,13 @@ class ContinuousActions:
         self.center = (high + low) / 2
         self.radius = self._full_radius = np.where(high > low, (high - low) / 2, 1.0)
         self.strength = 1.0
+        are_floats = [np.full(leaf.low.size, leaf.low.dtype.kind == "f") for leaf in leaves.values()]
+        self.is_graded = np.concatenate([*are_floats, np.zeros(len(ones), bool)])
+        """`[size]`: whether a number can be made weaker. A whole one would be rounded to nothing."""
 
     def restrain(self, strength: float) -> None:
-        """Have [-1, 1] stand for this share of each Box's range, about its middle. Stronger actions are clipped."""
-        in_boxes = np.arange(self.size) < self.size - (self.scored.size if self.scored else 0)
-        self.strength, self.radius = strength, self._full_radius * np.where(in_boxes, strength, 1.0)
+        """Have [-1, 1] stand for this share of each float's range, about its middle. Stronger actions are clipped."""
+        self.strength, self.radius = strength, self._full_radius * np.where(self.is_graded, strength, 1.0)
 
     def keep_within(self, space: gymnasium.Space) -> None:
         """Decode into these narrower bounds, on the same scale."""
