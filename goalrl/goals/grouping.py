@@ -95,8 +95,8 @@ class Motion:
         moved, stirred = (
             np.logical_or.reduceat(flags[opening] @ groups.T, firsts)[is_long] for flags in (self.moves, ~self.still)
         )
-        eventful = moved.any(axis=1)
-        return bool(((~stirred[eventful]).sum(axis=0) >= max(2, 0.1 * eventful.sum())).all())
+        another_moved = moved.sum(axis=1, keepdims=True) > moved
+        return bool(((another_moved & ~stirred).sum(axis=0) >= np.maximum(2, 0.1 * another_moved.sum(axis=0))).all())
 
 
 def joined(linked: np.ndarray, chosen: np.ndarray) -> np.ndarray:

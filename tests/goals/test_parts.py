@@ -13,7 +13,7 @@ from benchmarks.tasks import TASKS
 from goalrl.envs import GymEnv
 from goalrl.goals.equality import Equality
 from goalrl.goals.finding import find_parts
-from goalrl.goals.grouping import Steps
+from goalrl.goals.grouping import Motion, Steps
 from goalrl.networks.goal_stages import EqualGoals, PartByPart
 from goalrl.torch import ContinuousMLPPolicy
 from tests.outputs.onnx_files import assert_acts_alike
@@ -259,3 +259,13 @@ def test_a_warm_start_takes_the_tolerance_of_its_own_reward(tmp_path):
     pucks_run(logdir=tmp_path)
     run = train(Exacting, from_checkpoint=tmp_path, eval_every=None)
     assert 1 / run.policy.stages["PartByPart"].parts.precision == pytest.approx(NEAR / 4, rel=0.01)
+
+
+def test_an_object_that_play_favours_hides_no_other():
+    episodes, ages = np.divmod(np.arange(60 * 20), 20)
+    is_moved = np.column_stack([episodes >= 4, episodes < 10])
+    is_its_turn = ages[:, None] == np.where(episodes[:, None] % 2, [5, 15], [15, 5])
+    changes = np.repeat(is_moved & is_its_turn, 2, axis=1) * 0.1
+    goals = np.random.default_rng(0).uniform(-1, 1, changes.shape)
+    motion = Motion(Steps(goals, changes, goals, changes, ages, episodes))
+    assert motion.groups(are_expected=False).tolist() == [[1, 1, 0, 0], [0, 0, 1, 1]]
