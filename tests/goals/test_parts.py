@@ -269,3 +269,9 @@ def test_an_object_that_play_favours_hides_no_other():
     goals = np.random.default_rng(0).uniform(-1, 1, changes.shape)
     motion = Motion(Steps(goals, changes, goals, changes, ages, episodes))
     assert motion.groups(are_expected=False).tolist() == [[1, 1, 0, 0], [0, 0, 1, 1]]
+
+
+def test_a_split_policy_is_not_warm_started_under_a_planner(tmp_path):
+    pucks_run(logdir=tmp_path)
+    with pytest.raises(goalrl.UsageError, match="part by part"):
+        train(Pucks, from_checkpoint=tmp_path, planning=True)

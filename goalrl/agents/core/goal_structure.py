@@ -109,6 +109,11 @@ class GoalStructure(Stateful):
         for policy in self._policies:
             for kind in (kind for kind, is_on in switches.items() if not is_on):
                 policy.stages.drop(kind)
+        if self.parts and settings.planning is True:
+            raise UsageError(
+                "This policy takes its goal part by part, which planning=True cannot lead. Leave planning out, or pass "
+                "split_goals=False."
+            )
         if probe := self._probe:
             found = (self.equality, self.parts) if probe.takes_other_goals else (None, None)
             probe.show_goals_as(GoalForms(*found, (self.play.parts, self.play.steps) if self.play else None))

@@ -37,7 +37,7 @@ class Log(Recording):
         steps = cuts.lengths + cuts.arrives - 1
         self.episodes, self.steps = int(np.count_nonzero(steps)), int(steps.sum())
         self.name, self.findings = source or f"<{self.episodes} episodes>", doubts + cuts.findings
-        self.is_mended = not cuts.are_plain or bool(self._loose_goals())
+        self.is_mended = not cuts.are_plain or bool(doubts) or bool(self._loose_goals())
         if not self.steps:
             raise UsageError(f"Every row of {place} ends an episode, so it holds no step. Check its marks of an end.")
 
