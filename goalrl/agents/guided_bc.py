@@ -21,7 +21,7 @@ from goalrl.goals.vectors import flat_goal, goal_columns, goal_size
 from goalrl.maths import returns
 from goalrl.networks.compute.adam import Scored
 from goalrl.networks.goal_stages import MoveByMove
-from goalrl.networks.guided import MOST_MODES, GoalsInReach, GuidedMLPPolicy
+from goalrl.networks.guided import MOST_MODES, UNLIMITED, GoalsInReach, GuidedMLPPolicy
 from goalrl.replay import ReplayBuffer
 from goalrl.replay.part_goals import NEXT_MOVED, by_row
 from goalrl.rows import Batch
@@ -103,8 +103,11 @@ class GuidedBC(Algorithm, trial=False, splits_goals=False):
         if self._near:
             batch, first = under_goal(batch, "actor"), (slice(None), 0)
             gaps = np.abs(flat_goal(batch, DESIRED, first) - flat_goal(batch, ACHIEVED, first))
-            rate = 1 / min(self.updates + 1, _REACH_MEMORY)
-            self._near.reach = (1 - rate) * self._near.reach + rate * np.quantile(gaps, self.settings.reach, axis=0)
+            (asked,) = gaps.any(axis=0).nonzero()  # A number that a goal leaves as it is says nothing of its reach.
+            seen = np.nanquantile(np.where(gaps > 0, gaps, np.nan)[:, asked], self.settings.reach, axis=0)
+            known = self._near.reach[asked]
+            rate = np.where(known < UNLIMITED, 1 / min(self.updates + 1, _REACH_MEMORY), 1)
+            self._near.reach[asked] = (1 - rate) * known + rate * seen
 
     def prepare(self, batch: Batch) -> Data:
         """A chunk counts as far as its episode goes, or until its goal is reached."""

@@ -16,6 +16,7 @@ from goalrl.settings import checked
 from goalrl.spec import EnvSpec
 
 MOST_MODES = 1024
+UNLIMITED = float(np.finfo(np.float32).max)
 _RAREST = 4.0
 """No goal picks a mode whose logit is further than this below the best: it has seen too few steps like these."""
 _SHIFT_SCALE = 0.1
@@ -98,7 +99,7 @@ class GoalsInReach(Stage, built_in=True):
     """Shows each number of the goal no further from the achieved one than its `reach`."""
 
     def __init__(self, size: int) -> None:
-        self.reach = np.full(size, np.finfo(np.float32).max, np.float64)
+        self.reach = np.full(size, UNLIMITED)
 
     def step(self, observation: Batch, memory: Batch, generator: np.random.Generator | None) -> tuple[Batch, Batch]:
         achieved, desired = flat_goal(observation, ACHIEVED), flat_goal(observation, DESIRED)

@@ -75,6 +75,12 @@ def test_goals_of_objects_alone_are_not_planned_for(tmp_path):
         assert (run.agent.planning, run.policy.stages.names[0]) == (False, MoveByMove.__name__)
 
 
+def test_a_part_that_is_seldom_asked_for_keeps_its_reach():
+    reach = goalrl.train(dataset=play(), **TINY | {"batch_size": 256}).policy.stages["GoalsInReach"].reach
+    assert (reach[:2] > 0.2).all()
+    assert (reach[:2] < 3).all()
+
+
 def test_the_off_switch():
     assert MoveByMove.__name__ not in goalrl.train(dataset=play(), **TINY, split_goals=False).policy.stages.names
 
