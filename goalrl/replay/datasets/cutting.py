@@ -135,7 +135,7 @@ class _Marks:
 
 
 def _mostly(flags: np.ndarray) -> bool:
-    return 2 * np.count_nonzero(flags) > len(flags)
+    return bool(2 * np.count_nonzero(flags) > len(flags))
 
 
 def _compare_following(roles: Roles, count: int, *, allows_noise: bool = False) -> tuple[np.ndarray, np.ndarray]:
