@@ -25,6 +25,7 @@ def is_play(recording: Recording, spec: EnvSpec) -> bool:
     if coding.discrete or not has_float_goals(space) or goal_size(space) > MOST_NUMBERS:
         return False
     whole, goals, actions, ages = TransitionLayout(spec), [], [], []
+    whole.keeps_extras = False
     goal_spaces = spaces.Dict({key: space[key] for key in (ACHIEVED, DESIRED)})
     layout = TransitionLayout(EnvSpec(goal_spaces, spec.action_space))
     for block in Survey.of(recording, whole).screened(recording.readings(whole)):
