@@ -28,6 +28,8 @@ _OUTSIZED = 30.0
 
 
 class Objects(NamedTuple):
+    motion: Motion
+    """That in which they were found."""
     groups: np.ndarray
     """`[P, G]` flags: the numbers of the goal that belong to each."""
     busy: float
@@ -36,9 +38,9 @@ class Objects(NamedTuple):
     """How long a move usually takes."""
 
 
-def find_objects(motion: Motion) -> Objects | None:
+def find_objects(steps: Steps) -> Objects | None:
     """None unless the goal holds several objects, or one beside the agent's own state."""
-    motion = _evened(motion)
+    motion = _evened(Motion(steps))
     moves, still = motion.moves_in_window, motion.still_in_window
     onsets = (~still[1:] & still[:-1]).sum(axis=0)
     rests = (still.sum(axis=0) > _LEAST_REST * len(still)) & (onsets >= _LEAST_MOVES) & moves.any(axis=0)
@@ -65,12 +67,12 @@ def find_objects(motion: Motion) -> Objects | None:
         return None
     stirs = ~still @ groups.T
     turns = (stirs[1:] & ~stirs[:-1]).sum()
-    return Objects(groups, float(stirs.any(axis=1).mean()), round(WINDOW * stirs.sum() / max(turns, 1)))
+    return Objects(motion, groups, float(stirs.any(axis=1).mean()), round(WINDOW * stirs.sum() / max(turns, 1)))
 
 
-def as_parts(motion: Motion, groups: np.ndarray, columns: list[str]) -> Parts:
+def as_parts(objects: Objects, columns: list[str]) -> Parts:
     """The objects, and then all other numbers as one lively part. No reward gives tolerances, so spreads do."""
-    motion = _evened(motion)
+    motion, groups = objects.motion, objects.groups
     steps, size = motion.steps, groups.shape[1]
     twins, holders = find_twins(
         steps, groups, motion.owners(groups), motion.moving_alone(groups), _kinds(motion, groups)

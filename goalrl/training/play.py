@@ -5,7 +5,7 @@ import numpy as np
 from goalrl import spaces
 from goalrl.goals.equality import MOST_NUMBERS
 from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals
-from goalrl.goals.grouping import Motion, Steps
+from goalrl.goals.grouping import Steps
 from goalrl.goals.play import find_objects
 from goalrl.goals.vectors import flat_goal, goal_size
 from goalrl.networks.coding.actions import describe_actions
@@ -40,5 +40,5 @@ def is_play(recording: Recording, spec: EnvSpec) -> bool:
     goal, action, age = (np.concatenate(each)[:_ENOUGH_ROWS] for each in (goals, actions, ages))
     (starts,) = age[1:].nonzero()
     changes, episodes = goal[starts + 1] - goal[starts], (age[starts] == 0).cumsum()
-    objects = find_objects(Motion(Steps(goal[starts], changes, goal[starts], action[starts], age[starts], episodes)))
+    objects = find_objects(Steps(goal[starts], changes, goal[starts], action[starts], age[starts], episodes))
     return objects is not None and objects.busy >= _LEAST_BUSY

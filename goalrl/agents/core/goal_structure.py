@@ -12,7 +12,6 @@ from goalrl.errors import UsageError
 from goalrl.goals.equality import MOST_NUMBERS, Equality, find_equality
 from goalrl.goals.fields import ACHIEVED, DESIRED, has_float_goals, holds_floats
 from goalrl.goals.finding import find_parts, remeasured
-from goalrl.goals.grouping import Motion
 from goalrl.goals.parts import Parts
 from goalrl.goals.play import as_parts, find_objects
 from goalrl.goals.vectors import flat_goal, goal_size, side_by_side
@@ -97,8 +96,8 @@ class GoalStructure(Stateful):
         """For an algorithm that clones: have the policies move the objects of the recorded episodes one by one."""
         encode = self._policies[0].actions.encode
         steps = self._probe.played(self._columns, encode, recorded=True) if self._probe and self._applies else None
-        if steps is not None and (objects := find_objects(motion := Motion(steps))):
-            stage = MoveByMove(as_parts(motion, objects.groups, self._columns), objects.steps)
+        if steps is not None and (objects := find_objects(steps)):
+            stage = MoveByMove(as_parts(objects, self._columns), objects.steps)
             for policy in self._policies:
                 policy.stages.put(stage, first=True)
             self.share(settings)
